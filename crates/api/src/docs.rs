@@ -1,0 +1,55 @@
+//! The OpenAPI document, and Swagger UI from files in the binary.
+
+use std::sync::{Arc, LazyLock};
+
+use axum::Router;
+use axum::extract::Path;
+use axum::extract::rejection::PathRejection;
+use axum::http::header;
+use axum::response::{Html, IntoResponse, Redirect};
+use axum::routing::get;
+use fencepost_wire::Error;
+use utoipa_swagger_ui::Config;
+
+use crate::App;
+use crate::reply::Reply;
+
+const PAGE: &str = r#"<!doctype html>
+<html lang="en">
+<meta charset="utf-8">
+<meta name="viewport" content="width=device-width, initial-scale=1">
+<title>Fencepost API</title>
+<link rel="icon" href="data:,">
+<link rel="stylesheet" href="docs/swagger-ui.css">
+<div id="swagger-ui"></div>
+<script src="docs/swagger-ui-bundle.js"></script>
+<script src="docs/swagger-ui-standalone-preset.js"></script>
+<script src="docs/swagger-initializer.js"></script>
+</html>
+"#;
+
+/// Nothing loads from another host.
+const POLICY: &str =
+    "default-src 'self'; img-src 'self' data:; style-src 'self' 'unsafe-inline'; frame-ancestors 'none'";
+
+static DOCUMENT: LazyLock<String> = LazyLock::new(crate::document);
+static CONFIG: LazyLock<Arc<Config>> =
+    LazyLock::new(|| Arc::new(Config::from("openapi.json").validator_url("none").use_base_layout()));
+
+pub(crate) fn routes() -> Router<App> {
+    Router::new()
+        .route("/", get(async || Redirect::temporary("docs")))
+        .route(
+            "/openapi.json",
+            get(async || ([(header::CONTENT_TYPE, "application/json")], DOCUMENT.as_str())),
+        )
+        .route("/docs", get(async || ([(header::CONTENT_SECURITY_POLICY, POLICY)], Html(PAGE))))
+        .route("/docs/", get(async || Redirect::permanent("../docs")))
+        .route("/docs/{file}", get(asset))
+}
+
+async fn asset(file: Result<Path<String>, PathRejection>) -> Reply {
+    let file = file.ok().and_then(|Path(name)| utoipa_swagger_ui::serve(&name, CONFIG.clone()).ok()?);
+    let file = file.ok_or_else(|| Error::not_found("file"))?;
+    Ok(([(header::CONTENT_TYPE, file.content_type)], file.bytes.into_owned()).into_response())
+}

@@ -1,0 +1,116 @@
+//! What handlers take from a request's head. Every rejection is a problem.
+
+use std::str::FromStr;
+
+use axum::extract::{FromRequestParts, Path};
+use axum::http::request::Parts;
+use axum::http::{HeaderMap, HeaderName, Method, header};
+use fencepost_engine::permission::Permission;
+use fencepost_engine::{Caller, Can, Engine, IdempotencyKey, Precondition};
+use fencepost_wire::{Code, Error, decode_with};
+use serde::de::DeserializeOwned;
+
+use crate::App;
+use crate::reply::{Refusal, Reply};
+
+pub(crate) const IDEMPOTENCY_KEY: HeaderName = HeaderName::from_static("idempotency-key");
+pub(crate) const LAST_EVENT_ID: HeaderName = HeaderName::from_static("last-event-id");
+
+pub(crate) fn bearer(headers: &HeaderMap) -> Option<&str> {
+    let (scheme, token) = headers.get(header::AUTHORIZATION)?.to_str().ok()?.split_once(' ')?;
+    scheme.eq_ignore_ascii_case("bearer").then(|| token.trim())
+}
+
+/// Any valid token.
+pub(crate) struct Known(pub Caller);
+
+impl FromRequestParts<App> for Known {
+    type Rejection = Refusal;
+
+    async fn from_request_parts(parts: &mut Parts, app: &App) -> Reply<Self> {
+        Ok(Self(app.engine.authenticate(bearer(&parts.headers)).await?))
+    }
+}
+
+/// The engine, and a caller who holds the permission `P`. It goes first, so that nothing else of a request is
+/// looked at until its token has been.
+pub(crate) struct Auth<P>(pub Engine, pub Can<P>);
+
+impl<P: Permission> FromRequestParts<App> for Auth<P> {
+    type Rejection = Refusal;
+
+    async fn from_request_parts(parts: &mut Parts, app: &App) -> Reply<Self> {
+        let Known(caller) = Known::from_request_parts(parts, app).await?;
+        Ok(Self(app.engine.clone(), Can::check(caller)?))
+    }
+}
+
+/// The one id or name in the path.
+pub(crate) struct Target<T>(pub T);
+
+impl<T: FromStr<Err = &'static str>> FromRequestParts<App> for Target<T> {
+    type Rejection = Refusal;
+
+    async fn from_request_parts(parts: &mut Parts, app: &App) -> Reply<Self> {
+        let text =
+            Path::<String>::from_request_parts(parts, app).await.map(|path| path.0).unwrap_or_default();
+        text.parse().map(Self).map_err(|why| {
+            Refusal(match parts.method {
+                Method::PUT => Error::invalid("name", why),
+                _ => Error::new(Code::NotFound, format!("nothing is at this path: {why}")),
+            })
+        })
+    }
+}
+
+/// The query string. A parameter without a value counts as left out.
+pub(crate) struct Params<T>(pub T);
+
+impl<T: DeserializeOwned> FromRequestParts<App> for Params<T> {
+    type Rejection = Refusal;
+
+    async fn from_request_parts(parts: &mut Parts, _: &App) -> Reply<Self> {
+        let pairs = parts.uri.query().unwrap_or_default().split('&');
+        let given: Vec<_> =
+            pairs.filter(|pair| pair.split_once('=').is_some_and(|(_, value)| !value.is_empty())).collect();
+        let decoded = decode_with(serde_html_form::Deserializer::from_bytes(given.join("&").as_bytes()));
+        decoded.map(Self).map_err(|why| Refusal(Error::new(Code::MalformedRequest, why)))
+    }
+}
+
+pub(crate) struct Key(pub IdempotencyKey);
+
+impl FromRequestParts<App> for Key {
+    type Rejection = Refusal;
+
+    async fn from_request_parts(parts: &mut Parts, _: &App) -> Reply<Self> {
+        let Some(key) = parts.headers.get(IDEMPOTENCY_KEY) else {
+            return Ok(Self(IdempotencyKey::default()));
+        };
+        let key =
+            str::from_utf8(key.as_bytes()).map_err(|_| Error::invalid("Idempotency-Key", "must be UTF-8"))?;
+        Ok(Self(IdempotencyKey::new(key)?))
+    }
+}
+
+pub(crate) struct IfMatch(pub Precondition);
+
+impl FromRequestParts<App> for IfMatch {
+    type Rejection = Refusal;
+
+    async fn from_request_parts(parts: &mut Parts, _: &App) -> Reply<Self> {
+        let values = parts.headers.get_all(header::IF_MATCH);
+        let tags =
+            values.iter().flat_map(|value| value.to_str().unwrap_or_default().split(',')).map(str::trim);
+        Ok(Self(match tags.collect::<Vec<_>>()[..] {
+            [] => Precondition::None,
+            ["*"] => Precondition::Exists,
+            // A proxy that compresses a reply marks its tag as weak.
+            ref tags => Precondition::OneOf(
+                tags.iter()
+                    .filter_map(|tag| tag.trim_start_matches("W/").trim_matches('"').parse().ok())
+                    .collect(),
+            ),
+        }))
+    }
+}

@@ -1,0 +1,62 @@
+//! The HTTP edge. Handlers translate requests into `engine` operations, and decide nothing themselves.
+
+mod body;
+mod cors;
+mod docs;
+mod extract;
+mod openapi;
+mod reply;
+mod requests;
+mod routes;
+mod server;
+
+use std::time::Duration;
+
+use axum::{Router, middleware};
+pub use cors::Origin;
+use fencepost_engine::Engine;
+use fencepost_wire::{Code, Error};
+pub use openapi::document;
+use reply::Refusal;
+use tokio::net::TcpListener;
+use tokio_util::sync::CancellationToken;
+use tower_http::catch_panic::CatchPanicLayer;
+
+pub struct Settings {
+    pub cors_origins: Vec<Origin>,
+    /// How long a client may take over a request's head, stall in a body or a reply, or sit idle.
+    pub client_timeout: Duration,
+    pub max_connections: usize,
+}
+
+#[derive(Clone)]
+struct App {
+    engine: Engine,
+    client_timeout: Duration,
+}
+
+/// Serves until `closing` is cancelled, and then until the requests in flight are answered.
+pub async fn serve(listener: TcpListener, engine: Engine, settings: Settings, closing: CancellationToken) {
+    let router = router(engine, &settings);
+    server::run(listener, router, &settings, closing).await;
+}
+
+fn router(engine: Engine, settings: &Settings) -> Router {
+    let mut router = Router::from(routes::all())
+        .merge(docs::routes())
+        .fallback(async || Refusal(Error::new(Code::NotFound, "no such route; /docs lists them")))
+        .method_not_allowed_fallback(async || {
+            Refusal(Error::new(
+                Code::MethodNotAllowed,
+                "this route does not take that method; see the Allow header",
+            ))
+        })
+        .layer(CatchPanicLayer::custom(reply::panicked));
+    // Outside the handlers, so that preflights need no token and errors carry the headers too.
+    if let Some(cors) = cors::layer(&settings.cors_origins) {
+        router = router.layer(cors);
+    }
+    router
+        .layer(middleware::from_fn(requests::observe))
+        .with_state(App { engine, client_timeout: settings.client_timeout })
+}

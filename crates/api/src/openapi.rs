@@ -1,0 +1,175 @@
+//! The OpenAPI document: what the handlers declare, and then what is the same for all of them.
+
+use std::collections::BTreeMap;
+
+use fencepost_wire::{Code, Error, Problem, StaleReason, limits};
+use serde_json::{Value, json};
+use utoipa::OpenApi;
+
+use crate::routes;
+
+#[derive(OpenApi)]
+#[openapi(
+    info(
+        title = "Fencepost",
+        description = "A multi-tenant control plane for agents. Tasks are worked in attempts, each held under a fenced lease. \
+            Every error is `application/problem+json` with a stable `code`. Enums in replies may gain values.",
+        license(name = "Apache-2.0", identifier = "Apache-2.0"),
+    ),
+    tags(
+        (name = "tasks", description = "Make, read and steer tasks."),
+        (name = "work", description = "Claim tasks, and report on them under a fence."),
+        (name = "agents", description = "Named queues, each with a policy."),
+        (name = "hooks", description = "Signed webhooks that become tasks."),
+        (name = "events", description = "What happened, in order and without gaps."),
+        (name = "access", description = "Tenants and tokens."),
+        (name = "health", description = "Probes. They need no token, and also answer HEAD."),
+    ),
+    components(schemas(Problem)),
+)]
+struct Base;
+
+/// The text of `openapi/openapi.json`.
+pub fn document() -> String {
+    let mut declared = Base::openapi();
+    declared.merge(routes::all().into_openapi());
+    let mut document = json!(declared);
+
+    document["components"]["securitySchemes"] = json!({"bearer": {
+        "type": "http",
+        "scheme": "bearer",
+        "bearerFormat": "JWT",
+        "description": "Each operation names the scope that it needs. `admin` includes every scope but `operator` and `metrics:read`.",
+    }});
+    document["components"]["responses"] = problems();
+    add_batch_schemas(&mut document["components"]["schemas"]);
+    add_hook_subpaths(&mut document["paths"]);
+    for (path, operations) in document["paths"].as_object_mut().into_iter().flatten() {
+        for (method, operation) in operations.as_object_mut().into_iter().flatten() {
+            add_conventions(path, method, operation);
+        }
+    }
+    document.sort_all_objects();
+    format!("{document:#}\n")
+}
+
+/// One reusable reply for each error status, with an example of each of its codes.
+fn problems() -> Value {
+    let mut by_status: BTreeMap<u16, Vec<Code>> = BTreeMap::new();
+    Code::ALL.iter().for_each(|&code| by_status.entry(code.status()).or_default().push(code));
+    let replies = by_status.into_iter().map(|(status, codes)| {
+        let examples: BTreeMap<_, _> =
+            codes.iter().map(|&code| (code.as_str(), json!({"value": example(code).into_problem("req_0198f3".into())}))).collect();
+        let reply = json!({
+            "description": codes.iter().map(|code| format!("`{code}`")).collect::<Vec<_>>().join(", "),
+            "content": {"application/problem+json": {"schema": {"$ref": "#/components/schemas/Problem"}, "examples": examples}},
+        });
+        (format!("Problem{status}"), reply)
+    });
+    replies.collect()
+}
+
+fn example(code: Code) -> Error {
+    match code {
+        Code::AttemptStale => Error::stale(StaleReason::Expired),
+        Code::NotFound => Error::not_found("task"),
+        Code::InvalidRequest => Error::invalid("title", "must not be empty"),
+        Code::TooLarge => Error::too_large("input", limits::PAYLOAD_BYTES),
+        _ => Error::new(code, code.title().to_lowercase()),
+    }
+}
+
+/// A batch's item is the single request, with the id that would have been in the path.
+fn add_batch_schemas(schemas: &mut Value) {
+    for (batch, single) in
+        [("TaskBatch", "CreateTask"), ("HeartbeatBatch", "Heartbeat"), ("CompletionBatch", "Complete")]
+    {
+        let mut item = schemas[single].clone();
+        if single != "CreateTask" {
+            item["properties"]["attempt_id"] = json!({"$ref": "#/components/schemas/AttemptId"});
+            push(&mut item["required"], json!("attempt_id"));
+            item["examples"][0]["attempt_id"] = schemas["AttemptId"]["examples"][0].clone();
+        }
+        schemas[batch] = json!({
+            "type": "object",
+            "required": ["items"],
+            "additionalProperties": false,
+            "examples": [{"items": item["examples"]}],
+            "properties": {"items": {"type": "array", "maxItems": limits::BATCH_ITEMS, "items": item}},
+        });
+    }
+}
+
+/// OpenAPI has no optional path parameters, so the longer address is an operation of its own.
+fn add_hook_subpaths(paths: &mut Value) {
+    let mut longer = paths[routes::INGRESS].clone();
+    longer["post"]["operationId"] = json!("deliver_to_path");
+    let description = "One or more segments, which routes compare with their `path_prefix`.";
+    push(&mut longer["post"]["parameters"], parameter("rest", "path", description));
+    paths[format!("{}/{{rest}}", routes::INGRESS)] = longer;
+}
+
+fn add_conventions(path: &str, method: &str, operation: &mut Value) {
+    let needs_token = operation.get("security").is_some();
+    let has_body = operation.get("requestBody").is_some();
+    let has_query =
+        operation["parameters"].as_array().is_some_and(|all| all.iter().any(|one| one["in"] == "query"));
+    let takes_key = needs_token && method == "post";
+    let takes_version = method == "put" || (method == "delete" && path.ends_with("{name}"));
+
+    if operation["parameters"].is_null() {
+        operation["parameters"] = json!([]);
+    }
+    if takes_key {
+        let description =
+            "The same request under the same key gives the same resource and status, for at least 24 hours.";
+        push(&mut operation["parameters"], parameter("Idempotency-Key", "header", description));
+        for (_, reply) in operation["responses"]
+            .as_object_mut()
+            .into_iter()
+            .flatten()
+            .filter(|(status, _)| status.starts_with('2'))
+        {
+            reply["headers"]["Idempotent-Replayed"] = json!({"description": "`true` when an earlier request did the work.", "schema": {"type": "string"}});
+        }
+    }
+    if takes_version {
+        push(
+            &mut operation["parameters"],
+            parameter("If-Match", "header", "The `ETag` that the change is based on, or `*`."),
+        );
+    }
+    let implied = [
+        (has_body || has_query, &[400][..]),
+        (needs_token, &[401, 403]),
+        (path.contains('{'), &[404]),
+        (takes_version, &[412]),
+        (has_body, &[408, 413]),
+        (has_body && needs_token, &[415, 422]),
+        (needs_token || has_body, &[500, 503]),
+    ];
+    for status in implied.into_iter().filter(|(applies, _)| *applies).flat_map(|(_, statuses)| statuses) {
+        operation["responses"]
+            .as_object_mut()
+            .map(|replies| replies.entry(status.to_string()).or_insert(json!({})));
+    }
+    // A handler declares only the errors of its own, by status and description.
+    for (status, reply) in operation["responses"]
+        .as_object_mut()
+        .into_iter()
+        .flatten()
+        .filter(|(status, _)| !status.starts_with('2'))
+    {
+        reply["$ref"] = json!(format!("#/components/responses/Problem{status}"));
+    }
+}
+
+fn parameter(name: &str, place: &str, description: &str) -> Value {
+    json!({"name": name, "in": place, "required": place == "path", "description": description, "schema": {"type": "string"}})
+}
+
+fn push(array: &mut Value, item: Value) {
+    if let Some(array) = array.as_array_mut() {
+        array.push(item);
+    }
+}

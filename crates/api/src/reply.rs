@@ -1,0 +1,70 @@
+//! Replies: problems, and the headers that go with replays and versions.
+
+use std::any::Any;
+
+use axum::Json;
+use axum::http::{HeaderName, HeaderValue, StatusCode, header};
+use axum::response::{IntoResponse, Response};
+use fencepost_engine::{Put, Replayable};
+use fencepost_wire::{Code, Error};
+use serde::Serialize;
+
+use crate::requests;
+
+pub(crate) const REPLAYED: HeaderName = HeaderName::from_static("idempotent-replayed");
+
+pub(crate) type Reply<T = Response> = Result<T, Refusal>;
+
+/// An error on its way out as `application/problem+json`.
+pub(crate) struct Refusal(pub Error);
+
+impl From<Error> for Refusal {
+    fn from(error: Error) -> Self {
+        Self(error)
+    }
+}
+
+impl IntoResponse for Refusal {
+    fn into_response(self) -> Response {
+        let code = self.0.code;
+        let status = StatusCode::from_u16(code.status()).unwrap_or(StatusCode::INTERNAL_SERVER_ERROR);
+        let mut response = (status, Json(self.0.into_problem(requests::current_id()))).into_response();
+        response.extensions_mut().insert(code);
+        let mut set = |name, value| response.headers_mut().insert(name, HeaderValue::from_static(value));
+        set(header::CONTENT_TYPE, "application/problem+json");
+        match code {
+            Code::Unauthenticated => set(header::WWW_AUTHENTICATE, r#"Bearer realm="fencepost""#),
+            Code::InsufficientScope => {
+                set(header::WWW_AUTHENTICATE, r#"Bearer realm="fencepost", error="insufficient_scope""#)
+            }
+            Code::Unavailable => set(header::RETRY_AFTER, "1"),
+            _ => None,
+        };
+        response
+    }
+}
+
+pub(crate) fn panicked(_: Box<dyn Any + Send>) -> Response {
+    Refusal(Error::new(Code::Internal, "the server failed; its log has the cause")).into_response()
+}
+
+pub(crate) fn ok<T: Serialize>(reply: Replayable<T>) -> Reply {
+    replayable(StatusCode::OK, reply)
+}
+
+pub(crate) fn created<T: Serialize>(reply: Replayable<T>) -> Reply {
+    replayable(StatusCode::CREATED, reply)
+}
+
+fn replayable<T: Serialize>(status: StatusCode, reply: Replayable<T>) -> Reply {
+    Ok((status, reply.replayed.then_some([(REPLAYED, "true")]), Json(reply.value)).into_response())
+}
+
+pub(crate) fn versioned<T: Serialize>(version: u32, value: T) -> Reply {
+    Ok(([(header::ETAG, format!("\"{version}\""))], Json(value)).into_response())
+}
+
+pub(crate) fn put<T: Serialize>(version: u32, Put { value, created }: Put<T>) -> Reply {
+    let status = if created { StatusCode::CREATED } else { StatusCode::OK };
+    Ok((status, versioned(version, value)?).into_response())
+}

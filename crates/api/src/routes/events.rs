@@ -1,0 +1,66 @@
+use std::convert::Infallible;
+use std::time::Duration;
+
+use axum::Json;
+use axum::http::HeaderMap;
+use axum::response::IntoResponse;
+use axum::response::sse::{self, KeepAlive, Sse};
+use fencepost_engine::permission::ReadEvents;
+use fencepost_wire::{Event, EventPage, EventQuery};
+use futures_util::{StreamExt, stream};
+use utoipa_axum::routes;
+
+use super::Routes;
+use crate::extract::{Auth, LAST_EVENT_ID, Params};
+use crate::reply::Reply;
+
+const KEEP_ALIVE: Duration = Duration::from_secs(10);
+
+pub(super) fn routes() -> Routes {
+    Routes::new().routes(routes!(list_events)).routes(routes!(stream_events))
+}
+
+/// List events
+///
+/// A reader that follows `next_cursor` sees every event once. `tasks:read` shows the events of tasks, attempts
+/// and deliveries; `audit:read` shows all.
+#[utoipa::path(get, path = "/api/v1/events", tag = "events", security(("bearer" = ["tasks:read"]), ("bearer" = ["audit:read"])),
+    params(EventQuery), responses((status = 200, description = "Oldest first.", body = EventPage)))]
+async fn list_events(
+    Auth(engine, caller): Auth<ReadEvents>,
+    Params(query): Params<EventQuery>,
+) -> Reply<Json<EventPage>> {
+    Ok(Json(engine.list_events(&caller, &query).await?))
+}
+
+/// Follow events
+///
+/// Server-sent events. Each message has the event's id as `id`, its type as `event`, and the event as `data`.
+#[utoipa::path(get, path = "/api/v1/events/stream", tag = "events", security(("bearer" = ["tasks:read"]), ("bearer" = ["audit:read"])),
+    params(EventQuery, ("Last-Event-ID" = Option<String>, Header, nullable = false, description = "Where to resume. It beats `cursor`.")),
+    responses((status = 200, description = "The stream.", content_type = "text/event-stream", body = String)))]
+async fn stream_events(
+    Auth(engine, caller): Auth<ReadEvents>,
+    Params(mut query): Params<EventQuery>,
+    headers: HeaderMap,
+) -> Reply {
+    if let Some(last) = headers.get(LAST_EVENT_ID).filter(|last| !last.is_empty()) {
+        query.cursor = Some(String::from_utf8_lossy(last.as_bytes()).into_owned());
+    }
+    let feed = engine.follow_events(&caller, &query).await?;
+    // A client that started at `now` needs somewhere to resume from before any event has come.
+    let opening = sse::Event::default().comment(format!("cursor {}", feed.cursor()));
+    let batches = stream::unfold(feed, async |mut feed| Some((feed.next().await?, feed)));
+    let messages =
+        stream::iter([opening]).chain(batches.flat_map(stream::iter).map(message)).map(Ok::<_, Infallible>);
+    // The header asks nginx not to hold messages back.
+    Ok(([("x-accel-buffering", "no")], Sse::new(messages).keep_alive(KeepAlive::new().interval(KEEP_ALIVE)))
+        .into_response())
+}
+
+fn message(event: Event) -> sse::Event {
+    sse::Event::default()
+        .id(event.id.to_string())
+        .event(&event.kind)
+        .data(fencepost_wire::Json::of(&event).as_str())
+}

@@ -1,0 +1,50 @@
+use axum::Json;
+use axum::extract::State;
+use fencepost_wire::{Health, SchedulerHealth};
+use utoipa_axum::routes;
+
+use super::Routes;
+use crate::App;
+use crate::reply::Reply;
+
+pub(super) fn routes() -> Routes {
+    Routes::new()
+        .routes(routes!(live))
+        .routes(routes!(ready))
+        .routes(routes!(health))
+        .routes(routes!(scheduler_health))
+}
+
+/// Whether the process is up
+#[utoipa::path(get, path = "/health/live", tag = "health", responses((status = 200, description = "It is.", body = Health)))]
+async fn live() -> Json<Health> {
+    Json(Health { status: "ok".into() })
+}
+
+/// Whether this replica should get traffic
+#[utoipa::path(get, path = "/health/ready", tag = "health", responses(
+    (status = 200, description = "It should.", body = Health),
+    (status = 503, description = "The database is unreachable, or the server is shutting down."),
+))]
+async fn ready(State(app): State<App>) -> Reply<Json<Health>> {
+    app.engine.readiness()?;
+    Ok(live().await)
+}
+
+/// The readiness probe, under the API's prefix
+#[utoipa::path(get, path = "/api/v1/health", tag = "health", responses(
+    (status = 200, description = "The server is ready.", body = Health),
+    (status = 503, description = "The database is unreachable, or the server is shutting down."),
+))]
+async fn health(app: State<App>) -> Reply<Json<Health>> {
+    ready(app).await
+}
+
+/// Whether this replica's background passes are keeping up
+#[utoipa::path(get, path = "/api/v1/health/scheduler", tag = "health", responses(
+    (status = 200, description = "They are.", body = SchedulerHealth),
+    (status = 503, description = "A pass is overdue."),
+))]
+async fn scheduler_health(State(app): State<App>) -> Reply<Json<SchedulerHealth>> {
+    Ok(Json(app.engine.scheduler_health()?))
+}

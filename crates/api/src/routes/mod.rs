@@ -1,0 +1,30 @@
+//! Handlers, each beside its description. A route and its OpenAPI entry are registered together.
+
+mod access;
+mod agents;
+mod batch;
+mod events;
+mod health;
+mod hooks;
+mod tasks;
+mod work;
+
+pub(crate) use hooks::INGRESS;
+use utoipa_axum::router::OpenApiRouter;
+
+type Routes = OpenApiRouter<crate::App>;
+
+pub(crate) fn all() -> Routes {
+    [
+        access::routes,
+        agents::routes,
+        batch::routes,
+        events::routes,
+        health::routes,
+        hooks::routes,
+        tasks::routes,
+        work::routes,
+    ]
+    .into_iter()
+    .fold(Routes::new(), |all, routes| all.merge(routes()))
+}

@@ -1,0 +1,128 @@
+use axum::Json;
+use fencepost_engine::permission::{ReadTasks, Work, WriteTasks};
+use fencepost_wire::{
+    AssignTask, Attempt, CancelTask, CreateTask, NoFields, Page, PageQuery, ResolveTask, Task, TaskId,
+    TaskQuery,
+};
+use utoipa_axum::routes;
+
+use super::Routes;
+use crate::body::Body;
+use crate::extract::{Auth, Key, Params, Target};
+use crate::reply::{self, Reply};
+
+pub(super) fn routes() -> Routes {
+    Routes::new()
+        .routes(routes!(create_task, list_tasks))
+        .routes(routes!(get_task))
+        .routes(routes!(list_attempts))
+        .routes(routes!(assign_task))
+        .routes(routes!(cancel_task))
+        .routes(routes!(retry_task))
+        .routes(routes!(resolve_task))
+}
+
+/// Create a task
+#[utoipa::path(post, path = "/api/v1/tasks", tag = "tasks", security(("bearer" = ["tasks:write"])), request_body = CreateTask,
+    responses((status = 201, description = "The task, committed.", body = Task)))]
+async fn create_task(
+    Auth(engine, caller): Auth<WriteTasks>,
+    Key(key): Key,
+    Body(request): Body<CreateTask>,
+) -> Reply {
+    reply::created(engine.create_task(&caller, request, key).await?)
+}
+
+/// List tasks
+#[utoipa::path(get, path = "/api/v1/tasks", tag = "tasks", security(("bearer" = ["tasks:read"])), params(TaskQuery),
+    responses((status = 200, description = "Newest first, without `instruction`, `input` and `result`.", body = Page<Task>)))]
+async fn list_tasks(
+    Auth(engine, caller): Auth<ReadTasks>,
+    Params(query): Params<TaskQuery>,
+) -> Reply<Json<Page<Task>>> {
+    Ok(Json(engine.list_tasks(&caller, &query).await?))
+}
+
+/// Read a task
+#[utoipa::path(get, path = "/api/v1/tasks/{id}", tag = "tasks", security(("bearer" = ["tasks:read"])), params(("id" = TaskId, Path)),
+    responses((status = 200, description = "The task.", body = Task)))]
+async fn get_task(Auth(engine, caller): Auth<ReadTasks>, Target(id): Target<TaskId>) -> Reply<Json<Task>> {
+    Ok(Json(engine.task(&caller, id).await?))
+}
+
+/// List a task's attempts
+#[utoipa::path(get, path = "/api/v1/tasks/{id}/attempts", tag = "tasks", security(("bearer" = ["tasks:read"])),
+    params(("id" = TaskId, Path), PageQuery), responses((status = 200, description = "Oldest first.", body = Page<Attempt>)))]
+async fn list_attempts(
+    Auth(engine, caller): Auth<ReadTasks>,
+    Target(id): Target<TaskId>,
+    Params(query): Params<PageQuery>,
+) -> Reply<Json<Page<Attempt>>> {
+    Ok(Json(engine.list_attempts(&caller, id, &query).await?))
+}
+
+/// Give a task to an agent
+#[utoipa::path(post, path = "/api/v1/tasks/{id}/assign", tag = "tasks", security(("bearer" = ["tasks:write"])),
+    params(("id" = TaskId, Path)), request_body = AssignTask, responses(
+    (status = 200, description = "The task.", body = Task),
+    (status = 409, description = "It has a live attempt, is uncertain, or is finished."),
+))]
+async fn assign_task(
+    Auth(engine, caller): Auth<WriteTasks>,
+    Target(id): Target<TaskId>,
+    Key(key): Key,
+    Body(request): Body<AssignTask>,
+) -> Reply {
+    reply::ok(engine.assign_task(&caller, id, request, key).await?)
+}
+
+/// Cancel a task
+///
+/// A running worker learns of it at its next heartbeat. Cancelling twice changes nothing.
+#[utoipa::path(post, path = "/api/v1/tasks/{id}/cancel", tag = "tasks", security(("bearer" = ["tasks:write"])),
+    params(("id" = TaskId, Path)), request_body = Option<CancelTask>, responses(
+    (status = 200, description = "The task.", body = Task),
+    (status = 409, description = "It has succeeded or failed."),
+))]
+async fn cancel_task(
+    Auth(engine, caller): Auth<WriteTasks>,
+    Target(id): Target<TaskId>,
+    Key(key): Key,
+    Body(request): Body<CancelTask>,
+) -> Reply {
+    reply::ok(engine.cancel_task(&caller, id, request, key).await?)
+}
+
+/// Retry a task
+///
+/// Reopens a failed, cancelled or uncertain task with a fresh allowance of attempts.
+#[utoipa::path(post, path = "/api/v1/tasks/{id}/retry", tag = "tasks", security(("bearer" = ["tasks:write"])),
+    params(("id" = TaskId, Path)), request_body = Option<NoFields>, responses(
+    (status = 200, description = "The task.", body = Task),
+    (status = 409, description = "It is in another state, or its cancelled attempt still has its lease."),
+))]
+async fn retry_task(
+    Auth(engine, caller): Auth<WriteTasks>,
+    Target(id): Target<TaskId>,
+    Key(key): Key,
+    _: Body<NoFields>,
+) -> Reply {
+    reply::ok(engine.retry_task(&caller, id, key).await?)
+}
+
+/// Settle an uncertain task
+///
+/// Its worker does so with the last fence. Without a fence, it takes `admin`.
+#[utoipa::path(post, path = "/api/v1/tasks/{id}/resolve", tag = "tasks", security(("bearer" = ["tasks:work"])),
+    params(("id" = TaskId, Path)), request_body = ResolveTask, responses(
+    (status = 200, description = "The task.", body = Task),
+    (status = 409, description = "It is not uncertain, or the fence is not the last one."),
+))]
+async fn resolve_task(
+    Auth(engine, caller): Auth<Work>,
+    Target(id): Target<TaskId>,
+    Key(key): Key,
+    Body(request): Body<ResolveTask>,
+) -> Reply {
+    reply::ok(engine.resolve_task(&caller, id, request, key).await?)
+}

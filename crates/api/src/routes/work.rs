@@ -1,0 +1,118 @@
+use fencepost_engine::permission::Work;
+use fencepost_wire::{
+    AttemptId, Claim, Claimed, Complete, Ended, Heartbeat, Lease, Name, NoFields, Release, Renewed, TaskId,
+};
+use utoipa_axum::routes;
+
+use super::Routes;
+use crate::body::Body;
+use crate::extract::{Auth, Key, Target};
+use crate::reply::{self, Reply};
+
+pub(super) fn routes() -> Routes {
+    Routes::new()
+        .routes(routes!(claim))
+        .routes(routes!(start_task))
+        .routes(routes!(heartbeat))
+        .routes(routes!(complete))
+        .routes(routes!(release))
+        .routes(routes!(take_over))
+}
+
+/// Claim an agent's next tasks
+///
+/// The highest priority goes first, then the oldest. It returns fewer leases rather than a huge reply.
+#[utoipa::path(post, path = "/api/v1/agents/{name}/claim", tag = "work", security(("bearer" = ["tasks:work"])),
+    params(("name" = Name, Path)), request_body = Option<Claim>,
+    responses((status = 200, description = "The leases, perhaps none.", body = Claimed)))]
+async fn claim(
+    Auth(engine, caller): Auth<Work>,
+    Target(agent): Target<Name>,
+    Key(key): Key,
+    Body(request): Body<Claim>,
+) -> Reply {
+    reply::ok(engine.claim(&caller, &agent, request, key).await?)
+}
+
+/// Start exactly this task
+///
+/// It skips what is left of a backoff, but respects `run_at`, `paused` and `max_concurrency`.
+#[utoipa::path(post, path = "/api/v1/tasks/{id}/attempts", tag = "work", security(("bearer" = ["tasks:work"])),
+    params(("id" = TaskId, Path)), request_body = Option<NoFields>, responses(
+    (status = 201, description = "The lease.", body = Lease),
+    (status = 409, description = "The task cannot start now."),
+))]
+async fn start_task(
+    Auth(engine, caller): Auth<Work>,
+    Target(id): Target<TaskId>,
+    Key(key): Key,
+    _: Body<NoFields>,
+) -> Reply {
+    reply::created(engine.start_task(&caller, id, key).await?)
+}
+
+/// Renew a lease
+#[utoipa::path(post, path = "/api/v1/attempts/{id}/heartbeat", tag = "work", security(("bearer" = ["tasks:work"])),
+    params(("id" = AttemptId, Path)), request_body = Heartbeat, responses(
+    (status = 200, description = "The attempt.", body = Renewed),
+    (status = 409, description = "The fence no longer holds. Stop the work."),
+))]
+async fn heartbeat(
+    Auth(engine, caller): Auth<Work>,
+    Target(id): Target<AttemptId>,
+    Key(key): Key,
+    Body(request): Body<Heartbeat>,
+) -> Reply {
+    reply::ok(engine.heartbeat(&caller, id, request, key).await?)
+}
+
+/// Report an attempt's outcome
+///
+/// The same completion sent again is a replay, with or without a key.
+#[utoipa::path(post, path = "/api/v1/attempts/{id}/complete", tag = "work", security(("bearer" = ["tasks:work"])),
+    params(("id" = AttemptId, Path)), request_body = Complete, responses(
+    (status = 200, description = "The attempt and its task.", body = Ended),
+    (status = 409, description = "The fence no longer holds."),
+))]
+async fn complete(
+    Auth(engine, caller): Auth<Work>,
+    Target(id): Target<AttemptId>,
+    Key(key): Key,
+    Body(request): Body<Complete>,
+) -> Reply {
+    reply::ok(engine.complete(&caller, id, request, key).await?)
+}
+
+/// Give a task back
+///
+/// It does not use up an attempt. After a cancellation, it frees the slot that the attempt still holds.
+#[utoipa::path(post, path = "/api/v1/attempts/{id}/release", tag = "work", security(("bearer" = ["tasks:work"])),
+    params(("id" = AttemptId, Path)), request_body = Release, responses(
+    (status = 200, description = "The attempt and its task.", body = Ended),
+    (status = 409, description = "The fence no longer holds."),
+))]
+async fn release(
+    Auth(engine, caller): Auth<Work>,
+    Target(id): Target<AttemptId>,
+    Key(key): Key,
+    Body(request): Body<Release>,
+) -> Reply {
+    reply::ok(engine.release(&caller, id, request, key).await?)
+}
+
+/// Take over a live attempt
+///
+/// Gives a new fence and voids the old one. For the caller that claimed the attempt, or `admin`.
+#[utoipa::path(post, path = "/api/v1/attempts/{id}/takeover", tag = "work", security(("bearer" = ["tasks:work"])),
+    params(("id" = AttemptId, Path)), request_body = Option<NoFields>, responses(
+    (status = 200, description = "The lease, under the next generation.", body = Lease),
+    (status = 409, description = "The attempt is no longer live."),
+))]
+async fn take_over(
+    Auth(engine, caller): Auth<Work>,
+    Target(id): Target<AttemptId>,
+    Key(key): Key,
+    _: Body<NoFields>,
+) -> Reply {
+    reply::ok(engine.take_over(&caller, id, key).await?)
+}

@@ -1,0 +1,85 @@
+//! Connections: how many, how slow, and how they end.
+
+use std::time::Duration;
+
+use axum::Router;
+use hyper::server::conn::http1;
+use hyper_util::rt::{TokioIo, TokioTimer};
+use hyper_util::service::TowerToHyperService;
+use tokio::io::AsyncReadExt;
+use tokio::net::{TcpListener, TcpStream};
+use tokio::task::JoinSet;
+use tokio::time::{sleep, timeout};
+use tokio_io_timeout::TimeoutStream;
+use tokio_util::sync::CancellationToken;
+
+use crate::Settings;
+
+/// How long requests in flight get to finish at shutdown.
+const FINISH_WITHIN: Duration = Duration::from_secs(20);
+const MAX_HEAD_BYTES: usize = 64 << 10;
+
+pub(crate) async fn run(
+    listener: TcpListener,
+    router: Router,
+    settings: &Settings,
+    closing: CancellationToken,
+) {
+    let mut connections = JoinSet::new();
+    loop {
+        tokio::select! {
+            () = closing.cancelled() => break,
+            Some(_) = connections.join_next() => {}
+            accepted = listener.accept(), if connections.len() < settings.max_connections => match accepted {
+                Ok((stream, _)) => {
+                    connections.spawn(converse(stream, router.clone(), settings.client_timeout, closing.clone()));
+                }
+                // Most likely out of file descriptors, which only time can cure.
+                Err(error) => {
+                    tracing::warn!(%error, "could not accept a connection");
+                    sleep(Duration::from_millis(100)).await;
+                }
+            },
+        }
+    }
+    drop(listener);
+    if timeout(FINISH_WITHIN, async { while connections.join_next().await.is_some() {} }).await.is_err() {
+        tracing::warn!(connections = connections.len(), "closing connections that did not finish in time");
+        connections.shutdown().await;
+    }
+}
+
+async fn converse(
+    mut stream: TcpStream,
+    router: Router,
+    client_timeout: Duration,
+    closing: CancellationToken,
+) {
+    // Without it a reply is only slower.
+    let _ = stream.set_nodelay(true);
+    {
+        let mut guarded = TimeoutStream::new(&mut stream);
+        guarded.set_write_timeout(Some(client_timeout));
+        let mut connection = std::pin::pin!(
+            http1::Builder::new()
+                .timer(TokioTimer::new())
+                .header_read_timeout(client_timeout)
+                .max_buf_size(MAX_HEAD_BYTES)
+                .serve_connection(TokioIo::new(Box::pin(guarded)), TowerToHyperService::new(router))
+        );
+        // A connection's errors are its client's: it hung up, stalled, or did not speak HTTP.
+        if closing.run_until_cancelled(connection.as_mut()).await.is_none() {
+            connection.as_mut().graceful_shutdown();
+            let _ = connection.await;
+        }
+    }
+    linger(stream).await;
+}
+
+/// Closing on a client that is still uploading resets the connection, and it never sees its 401 or 413.
+async fn linger(mut stream: TcpStream) {
+    let mut discard = vec![0; 16 << 10];
+    let quiet = Duration::from_millis(250);
+    let drain = async { while let Ok(Ok(1..)) = timeout(quiet, stream.read(&mut discard)).await {} };
+    let _ = timeout(Duration::from_secs(5), drain).await;
+}

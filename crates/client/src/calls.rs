@@ -1,0 +1,133 @@
+//! One method for each operation.
+
+use std::time::Duration;
+
+use fencepost_wire::*;
+use reqwest::header::HeaderMap;
+use reqwest::{Method, StatusCode};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use crate::{Client, Result, TIMEOUT};
+
+impl Client {
+    pub async fn me(&self) -> Result<Me> {
+        self.fetch(self.request(Method::GET, "/me")).await
+    }
+
+    pub async fn create_tenant(&self, request: &CreateTenant) -> Result<Tenant> {
+        self.fetch(self.post("/tenants", request, None)).await
+    }
+
+    pub async fn tenants(&self, query: &PageQuery) -> Result<Page<Tenant>> {
+        self.fetch(self.query("/tenants", query)?).await
+    }
+
+    /// For the caller's own tenant, or, as an operator, for the one named.
+    pub async fn create_token(&self, tenant: Option<&Name>, request: &CreateToken) -> Result<MintedToken> {
+        let path = tenant.map_or("/tokens".into(), |slug| format!("/tenants/{slug}/tokens"));
+        self.fetch(self.post(&path, request, None)).await
+    }
+
+    pub async fn tokens(&self, query: &PageQuery) -> Result<Page<Token>> {
+        self.fetch(self.query("/tokens", query)?).await
+    }
+
+    pub async fn revoke_token(&self, id: TokenId) -> Result<()> {
+        self.send(self.request(Method::DELETE, &format!("/tokens/{id}")).timeout(TIMEOUT)).await.map(drop)
+    }
+
+    /// Also returns whether the agent is new.
+    pub async fn put_agent(&self, name: &Name, spec: &AgentSpec) -> Result<(Agent, bool)> {
+        self.put(&format!("/agents/{name}"), spec).await
+    }
+
+    /// Also returns whether the hook is new.
+    pub async fn put_hook(&self, name: &Name, spec: &HookSpec) -> Result<(Hook, bool)> {
+        self.put(&format!("/hooks/{name}"), spec).await
+    }
+
+    async fn put<T: DeserializeOwned>(&self, path: &str, spec: &impl Serialize) -> Result<(T, bool)> {
+        let response = self.send(self.with_body(Method::PUT, path, spec).timeout(TIMEOUT)).await?;
+        let created = response.status() == StatusCode::CREATED;
+        Ok((self.read(response).await?, created))
+    }
+
+    pub async fn hook(&self, name: &Name) -> Result<Hook> {
+        self.fetch(self.request(Method::GET, &format!("/hooks/{name}"))).await
+    }
+
+    pub async fn hooks(&self, query: &PageQuery) -> Result<Page<Hook>> {
+        self.fetch(self.query("/hooks", query)?).await
+    }
+
+    pub async fn deliveries(&self, hook: &Name, query: &PageQuery) -> Result<Page<Delivery>> {
+        self.fetch(self.query(&format!("/hooks/{hook}/deliveries"), query)?).await
+    }
+
+    /// `address` is `tenant/hook`, and any further path.
+    pub async fn deliver(
+        &self,
+        address: &str,
+        headers: HeaderMap,
+        body: Vec<u8>,
+        with_token: bool,
+    ) -> Result<Accepted> {
+        self.fetch(self.webhook(address, headers, body, with_token)).await
+    }
+
+    pub async fn create_task(&self, request: &CreateTask, idempotency_key: Option<&str>) -> Result<Task> {
+        self.fetch(self.post("/tasks", request, idempotency_key)).await
+    }
+
+    pub async fn task(&self, id: TaskId) -> Result<Task> {
+        self.fetch(self.request(Method::GET, &format!("/tasks/{id}"))).await
+    }
+
+    pub async fn tasks(&self, query: &TaskQuery) -> Result<Page<Task>> {
+        self.fetch(self.query("/tasks", query)?).await
+    }
+
+    pub async fn assign_task(&self, id: TaskId, request: &AssignTask) -> Result<Task> {
+        self.fetch(self.post(&format!("/tasks/{id}/assign"), request, None)).await
+    }
+
+    pub async fn cancel_task(&self, id: TaskId, request: &CancelTask) -> Result<Task> {
+        self.fetch(self.post(&format!("/tasks/{id}/cancel"), request, None)).await
+    }
+
+    pub async fn retry_task(&self, id: TaskId) -> Result<Task> {
+        self.fetch(self.post(&format!("/tasks/{id}/retry"), &NoFields {}, None)).await
+    }
+
+    pub async fn resolve_task(&self, id: TaskId, request: &ResolveTask) -> Result<Task> {
+        self.fetch(self.post(&format!("/tasks/{id}/resolve"), request, None)).await
+    }
+
+    pub async fn claim(
+        &self,
+        agent: &Name,
+        request: &Claim,
+        idempotency_key: Option<&str>,
+    ) -> Result<Claimed> {
+        let patience = TIMEOUT + Duration::from_secs(request.wait_seconds.unwrap_or(0).into());
+        let request = self.post(&format!("/agents/{agent}/claim"), request, idempotency_key);
+        self.read(self.send(request.timeout(patience)).await?).await
+    }
+
+    pub async fn heartbeat(&self, id: AttemptId, request: &Heartbeat) -> Result<Renewed> {
+        self.fetch(self.post(&format!("/attempts/{id}/heartbeat"), request, None)).await
+    }
+
+    pub async fn complete(&self, id: AttemptId, request: &Complete) -> Result<Ended> {
+        self.fetch(self.post(&format!("/attempts/{id}/complete"), request, None)).await
+    }
+
+    pub async fn release(&self, id: AttemptId, request: &Release) -> Result<Ended> {
+        self.fetch(self.post(&format!("/attempts/{id}/release"), request, None)).await
+    }
+
+    pub async fn events(&self, query: &EventQuery) -> Result<EventPage> {
+        self.fetch(self.query("/events", query)?).await
+    }
+}

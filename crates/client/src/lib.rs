@@ -1,0 +1,164 @@
+//! A typed client for the Fencepost API.
+
+mod calls;
+mod stream;
+
+use std::time::Duration;
+
+use fencepost_wire::{Code, Json, Problem};
+use reqwest::header::{CONTENT_TYPE, HeaderMap};
+use reqwest::{Method, RequestBuilder, Response};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+pub use stream::EventStream;
+use url::{Host, Url};
+
+const TIMEOUT: Duration = Duration::from_secs(60);
+
+pub type Result<T> = std::result::Result<T, Error>;
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    /// The server refused or failed the request.
+    #[error("{} ({})", .0.detail, .0.code)]
+    Problem(Box<Problem>),
+    /// No usable reply came, so the request may or may not have taken effect.
+    #[error("{0}")]
+    Transport(String),
+    #[error("{0}")]
+    Settings(String),
+}
+
+impl Error {
+    pub fn is(&self, code: Code) -> bool {
+        matches!(self, Self::Problem(problem) if problem.code == code.as_str())
+    }
+
+    /// Whether the same request may succeed later.
+    pub fn is_transient(&self) -> bool {
+        match self {
+            Self::Problem(problem) => matches!(problem.status, 408 | 429 | 500..),
+            Self::Transport(_) => true,
+            Self::Settings(_) => false,
+        }
+    }
+}
+
+#[derive(Clone)]
+pub struct Client {
+    http: reqwest::Client,
+    /// Without a trailing slash.
+    base_url: String,
+    token: Option<String>,
+}
+
+/// Whether a URL names this machine.
+pub fn is_loopback(url: &str) -> bool {
+    Url::parse(url).is_ok_and(|url| match url.host() {
+        Some(Host::Domain(name)) => name == "localhost",
+        Some(Host::Ipv4(address)) => address.is_loopback(),
+        Some(Host::Ipv6(address)) => address.is_loopback(),
+        None => false,
+    })
+}
+
+impl Client {
+    pub fn new(base_url: &str, token: Option<&str>) -> Result<Self> {
+        let url = Url::parse(base_url).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
+        let url = url.ok_or_else(|| {
+            Error::Settings(format!("`{base_url}` is not a URL such as http://127.0.0.1:7420"))
+        })?;
+        let token = token.map(str::trim);
+        if token.is_some_and(|token| !token.bytes().all(|byte| byte.is_ascii_graphic())) {
+            return Err(Error::Settings(
+                "the token has characters that no token has; check how it was copied".into(),
+            ));
+        }
+        let mut builder = reqwest::Client::builder()
+            .user_agent(concat!("fencepost/", env!("CARGO_PKG_VERSION")))
+            .redirect(reqwest::redirect::Policy::none())
+            .connect_timeout(Duration::from_secs(10))
+            // Shorter than the server's patience, so that a connection is not reused just as it closes.
+            .pool_idle_timeout(Duration::from_secs(10));
+        if is_loopback(base_url) {
+            builder = builder.no_proxy();
+        }
+        if url.scheme() == "http" {
+            // A machine without root certificates can still speak plain HTTP.
+            builder = builder.tls_certs_only([]);
+        }
+        let http = builder.build().map_err(|error| Error::Settings(root_cause(&error)))?;
+        Ok(Self { http, base_url: url.as_str().trim_end_matches('/').into(), token: token.map(String::from) })
+    }
+
+    pub fn base_url(&self) -> &str {
+        &self.base_url
+    }
+
+    fn request(&self, method: Method, path: &str) -> RequestBuilder {
+        let request = self.http.request(method, format!("{}/api/v1{path}", self.base_url));
+        self.token.iter().fold(request, RequestBuilder::bearer_auth)
+    }
+
+    fn query(&self, path: &str, query: &impl Serialize) -> Result<RequestBuilder> {
+        let query = serde_html_form::to_string(query).map_err(|error| Error::Settings(error.to_string()))?;
+        Ok(self.request(Method::GET, &format!("{path}?{query}")))
+    }
+
+    fn with_body(&self, method: Method, path: &str, body: &impl Serialize) -> RequestBuilder {
+        self.request(method, path)
+            .header(CONTENT_TYPE, "application/json")
+            .body(Json::of(body).as_str().to_owned())
+    }
+
+    fn post(&self, path: &str, body: &impl Serialize, idempotency_key: Option<&str>) -> RequestBuilder {
+        let request = self.with_body(Method::POST, path, body);
+        idempotency_key.into_iter().fold(request, |request, key| request.header("idempotency-key", key))
+    }
+
+    /// Posts a webhook as its sender would: with these headers, and without the client's token unless asked.
+    fn webhook(&self, address: &str, headers: HeaderMap, body: Vec<u8>, with_token: bool) -> RequestBuilder {
+        let request =
+            self.http.post(format!("{}/hooks/{address}", self.base_url)).headers(headers).body(body);
+        self.token.iter().filter(|_| with_token).fold(request, RequestBuilder::bearer_auth)
+    }
+
+    async fn send(&self, request: RequestBuilder) -> Result<Response> {
+        let response = request.send().await.map_err(|error| self.transport(&error))?;
+        let status = response.status();
+        if status.is_success() {
+            return Ok(response);
+        }
+        let body = response.bytes().await.unwrap_or_default();
+        Err(match serde_json::from_slice(&body) {
+            Ok(problem) => Error::Problem(problem),
+            Err(_) if status.is_server_error() || status.as_u16() == 429 => {
+                Error::Transport(format!("{} answered {status}", self.base_url))
+            }
+            Err(_) => {
+                Error::Settings(format!("{} answered {status}, and not as Fencepost would", self.base_url))
+            }
+        })
+    }
+
+    async fn read<T: DeserializeOwned>(&self, response: Response) -> Result<T> {
+        let body = response.bytes().await.map_err(|error| self.transport(&error))?;
+        serde_json::from_slice(&body)
+            .map_err(|error| Error::Settings(format!("{} gave an unexpected reply: {error}", self.base_url)))
+    }
+
+    async fn fetch<T: DeserializeOwned>(&self, request: RequestBuilder) -> Result<T> {
+        self.read(self.send(request.timeout(TIMEOUT)).await?).await
+    }
+
+    fn transport(&self, error: &reqwest::Error) -> Error {
+        if error.is_builder() {
+            return Error::Settings(root_cause(error));
+        }
+        Error::Transport(format!("cannot reach the server at {}: {}", self.base_url, root_cause(error)))
+    }
+}
+
+fn root_cause(error: &(dyn std::error::Error + 'static)) -> String {
+    std::iter::successors(Some(error), |error| error.source()).last().unwrap_or(error).to_string()
+}

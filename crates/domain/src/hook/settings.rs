@@ -1,0 +1,156 @@
+//! Checks a hook when it is put, so that a mistake shows then and not at the first delivery.
+
+use fencepost_wire::{Conditions, Error, HookSpec, Name, Result, Route, Scheme, Secret, limits};
+use http::HeaderName;
+use minijinja::value::ValueKind;
+
+use super::routing::{self, VARIABLES};
+use super::signature;
+use crate::{check, task, template};
+
+pub fn check_spec(spec: &HookSpec) -> Result<()> {
+    check::description(spec.description.as_deref())?;
+    let hmac_settings = [
+        ("header", spec.header.is_some()),
+        ("prefix", spec.prefix.is_some()),
+        ("encoding", spec.encoding.is_some()),
+    ];
+    if let Some((field, _)) = hmac_settings.iter().find(|(_, set)| *set && spec.scheme != Scheme::Hmac) {
+        return Err(Error::invalid(field, "is a setting of the `hmac` scheme only"));
+    }
+    if let Some(header) = &spec.header {
+        header_name("header", header)?;
+    }
+    if let Some(prefix) = &spec.prefix {
+        check::short_text("prefix", prefix, limits::KEY_CHARS)?;
+    }
+    if spec.routes.len() > limits::HOOK_ROUTES {
+        return Err(Error::invalid("routes", format_args!("more than the limit of {}", limits::HOOK_ROUTES)));
+    }
+    for (position, route) in spec.routes.iter().enumerate() {
+        check_route(route, spec.default_agent.is_some())
+            .map_err(|error| Error::new(error.code, format!("routes[{position}].{}", error.detail)))?;
+    }
+    Ok(())
+}
+
+/// Checks the secrets that the hook will have: those given, or else those kept.
+pub fn check_secrets(scheme: Scheme, secrets: &[Secret]) -> Result<()> {
+    match (scheme, secrets.len()) {
+        (Scheme::Bearer, 0) => return Ok(()),
+        (Scheme::Bearer, _) => {
+            return Err(Error::invalid("secrets", "the `bearer` scheme takes a token, not secrets"));
+        }
+        (_, 0) => {
+            return Err(Error::invalid("secrets", format_args!("the `{scheme}` scheme needs at least one")));
+        }
+        (_, count) if count > limits::HOOK_SECRETS => {
+            return Err(Error::invalid(
+                "secrets",
+                format_args!("more than the limit of {}", limits::HOOK_SECRETS),
+            ));
+        }
+        _ => {}
+    }
+    secrets.iter().enumerate().try_for_each(|(position, secret)| {
+        let field = format!("secrets[{position}]");
+        check::short_text(&field, &secret.0, 1_024)?;
+        signature::key(scheme, secret).map(drop).map_err(|why| Error::invalid(field, why))
+    })
+}
+
+/// The agents that the hook names outright, each with the field that names it.
+pub fn named_agents(spec: &HookSpec) -> impl Iterator<Item = (String, Name)> {
+    let in_routes = spec.routes.iter().enumerate().filter_map(|(position, route)| {
+        Some((format!("routes[{position}].agent"), route.agent.as_ref()?.parse().ok()?))
+    });
+    spec.default_agent.iter().map(|agent| ("default_agent".into(), agent.clone())).chain(in_routes)
+}
+
+fn check_route(route: &Route, has_default_agent: bool) -> Result<()> {
+    check_conditions(&route.conditions)?;
+    if route.ignore {
+        let bare = Route { conditions: route.conditions.clone(), ignore: true, ..Route::default() };
+        return if *route == bare {
+            Ok(())
+        } else {
+            Err(Error::invalid("ignore", "cannot be set with a task's fields"))
+        };
+    }
+    match &route.agent {
+        None if !has_default_agent => {
+            return Err(Error::invalid(
+                "agent",
+                "is needed, unless the route has `ignore` or the hook `default_agent`",
+            ));
+        }
+        Some(agent) if template::is_literal(agent) => {
+            agent.parse::<Name>().map_err(|why| Error::invalid("agent", why))?;
+        }
+        _ => {}
+    }
+    let texts = [
+        ("agent", &route.agent),
+        ("title", &route.title),
+        ("instruction", &route.instruction),
+        ("run_at", &route.run_at),
+        ("reference", &route.reference),
+    ];
+    for (field, source) in texts {
+        template::check(source.as_deref().unwrap_or_default(), &VARIABLES)
+            .map_err(|why| Error::invalid(field, why))?;
+    }
+    for (name, source) in route.labels.iter().flatten() {
+        task::check_label(name, "")?;
+        template::check(source, &VARIABLES)
+            .map_err(|why| Error::invalid(format_args!("labels.{name}"), why))?;
+    }
+    for (field, source) in [("input", &route.input), ("priority", &route.priority)] {
+        check::json(field, source.as_ref(), limits::PAYLOAD_BYTES)?;
+        if let Some(source) = source {
+            template::check_json(source, &VARIABLES).map_err(|why| Error::invalid(field, why))?;
+        }
+    }
+    if route
+        .priority
+        .as_ref()
+        .is_some_and(|p| template::is_literal(p.as_str()) && routing::priority(p).is_err())
+    {
+        return Err(Error::invalid("priority", "expected a whole number or a template"));
+    }
+    if route
+        .run_at
+        .as_ref()
+        .is_some_and(|at| template::is_literal(at) && chrono::DateTime::parse_from_rfc3339(at).is_err())
+    {
+        return Err(Error::invalid("run_at", "expected an RFC 3339 time or a template"));
+    }
+    Ok(())
+}
+
+fn check_conditions(conditions: &Conditions) -> Result<()> {
+    if conditions.path_prefix.as_ref().is_some_and(|prefix| !prefix.starts_with('/')) {
+        return Err(Error::invalid("match.path_prefix", "must start with `/`"));
+    }
+    for name in conditions.headers.keys() {
+        header_name("match.headers", name)?;
+    }
+    for (path, expected) in &conditions.fields {
+        check::line("match.fields (a path)", path, limits::KEY_CHARS)?;
+        let values = routing::alternatives(expected);
+        if values.is_empty()
+            || values.iter().any(|value| matches!(value.kind(), ValueKind::Map | ValueKind::Seq))
+        {
+            return Err(Error::invalid(
+                format_args!("match.fields.{path}"),
+                "expected text, a number, true, false, null or a list of those; reach into objects with a dotted path",
+            ));
+        }
+    }
+    Ok(())
+}
+
+fn header_name(field: &str, name: &str) -> Result<()> {
+    let why = || Error::invalid(field, format_args!("`{}` is not a header's name", check::tame(name, 80)));
+    name.parse::<HeaderName>().map(drop).map_err(|_| why())
+}

@@ -1,0 +1,11 @@
+//! Fencepost's rules as pure functions. Nothing here does I/O or reads a clock.
+
+pub mod access;
+pub mod agent;
+pub mod check;
+pub mod digest;
+pub mod fence;
+pub mod hook;
+pub mod lifecycle;
+pub mod task;
+pub mod template;

@@ -1,0 +1,71 @@
+use fencepost_domain::agent;
+use fencepost_store::{Position, TaskFilter};
+use fencepost_wire::{Agent, AgentSpec, Error, Name, Page, PageQuery, Result, TaskState};
+
+use crate::paging::Paging;
+use crate::permission::{ReadConfig, WriteConfig};
+use crate::{Can, Engine, Precondition, Put, versions};
+
+const KIND: &str = "agent";
+
+impl Engine {
+    pub async fn put_agent(
+        &self,
+        caller: &Can<WriteConfig>,
+        name: &Name,
+        spec: AgentSpec,
+        expected: Precondition,
+    ) -> Result<Put<Agent>> {
+        agent::check_spec(&spec)?;
+        let mut tx = self.begin(caller).await?;
+        tx.lock_name(KIND, name).await?;
+        let before = tx.agent(name).await?;
+        expected.check(before.as_ref().map(|agent| agent.version))?;
+        let created = before.is_none();
+        let changed = tx.put_agent(name, &spec).await?;
+        if let Some(agent) = &changed {
+            versions::record(&mut tx, caller, KIND, name, Some(agent.version)).await?;
+            self.commit(tx).await?;
+            // It may have been unpaused, or given more slots.
+            self.wakeups.task_ready(caller.tenant(), Some(name));
+        }
+        Ok(Put { value: changed.or(before).ok_or_else(|| Error::not_found(KIND))?, created })
+    }
+
+    pub async fn agent(&self, caller: &Can<ReadConfig>, name: &Name) -> Result<Agent> {
+        self.begin(caller).await?.agent(name).await?.ok_or_else(|| Error::not_found(KIND))
+    }
+
+    pub async fn list_agents(&self, caller: &Can<ReadConfig>, query: &PageQuery) -> Result<Page<Agent>> {
+        let paging = Paging::of(query)?;
+        let agents = self.begin(caller).await?.list_agents(paging.after.as_ref(), paging.fetch()).await?;
+        Ok(paging.page(agents, |agent| agent.name.clone()))
+    }
+
+    pub async fn delete_agent(
+        &self,
+        caller: &Can<WriteConfig>,
+        name: &Name,
+        expected: Precondition,
+    ) -> Result<()> {
+        let mut tx = self.begin(caller).await?;
+        tx.lock_name(KIND, name).await?;
+        expected.check(Some(tx.agent(name).await?.ok_or_else(|| Error::not_found(KIND))?.version))?;
+        tx.delete_agent(name).await?;
+
+        let states: Vec<_> = TaskState::ALL.iter().copied().filter(|state| !state.is_finished()).collect();
+        let unfinished = TaskFilter { states: &states, agent: Some(name), labels: &[] };
+        if let Some(task) = tx.list_tasks(&unfinished, Position::default(), 1).await?.first() {
+            return Err(Error::conflict(format!(
+                "the agent has unfinished tasks, such as {}; cancel them or assign them to another agent first",
+                task.id
+            )));
+        }
+        versions::record(&mut tx, caller, KIND, name, None).await?;
+        self.commit(tx).await
+    }
+}
+
+pub(crate) fn unknown(field: &str, agent: &Name) -> Error {
+    Error::invalid(field, format_args!("there is no agent `{agent}`"))
+}

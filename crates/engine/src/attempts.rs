@@ -1,0 +1,293 @@
+//! What happens to a live attempt: heartbeats, completion, release and expiry.
+
+use fencepost_domain::lifecycle::Ending;
+use fencepost_domain::{check, digest};
+use fencepost_store::{self as store, Beat, Calls, End, Fenced, Key, Lapsed, Verdict};
+use fencepost_wire::{
+    Actor, Attempt, AttemptId, Complete, Ended, Error, Heartbeat, Json, Outcome as Reported, Release,
+    Renewed, Result, TenantId, limits,
+};
+
+use crate::auth::system_actor;
+use crate::group_commit::{Operation, Outcome, ROW_WEIGHT, only};
+use crate::leases::LeaseMemo;
+use crate::permission::Work;
+use crate::wakeups::Wakeups;
+use crate::{Caller, Can, Engine, IdempotencyKey, Replayable};
+
+const EXPIRY_BATCH: u32 = 500;
+
+/// The outcomes of a batch, in the order of its items.
+type Batched<T> = Result<Replayable<Vec<Result<T>>>>;
+
+pub(crate) fn missing() -> Error {
+    Error::not_found("attempt")
+}
+
+impl Engine {
+    pub async fn heartbeat(
+        &self,
+        caller: &Can<Work>,
+        id: AttemptId,
+        request: Heartbeat,
+        key: IdempotencyKey,
+    ) -> Result<Replayable<Renewed>> {
+        let Replayable { value, replayed } =
+            self.renew(caller, vec![Ok((id, request))], key, "heartbeat").await?;
+        Ok(Replayable { value: Renewed { attempt: only(value)? }, replayed })
+    }
+
+    pub async fn heartbeats(
+        &self,
+        caller: &Can<Work>,
+        requests: Vec<Result<(AttemptId, Heartbeat)>>,
+        key: IdempotencyKey,
+    ) -> Batched<Attempt> {
+        self.renew(caller, requests, key, "heartbeats").await
+    }
+
+    async fn renew(
+        &self,
+        caller: &Caller,
+        requests: Vec<Result<(AttemptId, Heartbeat)>>,
+        key: IdempotencyKey,
+        operation: &str,
+    ) -> Batched<Attempt> {
+        let key = key.bind(caller, operation, &requests);
+        let beats = requests.into_iter().map(|request| {
+            let (id, Heartbeat { fence, progress }) = request?;
+            check::json("progress", progress.as_ref(), limits::REPORT_BYTES)?;
+            Ok(Beat { fenced: self.fenced(caller, id, &fence), progress })
+        });
+        let (mut attempts, mut rereader) = (Vec::new(), self.rereader(caller));
+        for outcome in self.heartbeats.submit(key, beats.collect()).await? {
+            attempts.push(match outcome {
+                Ok(Outcome::Fresh(attempt)) => Ok(attempt),
+                Ok(Outcome::Recalled(id)) => rereader.attempt(id).await?,
+                Err(error) => Err(error),
+            });
+        }
+        Ok(rereader.finish(attempts))
+    }
+
+    pub async fn complete(
+        &self,
+        caller: &Can<Work>,
+        id: AttemptId,
+        request: Complete,
+        key: IdempotencyKey,
+    ) -> Result<Replayable<Ended>> {
+        let key = key.bind(caller, "complete", &(id, &request));
+        self.end_one(caller, self.completion(caller, id, request)?, key).await
+    }
+
+    /// The tasks come back without their inputs, which could make the reply a thousand times the request.
+    pub async fn completions(
+        &self,
+        caller: &Can<Work>,
+        requests: Vec<Result<(AttemptId, Complete)>>,
+        key: IdempotencyKey,
+    ) -> Batched<Ended> {
+        let key = key.bind(caller, "completions", &requests);
+        let ends = requests
+            .into_iter()
+            .map(|request| request.and_then(|(id, request)| self.completion(caller, id, request)));
+        self.end(caller, ends.collect(), key, false).await
+    }
+
+    pub async fn release(
+        &self,
+        caller: &Can<Work>,
+        id: AttemptId,
+        request: Release,
+        key: IdempotencyKey,
+    ) -> Result<Replayable<Ended>> {
+        let key = key.bind(caller, "release", &(id, &request));
+        self.end_one(
+            caller,
+            bare_end(self.fenced(caller, id, &request.fence), Ending::Released, caller.actor()),
+            key,
+        )
+        .await
+    }
+
+    /// Releases leases that never reached their worker. If this fails, they run out instead.
+    pub(crate) async fn give_back(&self, caller: &Caller, leases: Vec<LeaseMemo>) {
+        let ends = leases.into_iter().map(|LeaseMemo { attempt, generation }| {
+            let fenced =
+                Fenced { tenant: caller.tenant(), reach: None, attempt, generation: Some(generation) };
+            let reason = Some("the worker hung up before it got the lease".into());
+            Ok(End { reason, ..bare_end(fenced, Ending::Released, caller.actor()) })
+        });
+        let _ = self.endings.submit(None, ends.collect()).await;
+    }
+
+    /// Ends the leases that have run out. Returns whether there may be more.
+    pub(crate) async fn expire_leases(&self) -> Result<bool> {
+        let lapsed = self.store.calls().await?.lapsed_leases(None, EXPIRY_BATCH).await?;
+        if !lapsed.is_empty() {
+            self.endings.submit(None, lapsed.iter().map(expiry).map(Ok).collect()).await?;
+        }
+        Ok(lapsed.len() == EXPIRY_BATCH as usize)
+    }
+
+    fn fenced(&self, caller: &Caller, attempt: AttemptId, fence: &str) -> Fenced {
+        let generation = self.keys.fence.generation(attempt, fence);
+        Fenced { tenant: caller.tenant(), reach: caller.reach().cloned(), attempt, generation }
+    }
+
+    fn completion(&self, caller: &Caller, id: AttemptId, request: Complete) -> Result<End> {
+        let Complete { fence, outcome, result, reason, retry, observed } = request;
+        check::json("result", result.as_ref(), limits::PAYLOAD_BYTES)?;
+        check::json("observed", observed.as_ref(), limits::REPORT_BYTES)?;
+        let retry = retry.unwrap_or(true);
+        let ending = match outcome {
+            Reported::Succeeded => Ending::Succeeded,
+            Reported::Failed => Ending::Failed { retry },
+        };
+        let reason = check::reason(reason.as_ref());
+        let parts = [
+            Some(outcome.as_str()),
+            reason.as_deref(),
+            result.as_ref().map(Json::as_str),
+            observed.as_ref().map(Json::as_str),
+        ];
+        let digest = digest::of_parts(&[
+            &digest::of_parts(&parts.map(|part| part.unwrap_or_default().as_bytes())),
+            &[retry.into()],
+        ]);
+        let bare = bare_end(self.fenced(caller, id, &fence), ending, caller.actor());
+        Ok(End { result, reason, observed, digest: Some(digest), ..bare })
+    }
+
+    async fn end_one(&self, caller: &Caller, end: End, key: Option<Key>) -> Result<Replayable<Ended>> {
+        let Replayable { value, replayed } = self.end(caller, vec![Ok(end)], key, true).await?;
+        Ok(Replayable { value: only(value)?, replayed })
+    }
+
+    async fn end(
+        &self,
+        caller: &Caller,
+        mut ends: Vec<Result<End>>,
+        key: Option<Key>,
+        with_input: bool,
+    ) -> Batched<Ended> {
+        ends.iter_mut().flatten().for_each(|end| end.with_input = with_input);
+        let (mut all, mut rereader, mut any_fresh) = (Vec::new(), self.rereader(caller), false);
+        for outcome in self.endings.submit(key, ends).await? {
+            all.push(match outcome {
+                Ok(Outcome::Fresh(Finished::Now(ended))) => {
+                    any_fresh = true;
+                    Ok(*ended)
+                }
+                Ok(Outcome::Fresh(Finished::Before(id)) | Outcome::Recalled(id)) => {
+                    match rereader.attempt(id).await? {
+                        Ok(attempt) => rereader
+                            .task(attempt.task_id, with_input)
+                            .await?
+                            .map(|task| Ended { task, attempt }),
+                        Err(error) => Err(error),
+                    }
+                }
+                Err(error) => Err(error),
+            });
+        }
+        Ok(if any_fresh { Replayable::fresh(all) } else { rereader.finish(all) })
+    }
+}
+
+fn bare_end(fenced: Fenced, ending: Ending, actor: &Actor) -> End {
+    End {
+        fenced,
+        ending,
+        result: None,
+        reason: None,
+        observed: None,
+        digest: None,
+        actor: actor.clone(),
+        with_input: false,
+    }
+}
+
+pub(crate) fn expiry(lapsed: &Lapsed) -> End {
+    let fenced = Fenced { tenant: lapsed.tenant, reach: None, attempt: lapsed.attempt, generation: None };
+    let reason = if lapsed.timed_out {
+        "the attempt reached its timeout"
+    } else {
+        "the lease expired without a heartbeat"
+    };
+    End {
+        reason: Some(reason.into()),
+        ..bare_end(fenced, Ending::Expired(lapsed.on_expiry), &system_actor("lease_expiry"))
+    }
+}
+
+fn size(json: Option<&Json>) -> usize {
+    json.map_or(0, |json| json.as_str().len())
+}
+
+pub(crate) enum Renew {}
+
+impl Operation for Renew {
+    type Item = Beat;
+    type Stored = Attempt;
+    type Done = Attempt;
+    type Memo = AttemptId;
+
+    fn tenant(beat: &Beat) -> TenantId {
+        beat.fenced.tenant
+    }
+
+    fn weight(beat: &Beat) -> usize {
+        ROW_WEIGHT + size(beat.progress.as_ref())
+    }
+
+    async fn apply(calls: &mut Calls, beats: &[&Beat]) -> store::Result<Vec<Result<Attempt>>> {
+        calls.heartbeat(beats).await
+    }
+
+    fn memo(_: &Beat, attempt: &Attempt) -> Option<AttemptId> {
+        Some(attempt.id)
+    }
+
+    fn finish(_: &Wakeups, _: Beat, attempt: Attempt) -> Attempt {
+        attempt
+    }
+}
+
+pub(crate) enum Finish {}
+
+pub(crate) enum Finished {
+    Now(Box<Ended>),
+    Before(AttemptId),
+}
+
+impl Operation for Finish {
+    type Item = End;
+    type Stored = Verdict;
+    type Done = Finished;
+    type Memo = AttemptId;
+
+    fn tenant(end: &End) -> TenantId {
+        end.fenced.tenant
+    }
+
+    fn weight(end: &End) -> usize {
+        ROW_WEIGHT + size(end.result.as_ref()) + size(end.observed.as_ref())
+    }
+
+    async fn apply(calls: &mut Calls, ends: &[&End]) -> store::Result<Vec<Result<Verdict>>> {
+        calls.end_attempts(ends).await
+    }
+
+    fn memo(end: &End, _: &Verdict) -> Option<AttemptId> {
+        Some(end.fenced.attempt)
+    }
+
+    fn finish(wakeups: &Wakeups, end: End, verdict: Verdict) -> Finished {
+        let Verdict::Ended { ended, wake } = verdict else { return Finished::Before(end.fenced.attempt) };
+        wakeups.task_ready(end.fenced.tenant, wake.then_some(&ended.attempt.agent));
+        wakeups.events_staged();
+        Finished::Now(ended)
+    }
+}

@@ -1,0 +1,183 @@
+//! Webhooks arriving: verify, route, and commit the delivery together with its task.
+
+use bytes::Bytes;
+use chrono::{DateTime, Utc};
+use fencepost_domain::hook::signature::Format;
+use fencepost_domain::hook::{self, Decision, Request};
+use fencepost_domain::{check, digest};
+use fencepost_store::{self as store, Calls, NewDelivery, NewTask, Position, StoredHook};
+use fencepost_wire::{
+    Accepted, Actor, Delivery, DeliveryId, DeliveryOutcome, Error, Json, Name, Page, PageQuery, Result,
+    Scheme, TenantId,
+};
+use http::HeaderMap;
+
+use crate::group_commit::{Operation, ROW_WEIGHT};
+use crate::paging::Paging;
+use crate::permission::{ReadTasks, WriteTasks};
+use crate::wakeups::Wakeups;
+use crate::{Can, Engine};
+
+/// Hashing and parsing more than this would hold up other requests on the same thread.
+const INLINE_BYTES: usize = 256 << 10;
+const PATH_CHARS: usize = 2_000;
+
+/// A hook that is ready for a delivery. It is found before the body is read, so that a stray request costs little.
+pub struct Inbox {
+    hook: StoredHook,
+    now: DateTime<Utc>,
+    /// Set for the `bearer` scheme.
+    sender: Option<Can<WriteTasks>>,
+}
+
+pub struct Incoming {
+    /// What follows the hook's name in the URL.
+    pub path: String,
+    pub query: String,
+    pub headers: HeaderMap,
+    pub body: Bytes,
+}
+
+impl Engine {
+    pub async fn inbox(&self, tenant: &Name, hook: &Name, token: Option<&str>) -> Result<Inbox> {
+        let missing = || Error::not_found("hook");
+        let (hook, now) = self.store.find_hook(tenant, hook).await?.ok_or_else(missing)?;
+        let sender = match hook.spec.scheme {
+            Scheme::Bearer => Some(Can::<WriteTasks>::check(self.authenticate(token).await?)?),
+            _ => None,
+        };
+        if sender.as_ref().is_some_and(|sender| sender.tenant() != hook.tenant) {
+            return Err(missing());
+        }
+        Ok(Inbox { hook, now, sender })
+    }
+
+    pub async fn deliver(&self, inbox: Inbox, incoming: Incoming) -> Result<Accepted> {
+        let delivery = if incoming.body.len() <= INLINE_BYTES {
+            self.prepare(inbox, incoming)
+        } else {
+            let engine = self.clone();
+            let prepared = tokio::task::spawn_blocking(move || engine.prepare(inbox, incoming)).await;
+            prepared.map_err(|error| store::Error::Failed(error.to_string()))?
+        };
+        self.deliveries.submit_unkeyed(delivery?).await
+    }
+
+    fn prepare(&self, Inbox { hook: stored, now, sender }: Inbox, incoming: Incoming) -> Result<NewDelivery> {
+        let StoredHook { tenant, name, spec, .. } = &stored;
+        let segments: Vec<_> = incoming.path.split('/').filter(|segment| !segment.is_empty()).collect();
+        let path = check::tame(&format!("/{}", segments.join("/")), PATH_CHARS);
+        let request =
+            Request { path: &path, query: &incoming.query, headers: &incoming.headers, body: &incoming.body };
+        if let Some(format) =
+            Format::new(spec.scheme, spec.header.as_deref(), spec.prefix.as_deref(), spec.encoding)
+        {
+            format.verify(&self.secrets(&stored)?, request, now.timestamp())?;
+        }
+
+        let id = crate::new_id();
+        let actor = match &sender {
+            Some(sender) => sender.actor().clone(),
+            None => Actor { issuer: "hook".into(), subject: name.as_str().into() },
+        };
+        let routed = hook::route(name, spec, id, request);
+        let (outcome, task, detail) = match routed.decision {
+            Decision::Task(task) => {
+                let (fields, source) = *task;
+                if let (Some(sender), Some(agent)) = (&sender, &fields.agent) {
+                    sender.check_reach(agent)?;
+                }
+                let task = NewTask {
+                    tenant: *tenant,
+                    id: crate::new_id(),
+                    fields,
+                    source: Some(source),
+                    creator: actor.clone(),
+                };
+                (DeliveryOutcome::Routed, Some(task), None)
+            }
+            Decision::Ignored => (DeliveryOutcome::Ignored, None, None),
+            Decision::Unmatched => (DeliveryOutcome::Unmatched, None, None),
+            Decision::Error(why) => (DeliveryOutcome::Error, None, Some(check::tame(&why, PATH_CHARS))),
+        };
+        let key = |bytes: &[u8]| {
+            digest::of_parts(&[tenant.0.as_bytes(), name.as_str().as_bytes(), path.as_bytes(), bytes])
+        };
+        Ok(NewDelivery {
+            tenant: *tenant,
+            id,
+            hook: name.clone(),
+            actor,
+            id_key: request.sender_id(spec.scheme).map(|id| key(id.as_bytes())),
+            body_key: hook::body_identifies(spec.scheme).then(|| key(request.body)),
+            outcome,
+            route: routed.route,
+            task,
+            event: routed.event,
+            detail,
+            headers: Json::of(&request.public_headers(spec.header.as_deref()).collect::<Vec<_>>()),
+            path,
+            query: incoming.query,
+            body: incoming.body,
+        })
+    }
+
+    pub async fn delivery(&self, caller: &Can<ReadTasks>, id: DeliveryId) -> Result<Delivery> {
+        self.begin(caller)
+            .await?
+            .delivery(id, caller.reach())
+            .await?
+            .ok_or_else(|| Error::not_found("delivery"))
+    }
+
+    pub async fn list_deliveries(
+        &self,
+        caller: &Can<ReadTasks>,
+        hook: &Name,
+        query: &PageQuery,
+    ) -> Result<Page<Delivery>> {
+        let paging = Paging::of(query)?;
+        let mut tx = self.begin(caller).await?;
+        tx.hook(hook).await?.ok_or_else(|| Error::not_found("hook"))?;
+        let deliveries = tx
+            .list_deliveries(hook, caller.reach(), paging.after.unwrap_or_default(), paging.fetch())
+            .await?;
+        Ok(paging.page(deliveries, |delivery| Position { at: delivery.received_at, id: delivery.id.0 }))
+    }
+}
+
+pub(crate) enum Accept {}
+
+impl Operation for Accept {
+    type Item = NewDelivery;
+    type Stored = Accepted;
+    type Done = Accepted;
+    /// Deliveries are told apart by their own keys.
+    type Memo = ();
+
+    const NEEDS_TRANSACTION: bool = true;
+
+    fn tenant(delivery: &NewDelivery) -> TenantId {
+        delivery.tenant
+    }
+
+    fn weight(delivery: &NewDelivery) -> usize {
+        ROW_WEIGHT + delivery.body.len() + delivery.task.as_ref().map_or(0, crate::tasks::Create::weight)
+    }
+
+    async fn apply(calls: &mut Calls, deliveries: &[&NewDelivery]) -> store::Result<Vec<Result<Accepted>>> {
+        Ok(calls.accept_deliveries(deliveries).await?.into_iter().map(Ok).collect())
+    }
+
+    fn memo(_: &NewDelivery, _: &Accepted) -> Option<()> {
+        None
+    }
+
+    fn finish(wakeups: &Wakeups, delivery: NewDelivery, accepted: Accepted) -> Accepted {
+        wakeups.events_staged();
+        if accepted.outcome == DeliveryOutcome::Routed {
+            wakeups.task_ready(delivery.tenant, delivery.agent());
+        }
+        accepted
+    }
+}

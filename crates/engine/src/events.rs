@@ -1,0 +1,166 @@
+//! Reading a tenant's event log, as pages or as a feed.
+
+use std::sync::Arc;
+
+use fencepost_domain::check;
+use fencepost_store::{self as store, Calls, EventFilter, INSTALLATION, event_id, event_position};
+use fencepost_wire::{Event, EventId, EventPage, EventQuery, Result, Scope, TenantId, limits};
+
+use crate::group_commit::Operation;
+use crate::paging::{bad_cursor, bad_query, page_limit};
+use crate::permission::ReadEvents;
+use crate::wakeups::{Signal, Topic, Wakeups};
+use crate::{Caller, Can, Engine};
+
+const PUBLISH_BATCH: u32 = 5_000;
+const PUBLISH_ROUNDS: usize = 20;
+/// The most positions that one read passes over in search of events that fit its filter.
+const SCAN_WINDOW: i64 = 100_000;
+
+impl Engine {
+    pub async fn list_events(&self, caller: &Can<ReadEvents>, query: &EventQuery) -> Result<EventPage> {
+        let mut reader = self.reader(caller, query).await?;
+        let (items, has_more) = reader.read(page_limit(query.limit)?).await?;
+        Ok(EventPage { items, next_cursor: reader.cursor().to_string(), has_more })
+    }
+
+    pub async fn follow_events(&self, caller: &Can<ReadEvents>, query: &EventQuery) -> Result<EventFeed> {
+        let signal = self.wakeups.subscribe(Topic::Events(caller.tenant()));
+        Ok(EventFeed { reader: self.reader(caller, query).await?, signal })
+    }
+
+    /// Gives staged events their positions. Readers call it too, so that they see their own writes.
+    pub(crate) async fn publish_events(&self) -> Result<()> {
+        for _ in 0..PUBLISH_ROUNDS {
+            if self.publishing.submit_unkeyed(()).await? < PUBLISH_BATCH.into() {
+                return Ok(());
+            }
+        }
+        self.wakeups.events_staged();
+        Ok(())
+    }
+
+    async fn reader(&self, caller: &Caller, query: &EventQuery) -> Result<Reader> {
+        let filter = filter(caller, query)?;
+        self.publish_events().await?;
+        let position = match query.cursor.as_deref() {
+            None => 0,
+            Some(cursor) => {
+                let head = self.begin(caller).await?.event_head().await?;
+                let given = cursor.parse().ok().and_then(|id| event_position(caller.tenant(), id));
+                // A cursor past the end would silently skip what is written until the log reaches it.
+                if cursor == "now" {
+                    head
+                } else {
+                    given.filter(|position| *position <= head).ok_or_else(bad_cursor)?
+                }
+            }
+        };
+        Ok(Reader { engine: self.clone(), caller: caller.clone(), filter, position })
+    }
+}
+
+fn filter(caller: &Caller, query: &EventQuery) -> Result<EventFilter> {
+    if let Some(agent) = &query.agent {
+        caller.check_reach(agent)?;
+    }
+    if query.kind.as_deref().is_some_and(|kind| check::line("", kind, limits::KEY_CHARS).is_err()) {
+        return Err(bad_query("type", "expected a type such as `task.failed`, or a family such as `task.*`"));
+    }
+    let kind_prefix = query.kind.as_deref().and_then(|kind| kind.strip_suffix('*')).map(String::from);
+    Ok(EventFilter {
+        task: query.task_id,
+        agent: query.agent.as_ref().or(caller.reach()).cloned(),
+        kind: query.kind.clone().filter(|_| kind_prefix.is_none()),
+        kind_prefix,
+        work_only: !caller.has(Scope::AuditRead),
+    })
+}
+
+struct Reader {
+    engine: Engine,
+    caller: Caller,
+    filter: EventFilter,
+    position: i64,
+}
+
+impl Reader {
+    fn cursor(&self) -> EventId {
+        event_id(self.caller.tenant(), self.position)
+    }
+
+    /// The next events, and whether the log goes on after them.
+    async fn read(&mut self, limit: u32) -> Result<(Vec<Event>, bool)> {
+        let mut tx = self.engine.begin(&self.caller).await?;
+        let head = tx.event_head().await?;
+        // One task's events have an index of their own.
+        let until = if self.filter.task.is_some() { head } else { head.min(self.position + SCAN_WINDOW) };
+        let events = tx.events(&self.filter, self.position, until, limit).await?;
+        let page_end =
+            events.get(limit as usize - 1).and_then(|last| event_position(self.caller.tenant(), last.id));
+        self.position = page_end.unwrap_or(until).max(self.position);
+        Ok((events, self.position < head))
+    }
+}
+
+pub struct EventFeed {
+    reader: Reader,
+    signal: Arc<Signal>,
+}
+
+impl EventFeed {
+    /// Where the feed stands.
+    pub fn cursor(&self) -> EventId {
+        self.reader.cursor()
+    }
+
+    /// Waits for events. `None` ends the feed: the server drains, the token is no longer good, or the database
+    /// is away. The client resumes from its last event, and learns the cause from that request.
+    pub async fn next(&mut self) -> Option<Vec<Event>> {
+        let engine = self.reader.engine.clone();
+        while !engine.draining.is_cancelled() {
+            engine.reauthenticate(&self.reader.caller).await.ok()?;
+            let grown = self.signal.notify.notified();
+            let (events, has_more) = self.reader.read(limits::PAGE_MAX).await.ok()?;
+            if !events.is_empty() {
+                return Some(events);
+            }
+            if !has_more {
+                // The slow poll signals every second, which is also how often the token is checked.
+                engine.draining.run_until_cancelled(grown).await;
+            }
+        }
+        None
+    }
+}
+
+pub(crate) enum Publish {}
+
+impl Operation for Publish {
+    type Item = ();
+    type Stored = Vec<(TenantId, i64)>;
+    /// How many events were published.
+    type Done = i64;
+    type Memo = ();
+
+    fn tenant((): &()) -> TenantId {
+        INSTALLATION
+    }
+
+    fn weight((): &()) -> usize {
+        0
+    }
+
+    async fn apply(calls: &mut Calls, waiters: &[&()]) -> store::Result<Vec<Result<Self::Stored>>> {
+        Ok(vec![Ok(calls.publish_events(PUBLISH_BATCH).await?); waiters.len()])
+    }
+
+    fn memo((): &(), _: &Self::Stored) -> Option<()> {
+        None
+    }
+
+    fn finish(wakeups: &Wakeups, (): (), published: Self::Stored) -> i64 {
+        published.iter().for_each(|(tenant, _)| wakeups.announce(Topic::Events(*tenant)));
+        published.iter().map(|(_, count)| count).sum()
+    }
+}

@@ -1,0 +1,235 @@
+//! Group commit. Each hot operation has a lane that makes one database call at a time. Requests that arrive
+//! during a call share the next one, and a lone request goes at once.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::time::Duration;
+
+use fencepost_store::{self as store, Calls, Key, Remembered, Store};
+use fencepost_wire::{Code, Error, Json, Result, TenantId};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use tokio::sync::{mpsc, oneshot};
+
+use crate::idempotency::read_memo;
+use crate::wakeups::Wakeups;
+
+const MAX_WAITING: usize = 10_000;
+/// A batch closes at this weight: 8 MiB of payload, or 256 small rows.
+const MAX_BATCH_WEIGHT: usize = 8 << 20;
+pub(crate) const ROW_WEIGHT: usize = 32 << 10;
+const CALL_TIMEOUT: Duration = Duration::from_secs(60);
+
+pub(crate) trait Operation: 'static {
+    type Item: Send + Sync;
+    /// What the database said of an item.
+    type Stored: Send;
+    type Done: Send;
+    /// What a replay needs.
+    type Memo: Serialize + DeserializeOwned + Send;
+
+    /// Whether `apply` makes more than one call.
+    const NEEDS_TRANSACTION: bool = false;
+
+    fn tenant(item: &Self::Item) -> TenantId;
+
+    fn weight(item: &Self::Item) -> usize;
+
+    /// An outcome for each item, in order.
+    fn apply(
+        calls: &mut Calls,
+        items: &[&Self::Item],
+    ) -> impl Future<Output = store::Result<Vec<Result<Self::Stored>>>> + Send;
+
+    /// `None` if nothing happened that a replay must not repeat.
+    fn memo(item: &Self::Item, stored: &Self::Stored) -> Option<Self::Memo>;
+
+    /// Runs after the commit, even if the caller has gone.
+    fn finish(wakeups: &Wakeups, item: Self::Item, stored: Self::Stored) -> Self::Done;
+}
+
+pub(crate) enum Outcome<O: Operation> {
+    Fresh(O::Done),
+    Recalled(O::Memo),
+}
+
+type Outcomes<O> = Vec<Result<Outcome<O>>>;
+
+/// One request. Items that were refused already ride along, so that a replay can refuse them again.
+struct Job<O: Operation> {
+    key: Option<Key>,
+    items: Vec<Result<O::Item>>,
+    reply: oneshot::Sender<Result<Outcomes<O>>>,
+}
+
+enum Progress<O: Operation> {
+    Stored(Vec<Result<O::Stored>>),
+    Recalled(Remembered),
+}
+
+pub(crate) struct Lane<O: Operation>(mpsc::Sender<Job<O>>);
+
+impl<O: Operation> Lane<O> {
+    pub fn spawn(store: &Store, wakeups: &Arc<Wakeups>) -> Self {
+        let (sender, receiver) = mpsc::channel(MAX_WAITING);
+        tokio::spawn(run(store.clone(), wakeups.clone(), receiver));
+        Self(sender)
+    }
+
+    pub async fn submit(&self, key: Option<Key>, items: Vec<Result<O::Item>>) -> Result<Outcomes<O>> {
+        let overloaded = || Error::new(Code::Unavailable, "the server is overloaded; try again");
+        let (reply, outcomes) = oneshot::channel();
+        self.0.try_send(Job { key, items, reply }).map_err(|_| overloaded())?;
+        outcomes.await.map_err(|_| overloaded())?
+    }
+
+    pub async fn submit_one(&self, key: Option<Key>, item: O::Item) -> Result<Outcome<O>> {
+        only(self.submit(key, vec![Ok(item)]).await?)
+    }
+
+    /// For an item that has no key, and so cannot be a replay.
+    pub async fn submit_unkeyed(&self, item: O::Item) -> Result<O::Done> {
+        match self.submit_one(None, item).await? {
+            Outcome::Fresh(done) => Ok(done),
+            Outcome::Recalled(_) => Err(lost_outcome()),
+        }
+    }
+}
+
+pub(crate) fn only<T>(mut outcomes: Vec<Result<T>>) -> Result<T> {
+    outcomes.pop().unwrap_or_else(|| Err(lost_outcome()))
+}
+
+fn lost_outcome() -> Error {
+    store::Error::Failed("a call returned no outcome for an item".into()).into()
+}
+
+async fn run<O: Operation>(store: Store, wakeups: Arc<Wakeups>, mut receiver: mpsc::Receiver<Job<O>>) {
+    let mut postponed = VecDeque::new();
+    loop {
+        if postponed.is_empty() {
+            let Some(job) = receiver.recv().await else { return };
+            postponed.push_back(job);
+        }
+        let jobs = gather(&mut postponed, &mut receiver);
+        if jobs.is_empty() {
+            continue;
+        }
+        match commit(&store, &jobs).await {
+            Ok(progress) => {
+                jobs.into_iter().zip(progress).for_each(|(job, done)| answer(&wakeups, job, Ok(done)))
+            }
+            // The batch was rolled back, perhaps for one job's sake, so each gets a try of its own.
+            Err(store::Error::Failed(_) | store::Error::Contended(_)) if jobs.len() > 1 => {
+                for job in jobs {
+                    let progress = commit(&store, std::slice::from_ref(&job)).await.map_err(Error::from);
+                    answer(&wakeups, job, progress.and_then(|mut all| all.pop().ok_or_else(lost_outcome)));
+                }
+            }
+            Err(error) => {
+                let error = Error::from(error);
+                jobs.into_iter().for_each(|job| answer(&wakeups, job, Err(error.clone())));
+            }
+        }
+    }
+}
+
+/// Takes what is waiting, but for abandoned jobs. A second job with the same key waits for the next batch,
+/// where it finds the first one's memo.
+fn gather<O: Operation>(
+    postponed: &mut VecDeque<Job<O>>,
+    receiver: &mut mpsc::Receiver<Job<O>>,
+) -> Vec<Job<O>> {
+    let mut earlier = std::mem::take(postponed);
+    let (mut jobs, mut weight) = (Vec::<Job<O>>::new(), 0);
+    while weight < MAX_BATCH_WEIGHT {
+        let Some(job) = earlier.pop_front().or_else(|| receiver.try_recv().ok()) else { break };
+        if job.reply.is_closed() {
+            continue;
+        }
+        weight += job.items.iter().flatten().map(O::weight).sum::<usize>().max(ROW_WEIGHT);
+        match job.key {
+            Some(key) if jobs.iter().any(|other| other.key.is_some_and(|other| other.id == key.id)) => {
+                postponed.push_back(job);
+            }
+            _ => jobs.push(job),
+        }
+    }
+    postponed.extend(earlier);
+    jobs
+}
+
+async fn commit<O: Operation>(store: &Store, jobs: &[Job<O>]) -> store::Result<Vec<Progress<O>>> {
+    let timed_out = |_| Err(store::Error::Unavailable("a call got no answer in time".into()));
+    tokio::time::timeout(CALL_TIMEOUT, commit_untimed(store, jobs)).await.unwrap_or_else(timed_out)
+}
+
+/// Without keys this is one call, which commits by itself.
+async fn commit_untimed<O: Operation>(store: &Store, jobs: &[Job<O>]) -> store::Result<Vec<Progress<O>>> {
+    let keys: Vec<Key> = jobs.iter().filter_map(|job| job.key).collect();
+    let mut calls = if O::NEEDS_TRANSACTION || !keys.is_empty() {
+        let items = jobs.iter().flat_map(|job| job.items.iter().flatten());
+        let mut tenants: Vec<_> = items.map(O::tenant).chain(keys.iter().map(|key| key.tenant)).collect();
+        tenants.sort_unstable();
+        tenants.dedup();
+        store.calls_together(&tenants).await?
+    } else {
+        store.calls().await?
+    };
+
+    let mut recalled = if keys.is_empty() { Vec::new() } else { calls.recall(&keys).await? }.into_iter();
+    let recalled: Vec<_> = jobs.iter().map(|job| job.key.and_then(|_| recalled.next()?)).collect();
+
+    let mut items = Vec::new();
+    for (job, _) in jobs.iter().zip(&recalled).filter(|(_, recalled)| recalled.is_none()) {
+        items.extend(job.items.iter().flatten());
+    }
+    let mut stored =
+        if items.is_empty() { Vec::new() } else { O::apply(&mut calls, &items).await? }.into_iter();
+
+    let (mut progress, mut memos) = (Vec::new(), Vec::new());
+    for (job, recalled) in jobs.iter().zip(recalled) {
+        progress.push(recalled.map(Progress::Recalled).unwrap_or_else(|| {
+            let outcomes: Vec<_> = job
+                .items
+                .iter()
+                .map(|item| {
+                    item.as_ref()
+                        .map_err(Clone::clone)
+                        .and_then(|_| stored.next().ok_or_else(lost_outcome)?)
+                })
+                .collect();
+            memos.extend(job.key.and_then(|key| Some((key, memo::<O>(&job.items, &outcomes)?))));
+            Progress::Stored(outcomes)
+        }));
+    }
+    if !memos.is_empty() {
+        calls.remember(&memos).await?;
+    }
+    calls.commit().await?;
+    Ok(progress)
+}
+
+fn memo<O: Operation>(items: &[Result<O::Item>], outcomes: &[Result<O::Stored>]) -> Option<Json> {
+    let memos = items.iter().zip(outcomes).map(|pair| match pair {
+        (Ok(item), Ok(stored)) => O::memo(item, stored).map(Ok),
+        (Err(error), _) | (_, Err(error)) => Some(Err(error)),
+    });
+    let memos: Vec<Result<O::Memo, &Error>> = memos.collect::<Option<_>>()?;
+    memos.iter().any(Result::is_ok).then(|| Json::of(&memos))
+}
+
+fn answer<O: Operation>(wakeups: &Wakeups, job: Job<O>, progress: Result<Progress<O>>) {
+    let outcomes = progress.and_then(|progress| match progress {
+        Progress::Stored(stored) => {
+            let pairs = job.items.into_iter().zip(stored);
+            Ok(pairs.map(|(item, stored)| Ok(Outcome::Fresh(O::finish(wakeups, item?, stored?)))).collect())
+        }
+        Progress::Recalled(remembered) => {
+            let memos: Vec<Result<O::Memo>> = read_memo(remembered)?;
+            Ok(memos.into_iter().map(|memo| memo.map(Outcome::Recalled)).collect())
+        }
+    });
+    // The caller may have gone.
+    let _ = job.reply.send(outcomes);
+}

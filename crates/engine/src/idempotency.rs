@@ -1,0 +1,143 @@
+//! `Idempotency-Key`. What is remembered is a memo, usually an id, from which a replay rebuilds the reply.
+//! Nothing is remembered of a request that was refused, since it changed nothing.
+
+use std::ops::{Deref, DerefMut};
+
+use fencepost_domain::{check, digest};
+use fencepost_store::{Key, Remembered, Tx};
+use fencepost_wire::{Attempt, AttemptId, Code, Error, Json, Result, Task, TaskId, limits};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use crate::{Caller, Engine};
+
+/// The key that came with a request, if any.
+#[derive(Clone, Default)]
+pub struct IdempotencyKey(Option<String>);
+
+impl IdempotencyKey {
+    pub fn new(key: &str) -> Result<Self> {
+        check::line("Idempotency-Key", key, limits::KEY_CHARS)?;
+        Ok(Self(Some(key.into())))
+    }
+
+    /// The fingerprint is taken of the parsed request, so the order and spacing of its fields do not count.
+    pub(crate) fn bind(&self, caller: &Caller, operation: &str, request: &impl Serialize) -> Option<Key> {
+        let (key, tenant, actor) = (self.0.as_ref()?, caller.tenant(), caller.actor());
+        let scope = [&*actor.issuer, &*actor.subject, operation, key].map(str::as_bytes);
+        Some(Key {
+            tenant,
+            id: digest::of_parts(&[tenant.0.as_bytes(), &digest::of_parts(&scope)]),
+            // Tokens of one subject may be bound to different agents, and must not read each other's replies.
+            fingerprint: digest::of_parts(&[Json::of(&(caller.reach(), request)).as_str().as_bytes()]),
+        })
+    }
+}
+
+pub struct Replayable<T> {
+    pub value: T,
+    /// An earlier request did the work.
+    pub replayed: bool,
+}
+
+impl<T> Replayable<T> {
+    pub(crate) fn fresh(value: T) -> Self {
+        Self { value, replayed: false }
+    }
+
+    pub(crate) fn replay(value: T) -> Self {
+        Self { value, replayed: true }
+    }
+
+    pub fn map<U>(self, change: impl FnOnce(T) -> U) -> Replayable<U> {
+        Replayable { value: change(self.value), replayed: self.replayed }
+    }
+}
+
+pub(crate) fn read_memo<M: DeserializeOwned>(remembered: Remembered) -> Result<M> {
+    if !remembered.same_request {
+        return Err(Error::new(
+            Code::IdempotencyConflict,
+            "Idempotency-Key: it was used before, for a different request",
+        ));
+    }
+    serde_json::from_str(remembered.memo.as_str())
+        .map_err(|error| fencepost_store::Error::Failed(format!("a memo is unreadable: {error}")).into())
+}
+
+/// The transaction of an operation that is not group-committed, holding its key's lock.
+pub(crate) struct Change {
+    tx: Tx,
+    key: Option<Key>,
+}
+
+impl Change {
+    /// Also returns the memo, if the request was served before.
+    pub async fn begin<M: DeserializeOwned>(mut tx: Tx, key: Option<Key>) -> Result<(Self, Option<M>)> {
+        let remembered = match key {
+            Some(key) => tx.recall(&[key]).await?.pop().flatten(),
+            None => None,
+        };
+        Ok((Self { tx, key }, remembered.map(read_memo).transpose()?))
+    }
+
+    pub async fn commit(mut self, engine: &Engine, memo: Json) -> Result<()> {
+        if let Some(key) = self.key {
+            self.tx.remember(&[(key, memo)]).await?;
+        }
+        engine.commit(self.tx).await
+    }
+}
+
+impl Deref for Change {
+    type Target = Tx;
+
+    fn deref(&self) -> &Tx {
+        &self.tx
+    }
+}
+
+impl DerefMut for Change {
+    fn deref_mut(&mut self) -> &mut Tx {
+        &mut self.tx
+    }
+}
+
+/// Reads back what memos name, in a transaction that begins only if there is one. In each result, the outer
+/// error fails the request and the inner one its item.
+pub(crate) struct Rereader<'a> {
+    engine: &'a Engine,
+    caller: &'a Caller,
+    tx: Option<Tx>,
+}
+
+impl Engine {
+    pub(crate) fn rereader<'a>(&'a self, caller: &'a Caller) -> Rereader<'a> {
+        Rereader { engine: self, caller, tx: None }
+    }
+}
+
+impl Rereader<'_> {
+    async fn tx(&mut self) -> Result<&mut Tx> {
+        let tx = match self.tx.take() {
+            Some(tx) => tx,
+            None => self.engine.begin(self.caller).await?,
+        };
+        Ok(self.tx.insert(tx))
+    }
+
+    pub async fn task(&mut self, id: TaskId, with_input: bool) -> Result<Result<Task>> {
+        let reach = self.caller.reach();
+        Ok(self.tx().await?.task(id, reach, with_input).await?.ok_or_else(crate::tasks::missing))
+    }
+
+    pub async fn attempt(&mut self, id: AttemptId) -> Result<Result<Attempt>> {
+        let reach = self.caller.reach();
+        Ok(self.tx().await?.attempt(id, reach).await?.ok_or_else(crate::attempts::missing))
+    }
+
+    /// The reply is a replay if anything was read back.
+    pub fn finish<T>(self, value: T) -> Replayable<T> {
+        Replayable { value, replayed: self.tx.is_some() }
+    }
+}

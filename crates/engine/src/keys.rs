@@ -1,0 +1,146 @@
+//! The master key, and the installation's keys that are stored under it. Rotating the master key need only
+//! reseal these three, so it kills no token, lease or secret.
+
+use std::str::FromStr;
+
+use aws_lc_rs::aead::{AES_256_GCM, Aad, NONCE_LEN, Nonce, RandomizedNonceKey};
+use data_encoding::{BASE64, BASE64_NOPAD, BASE64URL_NOPAD, HEXLOWER_PERMISSIVE};
+use fencepost_domain::fence::FenceKey;
+use fencepost_store::{INSTALLATION, SealedKey, Store, Tx};
+use secrecy::{ExposeSecret, SecretBox};
+use uuid::Uuid;
+
+use crate::jwt::TokenKey;
+
+type KeyBytes = SecretBox<[u8; 32]>;
+
+pub struct MasterKey(KeyBytes);
+
+impl MasterKey {
+    pub fn generate() -> Self {
+        Self(random_key())
+    }
+
+    /// The key as text, to store or print.
+    pub fn reveal(&self) -> String {
+        BASE64.encode(self.0.expose_secret())
+    }
+}
+
+impl FromStr for MasterKey {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let text = text.trim_start_matches('\u{feff}').trim().trim_end_matches('=');
+        [BASE64_NOPAD, BASE64URL_NOPAD, HEXLOWER_PERMISSIVE]
+            .iter()
+            .find_map(|encoding| key_bytes(encoding.decode(text.as_bytes()).ok()?))
+            .map(Self)
+            .ok_or("a master key is 32 bytes in base64 or hex; make one with `fencepost key generate`")
+    }
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum OpenError {
+    #[error("wrong master key: this database's keys were sealed under another one")]
+    WrongMasterKey,
+    #[error(transparent)]
+    Store(#[from] fencepost_store::Error),
+}
+
+/// Whether some master key has been used with this database.
+pub async fn has_keys(store: &Store) -> Result<bool, OpenError> {
+    Ok(store.begin(INSTALLATION).await?.has_keys().await?)
+}
+
+pub(crate) struct Keys {
+    pub token: TokenKey,
+    pub fence: FenceKey,
+    /// For tenants' secrets.
+    pub sealer: Sealer,
+}
+
+impl Keys {
+    pub async fn load(store: &Store, master_key: &MasterKey) -> Result<Self, OpenError> {
+        let master = Sealer::new(&master_key.0);
+        let mut tx = store.begin(INSTALLATION).await?;
+        let (token_key_id, token) = unseal(&mut tx, &master, "token").await?;
+        let (_, fence) = unseal(&mut tx, &master, "fence").await?;
+        let (_, sealing) = unseal(&mut tx, &master, "sealing").await?;
+        tx.commit().await?;
+        Ok(Self {
+            token: TokenKey::new(token_key_id, token.expose_secret()),
+            fence: FenceKey::new(fence.expose_secret()),
+            sealer: Sealer::new(&sealing),
+        })
+    }
+}
+
+async fn unseal(tx: &mut Tx, master: &Sealer, purpose: &str) -> Result<(Uuid, KeyBytes), OpenError> {
+    let candidate =
+        SealedKey { id: crate::new_id(), sealed: master.seal(purpose, random_key().expose_secret()) };
+    let stored = tx.key(purpose, candidate).await?;
+    Ok((
+        stored.id,
+        master.open(purpose, &stored.sealed).and_then(key_bytes).ok_or(OpenError::WrongMasterKey)?,
+    ))
+}
+
+fn key_bytes(bytes: Vec<u8>) -> Option<KeyBytes> {
+    Some(SecretBox::new(bytes.into_boxed_slice().try_into().ok()?))
+}
+
+fn random_key() -> KeyBytes {
+    SecretBox::init_with_mut(|key: &mut [u8; 32]| {
+        aws_lc_rs::rand::fill(key).expect("the system has a random source")
+    })
+}
+
+/// AES-256-GCM with a fresh nonce. `place` is authenticated, so a sealed value opens nowhere else.
+pub(crate) struct Sealer(RandomizedNonceKey);
+
+impl Sealer {
+    fn new(key: &KeyBytes) -> Self {
+        Self(RandomizedNonceKey::new(&AES_256_GCM, key.expose_secret()).expect("the key is 32 bytes"))
+    }
+
+    pub fn seal(&self, place: &str, plain: &[u8]) -> Vec<u8> {
+        let mut sealed = plain.to_vec();
+        let nonce = self
+            .0
+            .seal_in_place_append_tag(Aad::from(place), &mut sealed)
+            .expect("the input is under 64 GiB");
+        [nonce.as_ref(), &sealed[..]].concat()
+    }
+
+    pub fn open(&self, place: &str, sealed: &[u8]) -> Option<Vec<u8>> {
+        let (nonce, rest) = sealed.split_first_chunk::<NONCE_LEN>()?;
+        Some(self.0.open_in_place(Nonce::from(nonce), Aad::from(place), &mut rest.to_vec()).ok()?.to_vec())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_sealed_value_opens_only_in_its_place_under_its_key() {
+        let sealer = Sealer::new(&random_key());
+        let sealed = sealer.seal("here", b"secret");
+        assert_eq!(sealer.open("here", &sealed).as_deref(), Some(&b"secret"[..]));
+        assert_eq!(sealer.open("there", &sealed), None);
+        assert_eq!(Sealer::new(&random_key()).open("here", &sealed), None);
+        assert_ne!(sealer.seal("here", b"secret"), sealed);
+    }
+
+    #[test]
+    fn a_master_key_is_read_as_editors_save_it() {
+        let key = MasterKey::generate();
+        for text in
+            [format!("\u{feff}{}\r\n", key.reveal()), HEXLOWER_PERMISSIVE.encode(key.0.expose_secret())]
+        {
+            assert_eq!(text.parse::<MasterKey>().unwrap().reveal(), key.reveal());
+        }
+        assert!("c2hvcnQ=".parse::<MasterKey>().is_err());
+    }
+}

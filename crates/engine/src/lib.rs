@@ -1,0 +1,130 @@
+//! Everything that Fencepost does, whichever front door asked. An operation takes a [`Can`], the proof that
+//! its caller holds the scope, so no front door can skip the check.
+
+mod agents;
+mod attempts;
+mod auth;
+mod claims;
+mod commands;
+mod deliveries;
+mod events;
+mod group_commit;
+mod hooks;
+mod idempotency;
+mod jwt;
+mod keys;
+mod leases;
+mod paging;
+mod passes;
+pub mod permission;
+mod tasks;
+mod tenants;
+mod tokens;
+mod versions;
+mod wakeups;
+
+use std::ops::Deref;
+use std::sync::Arc;
+
+pub use auth::Caller;
+pub use deliveries::{Inbox, Incoming};
+pub use events::EventFeed;
+use fencepost_store::Tx;
+pub use fencepost_store::{Error as StoreError, Store};
+use fencepost_wire::Result;
+use group_commit::Lane;
+pub use idempotency::{IdempotencyKey, Replayable};
+pub use keys::{MasterKey, OpenError, has_keys};
+pub use permission::Can;
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
+pub use versions::{Precondition, Put};
+
+/// One replica. Clones share it.
+#[derive(Clone)]
+pub struct Engine(Arc<Shared>);
+
+pub struct Shared {
+    store: Store,
+    keys: keys::Keys,
+    /// The address in links, without a trailing slash.
+    public_url: String,
+    callers: auth::Cache,
+    wakeups: Arc<wakeups::Wakeups>,
+    creates: Lane<tasks::Create>,
+    claims: Lane<claims::Serve>,
+    heartbeats: Lane<attempts::Renew>,
+    endings: Lane<attempts::Finish>,
+    deliveries: Lane<deliveries::Accept>,
+    publishing: Lane<events::Publish>,
+    pass_log: passes::Log,
+    opened_at: tokio::time::Instant,
+    /// Ends long polls and streams.
+    draining: CancellationToken,
+    /// Ends the background work.
+    stopping: CancellationToken,
+    background: TaskTracker,
+}
+
+impl Deref for Engine {
+    type Target = Shared;
+
+    fn deref(&self) -> &Shared {
+        &self.0
+    }
+}
+
+impl Engine {
+    /// Unlocks the installation's keys, or makes them. A server goes on to call [`Engine::start_passes`].
+    pub async fn open(store: Store, master_key: &MasterKey, public_url: &str) -> Result<Self, OpenError> {
+        let keys = keys::Keys::load(&store, master_key).await?;
+        let wakeups = Arc::new(wakeups::Wakeups::new());
+        Ok(Self(Arc::new(Shared {
+            keys,
+            public_url: public_url.trim_end_matches('/').into(),
+            callers: auth::cache(),
+            creates: Lane::spawn(&store, &wakeups),
+            claims: Lane::spawn(&store, &wakeups),
+            heartbeats: Lane::spawn(&store, &wakeups),
+            endings: Lane::spawn(&store, &wakeups),
+            deliveries: Lane::spawn(&store, &wakeups),
+            publishing: Lane::spawn(&store, &wakeups),
+            wakeups,
+            store,
+            pass_log: passes::Log::default(),
+            opened_at: tokio::time::Instant::now(),
+            draining: CancellationToken::new(),
+            stopping: CancellationToken::new(),
+            background: TaskTracker::new(),
+        })))
+    }
+
+    /// Turns not-ready, and ends long polls and streams. Other requests are still served.
+    pub fn drain(&self) {
+        self.draining.cancel();
+    }
+
+    /// Stops the background work and closes the database connections.
+    pub async fn stop(&self) {
+        self.drain();
+        self.stopping.cancel();
+        self.background.close();
+        self.background.wait().await;
+        self.store.close().await;
+    }
+
+    async fn begin(&self, caller: &Caller) -> Result<Tx> {
+        Ok(self.store.begin(caller.tenant()).await?)
+    }
+
+    /// Commits a change whose events are staged.
+    async fn commit(&self, tx: Tx) -> Result<()> {
+        tx.commit().await?;
+        self.wakeups.events_staged();
+        Ok(())
+    }
+}
+
+fn new_id<T: From<uuid::Uuid>>() -> T {
+    uuid::Uuid::now_v7().into()
+}

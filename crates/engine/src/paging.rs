@@ -1,0 +1,53 @@
+//! Paging by key. A cursor is the last item's key behind a marker, so that stray text is not taken for one.
+
+use std::fmt::Display;
+use std::str::FromStr;
+
+use fencepost_wire::{Code, Error, Page, PageQuery, Result, limits};
+
+const MARKER: &str = "c.";
+
+pub(crate) struct Paging<K> {
+    pub after: Option<K>,
+    limit: u32,
+}
+
+impl<K: FromStr + Display> Paging<K> {
+    pub fn new(limit: Option<u32>, cursor: Option<&str>) -> Result<Self> {
+        let key = |cursor: &str| {
+            cursor.strip_prefix(MARKER).and_then(|key| key.parse().ok()).ok_or_else(bad_cursor)
+        };
+        Ok(Self { after: cursor.map(key).transpose()?, limit: page_limit(limit)? })
+    }
+
+    pub fn of(query: &PageQuery) -> Result<Self> {
+        Self::new(query.limit, query.cursor.as_deref())
+    }
+
+    /// One more than a page, to learn whether another follows.
+    pub fn fetch(&self) -> u32 {
+        self.limit + 1
+    }
+
+    pub fn page<T>(&self, mut items: Vec<T>, key: impl Fn(&T) -> K) -> Page<T> {
+        let more = items.len() > self.limit as usize;
+        items.truncate(self.limit as usize);
+        let next_cursor = items.last().filter(|_| more).map(|last| format!("{MARKER}{}", key(last)));
+        Page { items, next_cursor }
+    }
+}
+
+pub(crate) fn page_limit(limit: Option<u32>) -> Result<u32> {
+    match limit.unwrap_or(limits::PAGE_DEFAULT) {
+        limit @ 1..=limits::PAGE_MAX => Ok(limit),
+        _ => Err(bad_query("limit", format_args!("must be from 1 to {}", limits::PAGE_MAX))),
+    }
+}
+
+pub(crate) fn bad_cursor() -> Error {
+    bad_query("cursor", "is not one that this list gave")
+}
+
+pub(crate) fn bad_query(parameter: &str, why: impl Display) -> Error {
+    Error::new(Code::MalformedRequest, format!("{parameter}: {why}"))
+}

@@ -1,0 +1,133 @@
+//! Background work: idempotent passes over stored state, safe on every replica at once. Also the health
+//! that follows from them.
+
+use std::collections::BTreeMap;
+use std::sync::Mutex;
+use std::time::Duration;
+
+use chrono::{DateTime, Utc};
+use fencepost_wire::{Code, Error, PassHealth, Result, SchedulerHealth};
+use tokio::time::{Instant, sleep, timeout};
+
+use crate::Engine;
+use crate::wakeups::lock;
+
+const PASS_TIMEOUT: Duration = Duration::from_secs(60);
+/// Without a stamp for this long, the replica cannot reach the database.
+const READY_WITHIN: Duration = Duration::from_secs(2);
+/// How much later than its period a pass may last have succeeded before the scheduler is unhealthy.
+const OVERDUE_AFTER: Duration = Duration::from_secs(15);
+/// Lets a burst of commits share one publication.
+const PUBLISH_DELAY: Duration = Duration::from_millis(20);
+const FORGET_BATCH: u32 = 5_000;
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Pass {
+    Liveness,
+    LeaseExpiry,
+    EventLog,
+    KeyRetention,
+}
+
+impl Pass {
+    const ALL: [Self; 4] = [Self::Liveness, Self::LeaseExpiry, Self::EventLog, Self::KeyRetention];
+
+    fn name_and_period(self) -> (&'static str, Duration) {
+        match self {
+            // Well inside the second of silence that the database takes for an outage.
+            Self::Liveness => ("liveness", Duration::from_millis(250)),
+            Self::LeaseExpiry => ("lease_expiry", Duration::from_millis(500)),
+            Self::EventLog => ("event_log", Duration::from_secs(1)),
+            Self::KeyRetention => ("idempotency_retention", Duration::from_secs(60)),
+        }
+    }
+}
+
+/// When each pass last succeeded on this replica.
+#[derive(Default)]
+pub(crate) struct Log(Mutex<BTreeMap<Pass, (Instant, DateTime<Utc>)>>);
+
+impl Engine {
+    /// Stamps once, which ends any outage, and then keeps the passes running until [`Engine::stop`].
+    pub async fn start_passes(&self) -> Result<()> {
+        self.run_pass(Pass::Liveness).await?;
+        for pass in Pass::ALL {
+            self.spawn(move |engine| async move { engine.repeat(pass).await });
+        }
+        self.spawn(|engine| async move { engine.wakeups.poll_slowly().await });
+        self.spawn(|engine| async move { engine.wakeups.send_notices(&engine.store).await });
+        self.spawn(|engine| async move { engine.wakeups.receive_notices(&engine.store).await });
+        Ok(())
+    }
+
+    fn spawn<F: Future<Output = ()> + Send + 'static>(&self, work: impl FnOnce(Engine) -> F) {
+        self.background.spawn(self.stopping.clone().run_until_cancelled_owned(work(self.clone())));
+    }
+
+    async fn repeat(&self, pass: Pass) {
+        let (_, period) = pass.name_and_period();
+        loop {
+            let pause = match timeout(PASS_TIMEOUT, self.run_pass(pass)).await {
+                Ok(Ok(())) => period,
+                // The cause is in the log already.
+                _ => period.min(Duration::from_secs(1)),
+            };
+            if pass != Pass::EventLog {
+                sleep(pause).await;
+            } else if timeout(pause, self.wakeups.has_staged_events.notified()).await.is_ok() {
+                sleep(PUBLISH_DELAY).await;
+            }
+        }
+    }
+
+    async fn run_pass(&self, pass: Pass) -> Result<()> {
+        match pass {
+            Pass::Liveness => {
+                let renewed = self.store.calls().await?.stamp().await?;
+                if renewed > 0 {
+                    tracing::info!(
+                        leases = renewed,
+                        "renewed the leases that were live when an outage began"
+                    );
+                }
+            }
+            Pass::LeaseExpiry => while self.expire_leases().await? {},
+            Pass::EventLog => self.publish_events().await?,
+            Pass::KeyRetention => while self.forget_old_keys().await? {},
+        }
+        lock(&self.pass_log.0).insert(pass, (Instant::now(), Utc::now()));
+        Ok(())
+    }
+
+    /// Returns whether there may be more.
+    async fn forget_old_keys(&self) -> Result<bool> {
+        let mut tx = self.store.begin_across_tenants().await?;
+        let forgotten = tx.forget_old_keys(FORGET_BATCH).await?;
+        tx.commit().await?;
+        Ok(forgotten == u64::from(FORGET_BATCH))
+    }
+
+    /// Answers from memory, so that probes, which need no token, cannot load the database.
+    pub fn readiness(&self) -> Result<()> {
+        if self.draining.is_cancelled() {
+            return Err(Error::new(Code::Unavailable, "the server is shutting down"));
+        }
+        match lock(&self.pass_log.0).get(&Pass::Liveness) {
+            Some((stamped, _)) if stamped.elapsed() < READY_WITHIN => Ok(()),
+            _ => Err(Error::new(Code::Unavailable, "the database is unreachable")),
+        }
+    }
+
+    pub fn scheduler_health(&self) -> Result<SchedulerHealth> {
+        let log = lock(&self.pass_log.0);
+        let passes = Pass::ALL.into_iter().map(|pass| {
+            let (name, period) = pass.name_and_period();
+            let last = log.get(&pass);
+            if last.map_or(self.opened_at, |(at, _)| *at).elapsed() > period + OVERDUE_AFTER {
+                return Err(Error::new(Code::Unavailable, format!("the `{name}` pass is overdue")));
+            }
+            Ok(PassHealth { name: name.into(), last_success_at: last.map(|(_, at)| *at) })
+        });
+        Ok(SchedulerHealth { status: "ok".into(), passes: passes.collect::<Result<_>>()? })
+    }
+}

@@ -1,0 +1,51 @@
+//! What all named, configured things share: versions, preconditions and their events.
+
+use fencepost_store::{NewEvent, Subject, Tx};
+use fencepost_wire::{Code, Error, Name, Result};
+use serde_json::json;
+
+use crate::Caller;
+
+/// What the caller believes it is changing.
+#[derive(Default)]
+pub enum Precondition {
+    #[default]
+    None,
+    Exists,
+    OneOf(Vec<u32>),
+}
+
+impl Precondition {
+    pub(crate) fn check(&self, current: Option<u32>) -> Result<()> {
+        let detail = match (self, current) {
+            (Self::None, _) | (Self::Exists, Some(_)) => return Ok(()),
+            (Self::OneOf(versions), Some(version)) if versions.contains(&version) => return Ok(()),
+            (Self::OneOf(_), Some(version)) => format!("If-Match: the current version is \"{version}\""),
+            (_, None) => "If-Match: nothing has this name".into(),
+        };
+        Err(Error::new(Code::PreconditionFailed, detail))
+    }
+}
+
+pub struct Put<T> {
+    pub value: T,
+    pub created: bool,
+}
+
+/// Stages `<kind>.created` or `<kind>.updated` for a version, and `<kind>.deleted` for none.
+pub(crate) async fn record(
+    tx: &mut Tx,
+    caller: &Caller,
+    kind: &str,
+    name: &Name,
+    version: Option<u32>,
+) -> Result<()> {
+    let verb = match version {
+        Some(1) => "created",
+        Some(_) => "updated",
+        None => "deleted",
+    };
+    let kind = &format!("{kind}.{verb}");
+    let data = json!({ "version": version });
+    Ok(tx.stage_event(NewEvent { kind, subject: Subject::Named(name), actor: caller.actor(), data }).await?)
+}

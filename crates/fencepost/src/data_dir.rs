@@ -1,0 +1,79 @@
+//! The folder in which a server keeps its master key, its tokens, its address and its private Postgres.
+
+use std::io::{ErrorKind, Write};
+use std::os::unix::fs::DirBuilderExt;
+use std::path::{Path, PathBuf};
+use std::{env, fs};
+
+use anyhow::{Context, Result};
+use tempfile::NamedTempFile;
+
+use crate::{files, misuse};
+
+pub const MASTER_KEY: &str = "master.key";
+pub const OPERATOR_TOKEN: &str = "operator.token";
+pub const DEFAULT_TOKEN: &str = "default.token";
+/// Where the server last listened, for clients on the same machine.
+pub const SERVER_URL: &str = "server.url";
+
+pub struct DataDir(PathBuf);
+
+impl DataDir {
+    pub fn new(configured: Option<PathBuf>) -> Result<Self> {
+        let variable = |name| env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from);
+        // Root's home is closed to the user that Postgres runs as.
+        let system = nix::unistd::geteuid().is_root().then(|| PathBuf::from("/var/lib"));
+        let parent = system
+            .or_else(|| variable("XDG_DATA_HOME"))
+            .or_else(|| Some(variable("HOME")?.join(".local/share")));
+        let path = configured.or_else(|| Some(parent?.join("fencepost")));
+        path.map(Self)
+            .ok_or_else(|| misuse("HOME is not set, so there is no default data directory; give --data-dir"))
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.0
+    }
+
+    pub fn create(&self) -> Result<()> {
+        // Postgres's user must be able to pass through. Each file guards itself.
+        let created = fs::DirBuilder::new().recursive(true).mode(0o711).create(&self.0);
+        created.map_err(|error| {
+            misuse(format!("cannot create the data directory {}: {error}", self.0.display()))
+        })
+    }
+
+    pub fn read(&self, name: &str) -> Result<Option<String>> {
+        let path = self.0.join(name);
+        path.exists().then(|| Ok(files::read_text(&path)?.trim().to_owned())).transpose()
+    }
+
+    pub fn replace(&self, name: &str, text: &str) -> Result<()> {
+        self.write(name, text, |file, path| file.persist(path).map(drop).map_err(|failed| failed.error))
+    }
+
+    /// Leaves an existing file as it is, also if another server made it a moment ago.
+    pub fn create_once(&self, name: &str, text: &str) -> Result<()> {
+        self.write(name, text, |file, path| match file.persist_noclobber(path) {
+            Err(failed) if failed.error.kind() != ErrorKind::AlreadyExists => Err(failed.error),
+            _ => Ok(()),
+        })
+    }
+
+    /// The file has mode 0600, and appears whole and durable or not at all.
+    fn write(
+        &self,
+        name: &str,
+        text: &str,
+        place: impl FnOnce(NamedTempFile, &Path) -> std::io::Result<()>,
+    ) -> Result<()> {
+        let path = self.0.join(name);
+        let written = NamedTempFile::new_in(&self.0).and_then(|mut file| {
+            writeln!(file, "{text}")?;
+            file.as_file().sync_all()?;
+            place(file, &path)?;
+            fs::File::open(&self.0)?.sync_all()
+        });
+        written.with_context(|| format!("cannot write {}", path.display()))
+    }
+}

@@ -1,0 +1,43 @@
+use std::io::{IsTerminal, stderr};
+
+use clap::ValueEnum;
+use serde::Deserialize;
+use tracing::level_filters::LevelFilter;
+use tracing_subscriber::filter::Targets;
+use tracing_subscriber::prelude::*;
+
+#[derive(Clone, Copy, Deserialize, ValueEnum)]
+#[serde(rename_all = "lowercase")]
+pub enum Level {
+    Error,
+    Warn,
+    Info,
+    Debug,
+}
+
+#[derive(Clone, Copy, Deserialize, ValueEnum)]
+#[serde(rename_all = "lowercase")]
+pub enum Format {
+    Text,
+    Json,
+}
+
+/// Logs go to standard error: as text on a terminal, and otherwise as one JSON object a line.
+pub fn start(level: Level, format: Option<Format>) {
+    let level = match level {
+        Level::Error => LevelFilter::ERROR,
+        Level::Warn => LevelFilter::WARN,
+        Level::Info => LevelFilter::INFO,
+        Level::Debug => LevelFilter::DEBUG,
+    };
+    // Libraries' debug output could hold requests' contents.
+    let filter = Targets::new().with_target("fencepost", level).with_default(level.min(LevelFilter::WARN));
+    let on_terminal = stderr().is_terminal();
+    let layer =
+        tracing_subscriber::fmt::layer().with_writer(stderr).with_target(false).with_ansi(on_terminal);
+    let layer = match format.unwrap_or(if on_terminal { Format::Text } else { Format::Json }) {
+        Format::Text => layer.boxed(),
+        Format::Json => layer.json().flatten_event(true).with_span_list(false).boxed(),
+    };
+    tracing_subscriber::registry().with(layer).with(filter).init();
+}

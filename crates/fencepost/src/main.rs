@@ -1,0 +1,99 @@
+//! The `fencepost` binary: configuration and subcommands.
+
+#[macro_use]
+mod output;
+
+mod commands;
+mod config;
+mod data_dir;
+mod files;
+mod logging;
+mod remote;
+mod server;
+mod signals;
+
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+use commands::{apply, demo, hook, key, runner, task, tenant, token};
+
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+/// A multi-tenant control plane for agents.
+#[derive(Parser)]
+#[command(
+    version,
+    after_help = "Start with `fencepost demo`. Exit codes: 0 done, 1 failed, 2 bad usage or configuration."
+)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Run the server
+    Serve(config::Sources),
+    /// Run the server with a sample agent, hook and runner, and send a webhook through
+    Demo(config::Sources),
+    /// Put the agents and hooks of a YAML or JSON file
+    Apply(apply::Arguments),
+    /// Create, inspect and steer tasks
+    Task(task::Arguments),
+    /// Inspect hooks, and send them signed deliveries
+    Hook(hook::Arguments),
+    /// Work an agent's tasks by running a command for each
+    Runner(runner::Arguments),
+    /// Mint, list and revoke tokens
+    #[command(subcommand)]
+    Token(token::Action),
+    /// Create and list tenants, as an operator
+    Tenant(tenant::Arguments),
+    /// Make a master key
+    #[command(subcommand)]
+    Key(key::Action),
+    /// Print the OpenAPI document
+    Openapi,
+    /// The script that the demo's runner runs
+    #[command(hide = true)]
+    DemoAgent,
+}
+
+/// Marks an error as a mistake in the command line or the configuration, which exits with 2.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+struct Misuse(String);
+
+fn misuse(message: impl std::fmt::Display) -> anyhow::Error {
+    Misuse(message.to_string()).into()
+}
+
+#[tokio::main]
+async fn main() -> ExitCode {
+    let Err(error) = run(Cli::parse().command).await else { return ExitCode::SUCCESS };
+    eprintln!("error: {}", output::harmless(&format!("{error:#}")));
+    let unusable_settings = matches!(error.downcast_ref(), Some(fencepost_client::Error::Settings(_)));
+    ExitCode::from(if error.is::<Misuse>() || unusable_settings { 2 } else { 1 })
+}
+
+async fn run(command: Command) -> anyhow::Result<()> {
+    match command {
+        Command::Serve(sources) => {
+            server::run(sources.resolve(logging::Level::Info)?, async |_| Ok(())).await
+        }
+        Command::Demo(sources) => server::run(sources.resolve(logging::Level::Warn)?, demo::run).await,
+        Command::Apply(arguments) => apply::run(arguments).await,
+        Command::Task(arguments) => task::run(arguments).await,
+        Command::Hook(arguments) => hook::run(arguments).await,
+        Command::Runner(arguments) => runner::run(arguments).await,
+        Command::Token(action) => token::run(action).await,
+        Command::Tenant(arguments) => tenant::run(arguments).await,
+        Command::Key(action) => key::run(action),
+        Command::Openapi => {
+            say!("{}", fencepost_api::document().trim_end());
+            Ok(())
+        }
+        Command::DemoAgent => demo::agent(),
+    }
+}

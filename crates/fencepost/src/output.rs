@@ -1,0 +1,73 @@
+//! What the commands print.
+
+use chrono::{DateTime, SecondsFormat, Utc};
+use fencepost_wire::{Json, Page};
+use serde::Serialize;
+
+/// `println!`, but a closed pipe is no error: `| head` has merely seen enough.
+macro_rules! say {
+    ($($format:tt)*) => {{
+        use std::io::Write as _;
+        let _ = writeln!(std::io::stdout(), $($format)*);
+    }};
+}
+
+#[derive(Clone, Copy, clap::Args)]
+pub struct Output {
+    /// Print the API's JSON, for scripts
+    #[arg(long, global = true)]
+    pub json: bool,
+}
+
+impl Output {
+    pub fn one<T: Serialize>(self, value: &T, for_people: impl FnOnce(&T) -> String) {
+        if self.json {
+            say!("{}", Json::of(value).as_str())
+        } else {
+            say!("{}", harmless(&for_people(value)))
+        }
+    }
+
+    pub fn page<T: Serialize, const N: usize>(
+        self,
+        page: &Page<T>,
+        header: [&str; N],
+        row: impl Fn(&T) -> [String; N],
+    ) {
+        self.one(page, |page| {
+            table(std::iter::once(header.map(String::from)).chain(page.items.iter().map(row)))
+        });
+        if let Some(cursor) = page.next_cursor.as_ref().filter(|_| !self.json) {
+            eprintln!("There are more: add --cursor {cursor}");
+        }
+    }
+}
+
+/// Lines up columns. A line break in a cell becomes a space, so that no text can pose as another row.
+pub fn table<const N: usize>(rows: impl IntoIterator<Item = [String; N]>) -> String {
+    let rows: Vec<_> =
+        rows.into_iter().map(|row| row.map(|cell| cell.replace(['\r', '\n', '\t'], " "))).collect();
+    let widths: [usize; N] =
+        std::array::from_fn(|column| rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0));
+    let line = |row: &[String; N]| {
+        let padded = row
+            .iter()
+            .zip(widths)
+            .map(|(cell, width)| cell.clone() + &" ".repeat(width - cell.chars().count()));
+        padded.collect::<Vec<_>>().join("  ").trim_end().to_owned()
+    };
+    rows.iter().map(line).collect::<Vec<_>>().join("\n")
+}
+
+/// Other people's text must not steer the terminal.
+pub fn harmless(text: &str) -> String {
+    text.chars().map(|c| if c.is_control() && c != '\n' { char::REPLACEMENT_CHARACTER } else { c }).collect()
+}
+
+pub fn time(at: DateTime<Utc>) -> String {
+    at.to_rfc3339_opts(SecondsFormat::Secs, true)
+}
+
+pub fn or_dash(value: Option<impl ToString>) -> String {
+    value.map_or("-".into(), |value| value.to_string())
+}

@@ -1,0 +1,80 @@
+//! How a command finds its server and token.
+
+use std::env;
+use std::path::PathBuf;
+
+use anyhow::Result;
+use fencepost_client::{Client, is_loopback};
+use fencepost_wire::PageQuery;
+
+use crate::config::DEFAULT_LISTEN;
+use crate::data_dir::{self, DataDir};
+use crate::misuse;
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Server")]
+pub struct Remote {
+    /// The server. The token is FENCEPOST_TOKEN [default: the local server's address and token]
+    #[arg(long, env = "FENCEPOST_URL", global = true)]
+    url: Option<String>,
+    /// The local server's data directory, if it is not the default
+    #[arg(long, env = "FENCEPOST_DATA_DIR", global = true, value_name = "DIR")]
+    data_dir: Option<PathBuf>,
+}
+
+impl Remote {
+    /// Falls back on the local admin of the tenant `default`.
+    pub fn client(&self) -> Result<Client> {
+        self.connect(data_dir::DEFAULT_TOKEN, true)
+    }
+
+    /// Falls back on the local operator.
+    pub fn operator(&self) -> Result<Client> {
+        self.connect(data_dir::OPERATOR_TOKEN, true)
+    }
+
+    pub fn perhaps_anonymous(&self) -> Result<Client> {
+        self.connect(data_dir::DEFAULT_TOKEN, false)
+    }
+
+    fn connect(&self, token_file: &str, needs_token: bool) -> Result<Client> {
+        let data_dir = DataDir::new(self.data_dir.clone()).ok();
+        let local = |name| data_dir.as_ref().map_or(Ok(None), |data_dir| data_dir.read(name));
+        let local_url = local(data_dir::SERVER_URL).ok().flatten();
+        let url = self
+            .url
+            .clone()
+            .filter(|url| !url.is_empty())
+            .or(local_url.clone())
+            .unwrap_or(format!("http://{DEFAULT_LISTEN}"));
+        let token = match env::var("FENCEPOST_TOKEN").ok().filter(|token| !token.is_empty()) {
+            Some(token) => Some(token),
+            // The local token is never sent to another machine.
+            None if is_loopback(&url) || local_url.as_ref() == Some(&url) => local(token_file)?,
+            None => None,
+        };
+        let client = Client::new(&url, token.as_deref())?;
+        if needs_token && token.is_none() {
+            return Err(misuse(format!(
+                "no token for {url}: set FENCEPOST_TOKEN, or name the local server's data directory with --data-dir"
+            )));
+        }
+        Ok(client)
+    }
+}
+
+#[derive(clap::Args)]
+pub struct Paging {
+    /// The most items to show, up to 200 [default: 50]
+    #[arg(long, value_name = "N")]
+    pub limit: Option<u32>,
+    /// Go on from an earlier page
+    #[arg(long)]
+    pub cursor: Option<String>,
+}
+
+impl From<Paging> for PageQuery {
+    fn from(Paging { limit, cursor }: Paging) -> Self {
+        Self { limit, cursor }
+    }
+}

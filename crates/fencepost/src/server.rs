@@ -1,0 +1,178 @@
+//! A server's life: the database, the keys, the listener, and a clean end.
+
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
+
+use anyhow::{Context, Result};
+use fencepost_engine::{Engine, MasterKey, OpenError, Store, StoreError, has_keys};
+use fencepost_localdb::LocalPostgres;
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
+use tokio::net::{TcpListener, TcpSocket};
+use tokio_util::sync::CancellationToken;
+
+use crate::config::{self, Config};
+use crate::data_dir::{self, DataDir};
+use crate::{misuse, signals};
+
+pub const DEFAULT_TENANT: &str = "default";
+
+/// A server that is taking requests.
+pub struct Running {
+    pub engine: Engine,
+    /// Where a client on this machine reaches it.
+    pub url: String,
+    pub stop: CancellationToken,
+}
+
+/// Serves until a signal. `alongside` runs meanwhile, and must end once `stop` is cancelled.
+pub async fn run(config: Config, alongside: impl AsyncFnOnce(&Running) -> Result<()>) -> Result<()> {
+    let stop = signals::termination()?;
+    // First, so that a port in use is reported before anything else is started.
+    let listener = bind(config.listen)?;
+    let Some(database) = stop.run_until_cancelled(Database::start(&config)).await.transpose()? else {
+        return Ok(());
+    };
+    let served = serve(config, &database.url, listener, stop, alongside).await;
+    if let Some(private) = database.private {
+        private.stop().await;
+    }
+    served
+}
+
+async fn serve(
+    config: Config,
+    database_url: &str,
+    listener: TcpListener,
+    stop: CancellationToken,
+    alongside: impl AsyncFnOnce(&Running) -> Result<()>,
+) -> Result<()> {
+    let address = listener.local_addr()?;
+    let url = local_url(address);
+    let starting = async {
+        let engine = open_engine(&config, database_url, config.public_url.as_deref().unwrap_or(&url)).await?;
+        if let Some(data_dir) = &config.data_dir {
+            write_client_files(&engine, data_dir, &url).await?;
+        }
+        engine.start_passes().await?;
+        anyhow::Ok(engine)
+    };
+    let Some(engine) = stop.run_until_cancelled(starting).await.transpose()? else { return Ok(()) };
+    if !address.ip().is_loopback() {
+        tracing::warn!(%address, "listening beyond loopback without TLS: tokens travel in the clear unless a TLS proxy is in front");
+    }
+    let closing = CancellationToken::new();
+    let serving = tokio::spawn(fencepost_api::serve(listener, engine.clone(), config.api, closing.clone()));
+    say!("Fencepost is serving at {url}");
+    if let Some(data_dir) = &config.data_dir {
+        say!("Its keys and tokens are in {}", data_dir.path().display());
+    }
+
+    let running = Running { engine, url, stop };
+    let outcome = alongside(&running).await;
+    if outcome.is_ok() {
+        running.stop.cancelled().await;
+    }
+
+    tracing::info!("shutting down");
+    running.engine.drain();
+    tokio::time::sleep(config.drain).await;
+    closing.cancel();
+    serving.await?;
+    running.engine.stop().await;
+    outcome
+}
+
+fn bind(address: SocketAddr) -> Result<TcpListener> {
+    // The usual soft limit of 1,024 files is a few hundred long polls. If it cannot be raised, it has to do.
+    let _ = getrlimit(Resource::RLIMIT_NOFILE)
+        .and_then(|(soft, hard)| setrlimit(Resource::RLIMIT_NOFILE, soft.max(hard.min(65_536)), hard));
+    let listening =
+        if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }.and_then(|socket| {
+            socket.set_reuseaddr(true)?;
+            socket.bind(address)?;
+            socket.listen(4_096)
+        });
+    listening.with_context(|| format!("cannot listen on {address} (choose another address with --listen)"))
+}
+
+fn local_url(mut address: SocketAddr) -> String {
+    if address.ip().is_unspecified() {
+        address.set_ip(IpAddr::V4(Ipv4Addr::LOCALHOST));
+    }
+    format!("http://{address}")
+}
+
+struct Database {
+    url: String,
+    private: Option<LocalPostgres>,
+}
+
+impl Database {
+    async fn start(config: &Config) -> Result<Self> {
+        config.data_dir.iter().try_for_each(DataDir::create)?;
+        if let Some(url) = &config.database_url {
+            return Ok(Self { url: url.clone(), private: None });
+        }
+        let directory = config
+            .data_dir
+            .as_ref()
+            .context("a private Postgres needs a data directory")?
+            .path()
+            .join("postgres");
+        let options = fencepost_localdb::Options {
+            install_directory: directory.join("programs"),
+            bin_directory: config.postgres_bin.clone(),
+            settings: Vec::new(),
+            directory,
+        };
+        let private = LocalPostgres::start(options).await?;
+        Ok(Self { url: private.url("postgres"), private: Some(private) })
+    }
+}
+
+pub async fn open_engine(config: &Config, database_url: &str, public_url: &str) -> Result<Engine> {
+    let store = Store::open(database_url, config.database_pool_size).await.map_err(|error| match error {
+        StoreError::Unsuitable(why) => misuse(why),
+        other => other.into(),
+    })?;
+    let opened = match (&config.master_key, &config.data_dir) {
+        (Some(key), _) => Engine::open(store, key, public_url).await,
+        (None, data_dir) => {
+            let key = stored_master_key(&store, data_dir.as_ref().context("there is no master key")?).await?;
+            Engine::open(store, &key, public_url).await
+        }
+    };
+    opened.map_err(|error| match error {
+        OpenError::WrongMasterKey => misuse(format!("{error}. {WHERE_THE_KEY_GOES}")),
+        other => other.into(),
+    })
+}
+
+const WHERE_THE_KEY_GOES: &str = "Give the key that it was first started with, in FENCEPOST_MASTER_KEY, \
+    FENCEPOST_MASTER_KEY_FILE or the data directory's master.key.";
+
+async fn stored_master_key(store: &Store, data_dir: &DataDir) -> Result<MasterKey> {
+    // A new key could open nothing in a database that has been used, and its file would only mislead.
+    if !has_keys(store).await? {
+        data_dir.create()?;
+        data_dir.create_once(data_dir::MASTER_KEY, &MasterKey::generate().reveal())?;
+    }
+    let path = data_dir.path().join(data_dir::MASTER_KEY);
+    if !path.exists() {
+        return Err(misuse(format!(
+            "this database needs its master key, and {} is missing. {WHERE_THE_KEY_GOES}",
+            path.display()
+        )));
+    }
+    config::read_master_key(&path)
+}
+
+async fn write_client_files(engine: &Engine, data_dir: &DataDir, url: &str) -> Result<()> {
+    data_dir.replace(data_dir::OPERATOR_TOKEN, &engine.bootstrap_token(None).await?.token)?;
+    data_dir.replace(data_dir::DEFAULT_TOKEN, &default_tenants_token(engine).await?)?;
+    data_dir.replace(data_dir::SERVER_URL, url)
+}
+
+pub async fn default_tenants_token(engine: &Engine) -> Result<String> {
+    let tenant = DEFAULT_TENANT.parse().map_err(anyhow::Error::msg)?;
+    Ok(engine.bootstrap_token(Some(&tenant)).await?.token)
+}

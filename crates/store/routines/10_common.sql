@@ -1,0 +1,58 @@
+-- These files are the current text of every function. They are installed in name order, into a schema named
+-- after their hash, for which the qualifier `routines` stands.
+--
+-- Plans must be right even when they were cached while the tables were empty, so tables are never joined
+-- freely. A batch reads through `lateral (… offset 0)`, which forces one index lookup per item, and writes
+-- through `= any (ids)` with `array_position`.
+--
+-- Against deadlocks: idempotency keys are locked first, tasks are locked in the order of their ids, and whoever
+-- holds an agent's lock never waits for a task.
+
+-- Confines the transaction to these tenants, or with null opens it to all, as background passes need.
+-- The first call in a transaction decides, so no later one can widen it. Nothing outlasts the transaction, so
+-- a pooler may hand the connection on.
+create function routines.enter(p_tenants uuid[]) returns void language plpgsql as $$
+begin
+    if current_setting('fencepost.all_tenants', true) in ('on', 'off') then
+        return;
+    end if;
+    if not row_security_active('fencepost.tasks') then
+        perform set_config('role', 'fencepost_app', true);
+    end if;
+    if current_setting('synchronous_commit') = 'off' then
+        perform set_config('synchronous_commit', 'on', true);
+    end if;
+    perform
+        set_config('fencepost.tenants', array(select distinct unnest(p_tenants))::text, true),
+        set_config('fencepost.all_tenants', case when p_tenants is null then 'on' else 'off' end, true),
+        set_config('lock_timeout', '10s', true),
+        set_config('idle_in_transaction_session_timeout', '30s', true),
+        set_config('plan_cache_mode', 'force_generic_plan', true),
+        set_config('enable_seqscan', 'off', true),
+        set_config('enable_bitmapscan', 'off', true),
+        set_config('jit', 'off', true);
+end $$;
+
+-- A version 7 UUID, which Postgres has built in only from 18.
+create function routines.new_id(p_now timestamptz) returns uuid language sql as $$
+    select encode(
+        set_bit(set_bit(
+            overlay(uuid_send(gen_random_uuid())
+                placing substring(int8send(floor(date_part('epoch', p_now) * 1000)::bigint) from 3) from 1),
+        52, 1), 53, 1),
+    'hex')::uuid
+$$;
+
+-- A task with its latest attempt and, if asked, its input. Postgres inlines this into the calling query.
+create function routines.read_task(p_id uuid, p_with_input boolean)
+returns table (task fencepost.tasks, attempt fencepost.attempts, instruction text, input text)
+language sql stable as $$
+    select t, latest.a, i.instruction, i.input
+    from fencepost.tasks t
+    left join lateral (select a from fencepost.attempts a where a.id = t.latest_attempt_id offset 0) latest on true
+    left join lateral (
+        select i.instruction, i.input from fencepost.task_inputs i where p_with_input and i.task_id = t.id offset 0
+    ) i on true
+    where t.id = p_id
+    offset 0
+$$;

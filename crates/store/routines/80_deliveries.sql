@@ -1,0 +1,58 @@
+-- The hook at a public address, with the database's time for judging signed timestamps.
+create function routines.find_hook(p_slug text, p_name text)
+returns table (hook fencepost.hooks, now timestamptz) language plpgsql as $$
+begin
+    perform routines.enter(null);
+    return query
+    select h, clock_timestamp() from fencepost.hooks h
+    where h.tenant_id = (select tenant_id from fencepost.tenants where slug = p_slug) and h.name = p_name;
+end $$;
+
+-- Stores deliveries, and returns for each item its own row or the one that it repeats. Racing copies wait on the
+-- unique indexes, which are entered in a fixed order. The caller goes on to make the tasks of those routed.
+create function routines.record_deliveries(
+    p_tenants uuid[], p_ids uuid[], p_hooks text[], p_id_keys bytea[], p_body_keys bytea[], p_outcomes text[],
+    p_routes integer[], p_agents text[], p_tasks uuid[], p_events text[], p_details text[],
+    p_paths text[], p_queries text[], p_headers text[], p_bodies bytea[], p_issuers text[], p_subjects text[]
+) returns table (item integer, id uuid, outcome text, task_id uuid, detail text) language plpgsql as $$
+#variable_conflict use_column
+declare
+    v_refused uuid[];
+begin
+    perform routines.enter(p_tenants);
+    v_refused := routines.without_agent(p_tenants, p_agents, p_ids);
+
+    with stored as (
+        insert into fencepost.deliveries (
+            tenant_id, id, hook, id_key, body_key, route, agent, event, path, query, headers, body, received_at,
+            outcome, task_id, detail
+        )
+        select p_tenants[n], p_ids[n], p_hooks[n], p_id_keys[n], p_body_keys[n], p_routes[n], p_agents[n],
+            p_events[n], p_paths[n], p_queries[n], p_headers[n], p_bodies[n], clock_timestamp(),
+            case when refused then 'error' else p_outcomes[n] end,
+            case when not refused then p_tasks[n] end,
+            case when refused then format('agent: there is no agent `%s`', p_agents[n]) else p_details[n] end
+        from (
+            select n, p_ids[n] = any (v_refused) as refused from generate_subscripts(p_ids, 1) n
+            order by p_body_keys[n], p_id_keys[n], n
+        ) given
+        on conflict do nothing
+        returning tenant_id, id, received_at, task_id, outcome, agent, hook, route, array_position(p_ids, id) as n
+    )
+    insert into fencepost.staged_events (tenant_id, at, task_id, type, agent, subject_id, actor_issuer, actor_subject, data)
+    select tenant_id, received_at, task_id, 'delivery.' || outcome, agent, id, p_issuers[n], p_subjects[n],
+        json_build_object('hook', hook, 'route', route, 'body_bytes', octet_length(p_bodies[n]))::text
+    from stored;
+
+    return query
+    select n, kept.* from generate_subscripts(p_ids, 1) n
+    cross join lateral (
+        select d.id, d.outcome, d.task_id, d.detail from fencepost.deliveries d
+        where d.id = coalesce(
+            (select own.id from fencepost.deliveries own where own.id = p_ids[n]),
+            (select first.id from fencepost.deliveries first where first.id_key = p_id_keys[n]),
+            (select first.id from fencepost.deliveries first where first.body_key = p_body_keys[n])
+        )
+        offset 0
+    ) kept;
+end $$;

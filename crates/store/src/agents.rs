@@ -1,0 +1,119 @@
+use fencepost_wire::{Agent, AgentSpec, Name};
+use sqlx::query;
+
+use crate::rows::{self, Columns};
+use crate::{Result, Tx};
+
+macro_rules! agent_columns {
+    () => {
+        columns!("a": name description instruction lease_seconds timeout_seconds max_attempts retry_backoff_seconds
+            on_expiry max_concurrency paused version created_at updated_at)
+    };
+}
+
+fn agent(row: &mut Columns<'_>) -> Result<Agent> {
+    Ok(Agent {
+        name: row.next()?,
+        description: row.next()?,
+        instruction: row.next()?,
+        lease_seconds: row.next()?,
+        timeout_seconds: row.next()?,
+        max_attempts: row.next()?,
+        retry_backoff_seconds: row.next()?,
+        on_expiry: row.next()?,
+        max_concurrency: row.next()?,
+        paused: row.next()?,
+        version: row.next()?,
+        created_at: row.next()?,
+        updated_at: row.next()?,
+    })
+}
+
+impl Tx {
+    /// Makes changes to one named thing take turns, also while it does not exist.
+    pub async fn lock_name(&mut self, kind: &str, name: &Name) -> Result<()> {
+        let lock = query("select pg_advisory_xact_lock(hashtext($1), hashtext($2 || $3::text))");
+        self.calls.execute(lock.bind(kind).bind(name.as_str()).bind(self.tenant.0)).await.map(drop)
+    }
+
+    pub async fn agent(&mut self, name: &Name) -> Result<Option<Agent>> {
+        let select = query(concat!(
+            "select ",
+            agent_columns!(),
+            " from fencepost.agents a where tenant_id = $1 and name = $2"
+        ));
+        self.calls.optional(select.bind(self.tenant.0).bind(name.as_str()), agent).await
+    }
+
+    /// Whether the agent exists. If so, it cannot be deleted until this transaction ends.
+    pub async fn hold_agent(&mut self, name: &Name) -> Result<bool> {
+        let select = query("select from fencepost.agents where tenant_id = $1 and name = $2 for key share");
+        Ok(self.calls.execute(select.bind(self.tenant.0).bind(name.as_str())).await? > 0)
+    }
+
+    /// Whether the agent may start another attempt. The answer holds until this transaction ends.
+    pub async fn reserve_slot(&mut self, name: &Name) -> Result<bool> {
+        let lock = query(
+            "select from fencepost.agents where tenant_id = $1 and name = $2 and max_concurrency is not null for no key update",
+        );
+        self.calls.execute(lock.bind(self.tenant.0).bind(name.as_str())).await?;
+        let count = query(concat!(
+            "select ",
+            routine!("free_slots(a)"),
+            " is distinct from 0 from fencepost.agents a where tenant_id = $1 and name = $2"
+        ));
+        self.calls.one(count.bind(self.tenant.0).bind(name.as_str()), |row| row.next()).await
+    }
+
+    pub async fn list_agents(&mut self, after: Option<&Name>, limit: u32) -> Result<Vec<Agent>> {
+        let select = query(concat!(
+            "select ",
+            agent_columns!(),
+            " from fencepost.agents a where tenant_id = $1 and name > coalesce($2, '') order by name limit $3"
+        ));
+        self.calls.all(select.bind(self.tenant.0).bind(rows::name(after)).bind(rows::int(limit)), agent).await
+    }
+
+    /// `None` if the agent was like this already.
+    pub async fn put_agent(&mut self, name: &Name, spec: &AgentSpec) -> Result<Option<Agent>> {
+        macro_rules! policy {
+            ($row:literal) => {
+                columns!($row: description instruction lease_seconds timeout_seconds max_attempts
+                    retry_backoff_seconds on_expiry max_concurrency paused)
+            };
+        }
+        let upsert = query(concat!(
+            "insert into fencepost.agents as a (tenant_id, name, description, instruction, lease_seconds,
+                timeout_seconds, max_attempts, retry_backoff_seconds, on_expiry, max_concurrency, paused)
+             values ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11)
+             on conflict (tenant_id, name) do update set
+                description = $3, instruction = $4, lease_seconds = $5, timeout_seconds = $6, max_attempts = $7,
+                retry_backoff_seconds = $8, on_expiry = $9, max_concurrency = $10, paused = $11,
+                version = a.version + 1, updated_at = now()
+             where (",
+            policy!("a"),
+            ") is distinct from (",
+            policy!("excluded"),
+            ") returning ",
+            agent_columns!()
+        ))
+        .bind(self.tenant.0)
+        .bind(name.as_str())
+        .bind(&spec.description)
+        .bind(&spec.instruction)
+        .bind(rows::int(spec.lease_seconds))
+        .bind(rows::int(spec.timeout_seconds))
+        .bind(rows::int(spec.max_attempts))
+        .bind(rows::int(spec.retry_backoff_seconds))
+        .bind(spec.on_expiry.as_str())
+        .bind(spec.max_concurrency.map(rows::int))
+        .bind(spec.paused);
+        self.calls.optional(upsert, agent).await
+    }
+
+    /// Waits for whoever holds the agent, so that a later statement sees the tasks that they gave it.
+    pub async fn delete_agent(&mut self, name: &Name) -> Result<()> {
+        let delete = query("delete from fencepost.agents where tenant_id = $1 and name = $2");
+        self.calls.execute(delete.bind(self.tenant.0).bind(name.as_str())).await.map(drop)
+    }
+}

@@ -1,0 +1,289 @@
+use fencepost_domain::digest::Digest;
+use fencepost_domain::lifecycle::Ending;
+use fencepost_wire::{
+    Actor, Attempt, AttemptId, Ended, Error as Refusal, Json, Name, OnExpiry, StaleReason, Task, TaskId,
+    TenantId, limits,
+};
+use sqlx::query;
+
+use crate::rows::{self, each};
+use crate::{Calls, Error, Result, Tx};
+
+/// Bounds the memory that one call's leases take, whoever they are for.
+const CLAIM_CALL_BYTES: i32 = 32 << 20;
+
+/// One worker's claim.
+pub struct Ask {
+    pub tenant: TenantId,
+    pub agent: Name,
+    pub max: u32,
+    pub worker: Actor,
+}
+
+/// What a claim got.
+#[derive(Default)]
+pub struct Served {
+    pub agent_exists: bool,
+    /// Best first.
+    pub leases: Vec<Granted>,
+    /// The size limits left a task unclaimed, so an empty answer does not mean an empty queue.
+    pub held_back: bool,
+    /// Until the agent has another task to give, if it is known to get one.
+    pub next_in_seconds: Option<f64>,
+}
+
+/// A lease, but for its fence.
+pub struct Granted {
+    pub task: Task,
+    pub attempt: Attempt,
+    pub lease_seconds: u32,
+    pub agent_instruction: Option<String>,
+}
+
+/// An attempt, as a caller with a fence names it.
+pub struct Fenced {
+    pub tenant: TenantId,
+    /// The agent that the caller is confined to, if any.
+    pub reach: Option<Name>,
+    pub attempt: AttemptId,
+    /// What the fence proved. `None` if it proved nothing.
+    pub generation: Option<u32>,
+}
+
+pub struct Beat {
+    pub fenced: Fenced,
+    pub progress: Option<Json>,
+}
+
+pub struct End {
+    pub fenced: Fenced,
+    pub ending: Ending,
+    pub result: Option<Json>,
+    pub reason: Option<String>,
+    pub observed: Option<Json>,
+    /// Recognises the same completion when it is sent again.
+    pub digest: Option<Digest>,
+    pub actor: Actor,
+    /// Whether the task that comes back should have its input.
+    pub with_input: bool,
+}
+
+pub enum Verdict {
+    /// `wake` says that a waiting worker may now have something to claim.
+    Ended { ended: Box<Ended>, wake: bool },
+    /// This very ending was recorded before.
+    Repeated,
+}
+
+/// A lease that has run out.
+pub struct Lapsed {
+    pub tenant: TenantId,
+    pub attempt: AttemptId,
+    pub on_expiry: OnExpiry,
+    pub timed_out: bool,
+}
+
+fn refusal(objection: &str) -> Result<Refusal> {
+    match objection {
+        "not_found" => Ok(Refusal::not_found("attempt")),
+        reason => reason.parse::<StaleReason>().map(Refusal::stale).map_err(Error::Failed),
+    }
+}
+
+fn latest_attempt(task: &Task) -> Result<Attempt> {
+    task.latest_attempt
+        .clone()
+        .ok_or_else(|| Error::Failed("a task that was worked on has no attempt".into()))
+}
+
+/// Binds the four arrays that every fenced call starts with.
+fn bind_fenced<'q, I>(
+    call: rows::Statement<'q>,
+    items: &[I],
+    fenced: impl Fn(&I) -> &Fenced,
+) -> rows::Statement<'q> {
+    call.bind(each(items, |item| fenced(item).tenant.0))
+        .bind(each(items, |item| rows::name(fenced(item).reach.as_ref())))
+        .bind(each(items, |item| fenced(item).attempt.0))
+        .bind(each(items, |item| fenced(item).generation.map(rows::int)))
+}
+
+impl Calls {
+    pub async fn claim(&mut self, asks: &[&Ask]) -> Result<Vec<Served>> {
+        let call = query(concat!(
+            "select item, agent_exists, held_back, next_in_seconds, (r.attempt).lease_seconds, agent_instruction, ",
+            task_columns!(),
+            " from ",
+            routine!("claim($1, $2, $3, $4, $5, $6, $7) r"),
+            " order by (r.task).priority desc, (r.task).id"
+        ))
+        .bind(each(asks, |ask| ask.tenant.0))
+        .bind(each(asks, |ask| ask.agent.as_str()))
+        .bind(each(asks, |ask| rows::int(ask.max)))
+        .bind(each(asks, |ask| &*ask.worker.issuer))
+        .bind(each(asks, |ask| &*ask.worker.subject))
+        .bind(limits::CLAIM_BYTES as i32)
+        .bind(CLAIM_CALL_BYTES);
+        let rows = self.all(call, |row| {
+            let status = (row.item()?, row.next()?, row.next()?, row.next()?);
+            let granted = row.next::<Option<u32>>()?.map(|lease_seconds| -> Result<_> {
+                let (agent_instruction, task) = (row.next()?, rows::task(row, true)?);
+                Ok(Granted { attempt: latest_attempt(&task)?, task, lease_seconds, agent_instruction })
+            });
+            Ok((status, granted.transpose()?))
+        });
+        let mut served = each(asks, |_| Served::default());
+        for ((item, agent_exists, held_back, next_in_seconds), granted) in rows.await? {
+            let mut leases = std::mem::take(&mut served[item].leases);
+            leases.extend(granted);
+            served[item] = Served { agent_exists, leases, held_back, next_in_seconds };
+        }
+        Ok(served)
+    }
+
+    pub async fn heartbeat(&mut self, beats: &[&Beat]) -> Result<Vec<Result<Attempt, Refusal>>> {
+        let call = query(concat!(
+            "select objection, ",
+            attempt_columns!(),
+            " from ",
+            routine!("heartbeat($1, $2, $3, $4, $5) r"),
+            " order by item"
+        ));
+        let call = bind_fenced(call, beats, |beat| &beat.fenced)
+            .bind(each(beats, |beat| rows::json(beat.progress.as_ref())));
+        self.all(call, |row| match row.next::<Option<String>>()? {
+            None => rows::attempt(row).map(Ok),
+            Some(objection) => refusal(&objection).map(Err),
+        })
+        .await
+    }
+
+    pub async fn end_attempts(&mut self, ends: &[&End]) -> Result<Vec<Result<Verdict, Refusal>>> {
+        let call = query(concat!(
+            "select item, verdict, wake, ",
+            task_columns!(),
+            " from ",
+            routine!("end_attempts($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14) r"),
+            " order by item"
+        ));
+        let call = bind_fenced(call, ends, |end| &end.fenced)
+            .bind(each(ends, |end| end.ending.attempt_state().as_str()))
+            .bind(each(ends, |end| end.ending.task_state(true).as_str()))
+            .bind(each(ends, |end| end.ending.task_state(false).as_str()))
+            .bind(each(ends, |end| rows::json(end.result.as_ref())))
+            .bind(each(ends, |end| end.reason.as_deref()))
+            .bind(each(ends, |end| rows::json(end.observed.as_ref())))
+            .bind(each(ends, |end| end.digest))
+            .bind(each(ends, |end| &*end.actor.issuer))
+            .bind(each(ends, |end| &*end.actor.subject))
+            .bind(each(ends, |end| end.with_input));
+        self.all(call, |row| {
+            let with_input = ends[row.item()?].with_input;
+            match row.next::<String>()?.as_str() {
+                "ended" => {
+                    let (wake, task) = (row.next()?, rows::task(row, with_input)?);
+                    Ok(Ok(Verdict::Ended {
+                        ended: Box::new(Ended { attempt: latest_attempt(&task)?, task }),
+                        wake,
+                    }))
+                }
+                "repeated" => Ok(Ok(Verdict::Repeated)),
+                objection => refusal(objection).map(Err),
+            }
+        })
+        .await
+    }
+
+    /// Leases that have run out, the oldest first: of one task, or of every tenant.
+    pub async fn lapsed_leases(&mut self, of: Option<(TenantId, TaskId)>, limit: u32) -> Result<Vec<Lapsed>> {
+        let call = query(concat!(
+            "select tenant, attempt, on_expiry, timed_out from ",
+            routine!("lapsed_leases($1, $2, $3)")
+        ))
+        .bind(of.map(|(tenant, _)| [tenant.0]))
+        .bind(of.map(|(_, task)| task.0))
+        .bind(rows::int(limit));
+        self.all(call, |row| {
+            Ok(Lapsed {
+                tenant: row.next()?,
+                attempt: row.next()?,
+                on_expiry: row.next()?,
+                timed_out: row.next()?,
+            })
+        })
+        .await
+    }
+}
+
+impl Tx {
+    /// `reach` is the agent that the caller is confined to, if any.
+    pub async fn attempt(&mut self, id: AttemptId, reach: Option<&Name>) -> Result<Option<Attempt>> {
+        let select = query(concat!(
+            "select ",
+            attempt_columns!(),
+            " from ",
+            routine!("fenced_items(array[$1], array[$2], array[$3]) r"),
+            " where (r.attempt).id is not null"
+        ));
+        let select = select.bind(self.tenant.0).bind(rows::name(reach)).bind(id.0);
+        self.calls.optional(select, rows::attempt).await
+    }
+
+    /// The length of an attempt's lease, and its agent's standing instruction.
+    pub async fn lease_terms(&mut self, id: AttemptId) -> Result<(u32, Option<String>)> {
+        let select = query(
+            "select lease_seconds, (select instruction from fencepost.agents where tenant_id = a.tenant_id and name = a.agent)
+             from fencepost.attempts a where id = $1",
+        );
+        self.calls.one(select.bind(id.0), |row| Ok((row.next()?, row.next()?))).await
+    }
+
+    /// Oldest first.
+    pub async fn list_attempts(
+        &mut self,
+        task: TaskId,
+        after_number: u32,
+        limit: u32,
+    ) -> Result<Vec<Attempt>> {
+        let select = query(concat!(
+            "select ",
+            attempt_columns!(),
+            ", (r.attempt).result from (
+                select a as attempt from fencepost.attempts a
+                where task_id = $1 and number > 0 and number > $2 order by number limit $3
+             ) r order by (r.attempt).number"
+        ));
+        let select = select.bind(task.0).bind(rows::int(after_number)).bind(rows::int(limit));
+        self.calls
+            .all(select, |row| {
+                let attempt = rows::attempt(row)?;
+                Ok(Attempt { result: row.next()?, ..attempt })
+            })
+            .await
+    }
+
+    /// Starts an attempt on a locked task.
+    pub async fn start_attempt(&mut self, task: TaskId, worker: &Actor) -> Result<()> {
+        let call = query(concat!(
+            "select ",
+            routine!("start_attempts(array[$1], array[$2], array[$3], clock_timestamp())")
+        ));
+        self.calls.execute(call.bind(task.0).bind(&*worker.issuer).bind(&*worker.subject)).await.map(drop)
+    }
+
+    /// Moves a locked task's attempt to its next generation, and returns that.
+    pub async fn supersede(&mut self, id: AttemptId) -> Result<u32> {
+        let update = query(
+            "update fencepost.attempts set generation = generation + 1 where id = $1 returning generation",
+        );
+        self.calls.one(update.bind(id.0), |row| row.next()).await
+    }
+
+    /// Ends a locked task's live attempt. It keeps its lease, since its worker may still be running.
+    pub async fn cancel_attempt(&mut self, id: AttemptId, reason: Option<&str>) -> Result<()> {
+        let update = query(
+            "update fencepost.attempts set state = 'cancelled', reason = $2, finished_at = clock_timestamp() where id = $1",
+        );
+        self.calls.execute(update.bind(id.0).bind(reason)).await.map(drop)
+    }
+}

@@ -1,0 +1,164 @@
+//! Pools, and the two ways to use a connection.
+
+use std::ops::{Deref, DerefMut};
+use std::time::Duration;
+
+use fencepost_wire::TenantId;
+use sqlx::pool::PoolConnection;
+use sqlx::postgres::{PgConnectOptions, PgPoolOptions};
+use sqlx::{AssertSqlSafe, ConnectOptions, Connection, PgConnection, PgPool, Postgres, Transaction};
+
+use crate::{Error, Result, migrate};
+
+/// Enough for every group commit and background pass at once, each of which makes one call at a time.
+const RESERVED_CONNECTIONS: u32 = 12;
+const ACQUIRE_TIMEOUT: Duration = Duration::from_secs(2);
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+
+#[derive(Clone)]
+pub struct Store {
+    requests: PgPool,
+    /// Apart from `requests`, so that a flood of reads cannot starve heartbeats.
+    pub(crate) reserved: PgPool,
+}
+
+impl Store {
+    /// Connects, and brings the schema up to date.
+    pub async fn open(url: &str, pool_size: u32) -> Result<Self> {
+        let options = parse(url)?;
+        let connecting = tokio::time::timeout(CONNECT_TIMEOUT, options.connect()).await;
+        let mut connection = connecting
+            .unwrap_or_else(|_| Err(sqlx::Error::Io(std::io::ErrorKind::TimedOut.into())))
+            .map_err(|error| {
+                Error::Unavailable(format!("cannot connect to {}: {error}", describe(&options)))
+            })?;
+        migrate::run(&mut connection).await?;
+        connection.close().await?;
+        Ok(Self { requests: pool(&options, pool_size), reserved: pool(&options, RESERVED_CONNECTIONS) })
+    }
+
+    pub async fn close(&self) {
+        tokio::join!(self.requests.close(), self.reserved.close());
+    }
+
+    /// A reserved connection on which each call commits by itself.
+    pub async fn calls(&self) -> Result<Calls> {
+        Ok(Calls(Link::Autocommit(self.reserved.acquire().await?)))
+    }
+
+    /// A reserved connection on which calls for these tenants commit together.
+    pub async fn calls_together(&self, tenants: &[TenantId]) -> Result<Calls> {
+        transaction(&self.reserved, Some(tenants)).await
+    }
+
+    /// A transaction that sees one tenant.
+    pub async fn begin(&self, tenant: TenantId) -> Result<Tx> {
+        Ok(Tx { calls: transaction(&self.requests, Some(&[tenant])).await?, tenant })
+    }
+
+    /// A transaction that sees every tenant, for operators and for finding out whose a token is.
+    pub async fn begin_across_tenants(&self) -> Result<Tx> {
+        Ok(Tx { calls: transaction(&self.requests, None).await?, tenant: crate::INSTALLATION })
+    }
+
+    /// For a call that any request can cause, and that must not crowd the reserved connections.
+    pub(crate) async fn request_calls(&self) -> Result<Calls> {
+        Ok(Calls(Link::Autocommit(self.requests.acquire().await?)))
+    }
+}
+
+async fn transaction(pool: &PgPool, tenants: Option<&[TenantId]>) -> Result<Calls> {
+    // One round trip, which rules out parameters. The literal is made of UUIDs.
+    let literal = tenants.map_or("null".into(), |tenants| {
+        format!("'{{{}}}'", tenants.iter().map(|tenant| tenant.0.to_string()).collect::<Vec<_>>().join(","))
+    });
+    let begin =
+        format!("begin; set local statement_timeout = '30s'; select {}({literal})", routine!("enter"));
+    Ok(Calls(Link::Transaction(pool.begin_with(AssertSqlSafe(begin)).await?)))
+}
+
+fn parse(url: &str) -> Result<PgConnectOptions> {
+    // Neither error repeats the URL, which may hold a password.
+    if !url.starts_with("postgres://") && !url.starts_with("postgresql://") {
+        return Err(Error::Unsuitable("the database URL must start with postgres://".into()));
+    }
+    let options: PgConnectOptions =
+        url.parse().map_err(|error| Error::Unsuitable(format!("the database URL is malformed: {error}")))?;
+    let name = options.get_application_name().unwrap_or("fencepost").to_owned();
+    // PgBouncer refuses a connection that sets `extra_float_digits`.
+    Ok(options.application_name(&name).extra_float_digits(None).disable_statement_logging())
+}
+
+fn describe(options: &PgConnectOptions) -> String {
+    let host = options.get_socket().map_or(options.get_host().into(), |socket| socket.to_string_lossy());
+    format!("Postgres at {host}:{} as {}", options.get_port(), options.get_username())
+}
+
+fn pool(options: &PgConnectOptions, size: u32) -> PgPool {
+    PgPoolOptions::new()
+        .max_connections(size)
+        .acquire_timeout(ACQUIRE_TIMEOUT)
+        .test_before_acquire(false)
+        // A connection in constant use has just been tested by that use.
+        .before_acquire(|connection, meta| {
+            Box::pin(async move {
+                Ok(meta.idle_for < Duration::from_millis(100) || connection.ping().await.is_ok())
+            })
+        })
+        .connect_lazy_with(options.clone())
+}
+
+enum Link {
+    Autocommit(PoolConnection<Postgres>),
+    Transaction(Transaction<'static, Postgres>),
+}
+
+/// Makes set-based calls, each of which enters the tenants of its own items.
+pub struct Calls(Link);
+
+impl Calls {
+    pub async fn commit(self) -> Result<()> {
+        match self.0 {
+            Link::Autocommit(_) => Ok(()),
+            Link::Transaction(transaction) => Ok(transaction.commit().await?),
+        }
+    }
+
+    pub(crate) fn connection(&mut self) -> &mut PgConnection {
+        match &mut self.0 {
+            Link::Autocommit(connection) => connection,
+            Link::Transaction(transaction) => transaction,
+        }
+    }
+}
+
+/// A transaction on behalf of one tenant. Dropping it rolls it back.
+pub struct Tx {
+    pub(crate) calls: Calls,
+    pub(crate) tenant: TenantId,
+}
+
+impl Tx {
+    pub async fn commit(self) -> Result<()> {
+        self.calls.commit().await
+    }
+
+    /// Turns a transaction that began across tenants to the one that it has found.
+    pub fn act_for(&mut self, tenant: TenantId) {
+        self.tenant = tenant;
+    }
+}
+
+impl Deref for Tx {
+    type Target = Calls;
+
+    fn deref(&self) -> &Calls {
+        &self.calls
+    }
+}
+
+impl DerefMut for Tx {
+    fn deref_mut(&mut self) -> &mut Calls {
+        &mut self.calls
+    }
+}

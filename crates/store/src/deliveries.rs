@@ -1,0 +1,127 @@
+use fencepost_domain::digest::Digest;
+use fencepost_wire::{Accepted, Actor, Delivery, DeliveryId, DeliveryOutcome, Json, Name, TenantId};
+use sqlx::query;
+
+use crate::rows::{self, Columns, each};
+use crate::{Calls, NewTask, Position, Result, Tx};
+
+/// A verified webhook, and what routing made of it.
+pub struct NewDelivery {
+    pub tenant: TenantId,
+    pub id: DeliveryId,
+    pub hook: Name,
+    pub actor: Actor,
+    /// An earlier delivery with either key makes this one a duplicate.
+    pub id_key: Option<Digest>,
+    pub body_key: Option<Digest>,
+    pub outcome: DeliveryOutcome,
+    pub route: Option<u32>,
+    pub task: Option<NewTask>,
+    pub event: Option<String>,
+    pub detail: Option<String>,
+    pub path: String,
+    pub query: String,
+    pub headers: Json,
+    pub body: bytes::Bytes,
+}
+
+impl NewDelivery {
+    pub fn agent(&self) -> Option<&Name> {
+        self.task.as_ref()?.fields.agent.as_ref()
+    }
+}
+
+impl Calls {
+    /// Stores deliveries and makes their tasks. It takes two calls, so the connection must be in a transaction.
+    pub async fn accept_deliveries(&mut self, all: &[&NewDelivery]) -> Result<Vec<Accepted>> {
+        let record = query(concat!(
+            "select item, id, outcome, task_id, detail from ",
+            routine!("record_deliveries($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16, $17)"),
+            " order by item"
+        ))
+        .bind(each(all, |new| new.tenant.0))
+        .bind(each(all, |new| new.id.0))
+        .bind(each(all, |new| new.hook.as_str()))
+        .bind(each(all, |new| new.id_key))
+        .bind(each(all, |new| new.body_key))
+        .bind(each(all, |new| new.outcome.as_str()))
+        .bind(each(all, |new| new.route.map(rows::int)))
+        .bind(each(all, |new| rows::name(new.agent())))
+        .bind(each(all, |new| new.task.as_ref().map(|task| task.id.0)))
+        .bind(each(all, |new| new.event.as_deref()))
+        .bind(each(all, |new| new.detail.as_deref()))
+        .bind(each(all, |new| new.path.as_str()))
+        .bind(each(all, |new| new.query.as_str()))
+        .bind(each(all, |new| new.headers.as_str()))
+        .bind(each(all, |new| &new.body[..]))
+        .bind(each(all, |new| &*new.actor.issuer))
+        .bind(each(all, |new| &*new.actor.subject));
+        let recorded = self.all(record, |row| {
+            let own_id = all[row.item()?].id;
+            let kept = Accepted { delivery_id: row.next()?, outcome: row.next()?, task_id: row.next()?, detail: row.next()? };
+            Ok(if kept.delivery_id == own_id { kept } else { Accepted { outcome: DeliveryOutcome::Duplicate, ..kept } })
+        });
+        let accepted = recorded.await?;
+
+        let routed = all.iter().zip(&accepted).filter(|(_, accepted)| accepted.outcome == DeliveryOutcome::Routed);
+        let tasks: Vec<_> = routed.filter_map(|(new, _)| new.task.as_ref()).collect();
+        // None can be refused: their agents have been found, and are held.
+        if !tasks.is_empty() {
+            self.create_tasks(&tasks).await?;
+        }
+        Ok(accepted)
+    }
+}
+
+macro_rules! select_deliveries {
+    ($rest:literal) => {
+        concat!(
+            "select ",
+            columns!("d": id hook path event outcome route agent task_id detail received_at),
+            ", octet_length(d.body) from fencepost.deliveries d where tenant_id = $1 and ($2::text is null or agent = $2) ",
+            $rest
+        )
+    };
+}
+
+fn delivery(row: &mut Columns<'_>) -> Result<Delivery> {
+    Ok(Delivery {
+        id: row.next()?,
+        hook: row.next()?,
+        path: row.next()?,
+        event: row.next()?,
+        outcome: row.next()?,
+        route: row.next()?,
+        agent: row.next()?,
+        task_id: row.next()?,
+        detail: row.next()?,
+        received_at: row.next()?,
+        body_bytes: row.next()?,
+    })
+}
+
+impl Tx {
+    /// `reach` is the agent that the caller is confined to, if any.
+    pub async fn delivery(&mut self, id: DeliveryId, reach: Option<&Name>) -> Result<Option<Delivery>> {
+        let select = query(select_deliveries!("and id = $3"));
+        self.calls.optional(select.bind(self.tenant.0).bind(rows::name(reach)).bind(id.0), delivery).await
+    }
+
+    /// Newest first.
+    pub async fn list_deliveries(
+        &mut self,
+        hook: &Name,
+        reach: Option<&Name>,
+        before: Position,
+        limit: u32,
+    ) -> Result<Vec<Delivery>> {
+        let select = query(select_deliveries!("and hook <> '' and hook = $3 and (received_at, id) < ($4, $5) order by received_at desc, id desc limit $6"))
+            .bind(self.tenant.0)
+            .bind(rows::name(reach))
+            .bind(hook.as_str())
+            .bind(before.at)
+            .bind(before.id)
+            .bind(rows::int(limit));
+        self.calls.all(select, delivery).await
+    }
+}

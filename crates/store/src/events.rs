@@ -1,0 +1,142 @@
+use fencepost_wire::{Actor, AttemptId, DeliveryId, Event, EventId, Json, Name, TaskId, TenantId, TokenId};
+use sqlx::query;
+use uuid::Uuid;
+
+use crate::rows::{self, Columns};
+use crate::{Calls, Result, Tx};
+
+/// What an event is about.
+#[derive(Clone, Copy)]
+pub enum Subject<'a> {
+    Task { id: TaskId, agent: Option<&'a Name>, attempt: Option<AttemptId> },
+    Token(TokenId),
+    Named(&'a Name),
+}
+
+pub struct NewEvent<'a> {
+    pub kind: &'a str,
+    pub subject: Subject<'a>,
+    pub actor: &'a Actor,
+    pub data: serde_json::Value,
+}
+
+#[derive(Clone, Default)]
+pub struct EventFilter {
+    pub task: Option<TaskId>,
+    pub agent: Option<Name>,
+    pub kind: Option<String>,
+    pub kind_prefix: Option<String>,
+    /// Leave out what only an auditor may read: all but tasks, attempts and deliveries.
+    pub work_only: bool,
+}
+
+/// An event's id is half of its tenant's and its position, so it is also a cursor, and no other tenant's.
+pub fn event_id(tenant: TenantId, position: i64) -> EventId {
+    EventId(Uuid::from_u64_pair(tenant.0.as_u64_pair().1, position.cast_unsigned()))
+}
+
+pub fn event_position(tenant: TenantId, id: EventId) -> Option<i64> {
+    let position = i64::try_from(id.0.as_u64_pair().1).ok()?;
+    (event_id(tenant, position) == id).then_some(position)
+}
+
+macro_rules! select_events {
+    ($source:literal) => {
+        concat!(
+            "select ",
+            columns!("e": tenant_id position type subject_id subject_name at actor_issuer actor_subject task_id agent data),
+            " from ", $source, " e
+             where tenant_id = $1 and position > $2 and position <= $3
+                and ($5::text is null or agent = $5) and ($6::text is null or type = $6)
+                and ($7::text is null or starts_with(type, $7))
+                and (not $8 or task_id is not null or starts_with(type, 'delivery.'))
+             order by position limit $9"
+        )
+    };
+}
+
+fn event(row: &mut Columns<'_>) -> Result<Event> {
+    let id = event_id(row.next()?, row.next()?);
+    let kind: String = row.next()?;
+    let subject_id = row.next::<Option<Uuid>>()?.map(|id| match kind.split('.').next() {
+        Some("delivery") => DeliveryId(id).to_string(),
+        Some("token") => TokenId(id).to_string(),
+        _ => AttemptId(id).to_string(),
+    });
+    Ok(Event {
+        id,
+        kind,
+        subject: row.next::<Option<String>>()?.or(subject_id),
+        at: row.next()?,
+        actor: row.actor()?,
+        task_id: row.next()?,
+        agent: row.next()?,
+        data: row.next()?,
+    })
+}
+
+impl Tx {
+    pub async fn stage_event(&mut self, event: NewEvent<'_>) -> Result<()> {
+        let (task, agent, subject_id, subject_name) = match event.subject {
+            Subject::Task { id, agent, attempt } => (Some(id.0), agent, attempt.map(Uuid::from), None),
+            Subject::Token(id) => (None, None, Some(id.0), None),
+            Subject::Named(name) => (None, None, None, Some(name)),
+        };
+        let data = Json::of(&event.data);
+        let insert = query(
+            "insert into fencepost.staged_events
+                (tenant_id, at, task_id, type, agent, subject_id, subject_name, actor_issuer, actor_subject, data)
+             values ($1, clock_timestamp(), $2, $3, $4, $5, $6, $7, $8, $9)",
+        )
+        .bind(self.tenant.0)
+        .bind(task)
+        .bind(event.kind)
+        .bind(rows::name(agent))
+        .bind(subject_id)
+        .bind(rows::name(subject_name))
+        .bind(&*event.actor.issuer)
+        .bind(&*event.actor.subject)
+        .bind(data.as_str());
+        self.calls.execute(insert).await.map(drop)
+    }
+
+    /// The position of the tenant's last event.
+    pub async fn event_head(&mut self) -> Result<i64> {
+        let select =
+            query("select position from fencepost.event_heads where tenant_id = $1").bind(self.tenant.0);
+        Ok(self.calls.optional(select, |row| row.next()).await?.unwrap_or(0))
+    }
+
+    /// The first matching events with `after < position <= until`.
+    pub async fn events(
+        &mut self,
+        filter: &EventFilter,
+        after: i64,
+        until: i64,
+        limit: u32,
+    ) -> Result<Vec<Event>> {
+        let text = match filter.task {
+            Some(_) => select_events!("(select * from fencepost.events where task_id = $4 offset 0)"),
+            None => select_events!("(select * from fencepost.events where $4::uuid is null)"),
+        };
+        let select = query(text)
+            .bind(self.tenant.0)
+            .bind(after)
+            .bind(until)
+            .bind(filter.task.map(Uuid::from))
+            .bind(rows::name(filter.agent.as_ref()))
+            .bind(&filter.kind)
+            .bind(&filter.kind_prefix)
+            .bind(filter.work_only)
+            .bind(rows::int(limit));
+        self.calls.all(select, event).await
+    }
+}
+
+impl Calls {
+    /// Gives up to `limit` staged events their positions. Returns how many each tenant got.
+    pub async fn publish_events(&mut self, limit: u32) -> Result<Vec<(TenantId, i64)>> {
+        let call = query(concat!("select tenant, published from ", routine!("publish_events($1)")));
+        self.all(call.bind(rows::int(limit)), |row| Ok((row.next()?, row.next()?))).await
+    }
+}

@@ -1,0 +1,32 @@
+use fencepost_wire::{Name, Tenant, TenantId};
+use sqlx::query;
+
+use crate::rows::{self, Columns};
+use crate::{Result, Tx};
+
+fn tenant(row: &mut Columns<'_>) -> Result<Tenant> {
+    Ok(Tenant { id: row.next()?, slug: row.next()?, created_at: row.next()? })
+}
+
+impl Tx {
+    /// `None` if the slug is taken.
+    pub async fn insert_tenant(&mut self, id: TenantId, slug: &Name) -> Result<Option<Tenant>> {
+        let insert = query(
+            "insert into fencepost.tenants (tenant_id, slug) values ($1, $2) on conflict (slug) do nothing
+             returning tenant_id, slug, created_at",
+        );
+        self.calls.optional(insert.bind(id.0).bind(slug.as_str()), tenant).await
+    }
+
+    pub async fn find_tenant(&mut self, slug: &Name) -> Result<Option<Tenant>> {
+        let select = query("select tenant_id, slug, created_at from fencepost.tenants where slug = $1");
+        self.calls.optional(select.bind(slug.as_str()), tenant).await
+    }
+
+    pub async fn list_tenants(&mut self, after: Option<&Name>, limit: u32) -> Result<Vec<Tenant>> {
+        let select = query(
+            "select tenant_id, slug, created_at from fencepost.tenants where slug > coalesce($1, '') order by slug limit $2",
+        );
+        self.calls.all(select.bind(rows::name(after)).bind(rows::int(limit)), tenant).await
+    }
+}

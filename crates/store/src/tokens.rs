@@ -1,0 +1,82 @@
+use fencepost_wire::{Actor, CreateToken, Name, TenantId, Token, TokenId};
+use sqlx::query;
+
+use crate::rows::{self, Columns};
+use crate::{Position, Result, Tx};
+
+macro_rules! token_columns {
+    () => {
+        columns!("t": id subject scopes agent minter_issuer minter_subject created_at expires_at revoked_at)
+    };
+}
+
+fn token(row: &mut Columns<'_>) -> Result<Token> {
+    Ok(Token {
+        id: row.next()?,
+        subject: row.next()?,
+        scopes: row.next()?,
+        agent: row.next()?,
+        minted_by: row.actor()?,
+        created_at: row.next()?,
+        expires_at: row.next()?,
+        revoked_at: row.next()?,
+    })
+}
+
+impl Tx {
+    pub async fn insert_token(
+        &mut self,
+        id: TokenId,
+        request: &CreateToken,
+        ttl_seconds: u32,
+        minter: &Actor,
+    ) -> Result<Token> {
+        // The expiry is a whole second, as it is in the token itself.
+        let insert = query(concat!(
+            "insert into fencepost.tokens as t (id, tenant_id, subject, scopes, agent, minter_issuer, minter_subject, created_at, expires_at)
+             values ($1, $2, $3, $4, $5, $6, $7, now(), to_timestamp(ceil(extract(epoch from now())) + $8))
+             returning ",
+            token_columns!()
+        ))
+        .bind(id.0)
+        .bind(self.tenant.0)
+        .bind(&request.subject)
+        .bind(rows::each(&request.scopes, |scope| scope.as_str()))
+        .bind(rows::name(request.agent.as_ref()))
+        .bind(&*minter.issuer)
+        .bind(&*minter.subject)
+        .bind(rows::int(ttl_seconds));
+        self.calls.one(insert, token).await
+    }
+
+    /// A token, with its tenant's id and slug.
+    pub async fn find_token(&mut self, id: TokenId) -> Result<Option<(Token, TenantId, Option<Name>)>> {
+        let select = query(concat!(
+            "select ",
+            token_columns!(),
+            ", t.tenant_id, (select slug from fencepost.tenants where tenant_id = t.tenant_id)
+             from fencepost.tokens t where id = $1"
+        ));
+        self.calls.optional(select.bind(id.0), |row| Ok((token(row)?, row.next()?, row.next()?))).await
+    }
+
+    pub async fn list_tokens(&mut self, before: Position, limit: u32) -> Result<Vec<Token>> {
+        let select = query(concat!(
+            "select ",
+            token_columns!(),
+            " from fencepost.tokens t where tenant_id = $1 and (created_at, id) < ($2, $3)
+             order by created_at desc, id desc limit $4"
+        ));
+        self.calls
+            .all(select.bind(self.tenant.0).bind(before.at).bind(before.id).bind(rows::int(limit)), token)
+            .await
+    }
+
+    /// False if it was revoked already.
+    pub async fn revoke_token(&mut self, id: TokenId) -> Result<bool> {
+        let update = query(
+            "update fencepost.tokens set revoked_at = now() where id = $1 and tenant_id = $2 and revoked_at is null",
+        );
+        Ok(self.calls.execute(update.bind(id.0).bind(self.tenant.0)).await? > 0)
+    }
+}

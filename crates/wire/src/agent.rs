@@ -1,0 +1,76 @@
+use chrono::{DateTime, Utc};
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+use crate::Name;
+
+text_enum! {
+    /// What follows a lease that ran out.
+    OnExpiry {
+        Retry = "retry",
+        Fail = "fail",
+        Hold = "hold",
+    }
+}
+
+/// An agent's policy. A field that is left out takes its default.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+#[serde(default, deny_unknown_fields)]
+#[schema(examples(json!({"description": "Fixes failing builds", "lease_seconds": 30, "max_concurrency": 4})))]
+pub struct AgentSpec {
+    #[schema(max_length = 2000)]
+    pub description: Option<String>,
+    /// A standing instruction, handed over with each lease as `agent_instruction`.
+    pub instruction: Option<String>,
+    #[schema(minimum = 1, maximum = 3600)]
+    pub lease_seconds: u32,
+    /// How long one attempt may run, however often it heartbeats.
+    #[schema(minimum = 1, maximum = 2592000)]
+    pub timeout_seconds: u32,
+    #[schema(minimum = 1, maximum = 1000)]
+    pub max_attempts: u32,
+    /// The wait before the second attempt. It doubles for each later one.
+    #[schema(maximum = 86400)]
+    pub retry_backoff_seconds: u32,
+    pub on_expiry: OnExpiry,
+    /// The most leases that may be out at once. Null sets no limit.
+    #[schema(minimum = 1, maximum = 1000000)]
+    pub max_concurrency: Option<u32>,
+    /// A paused agent accepts tasks and starts none.
+    pub paused: bool,
+}
+
+impl Default for AgentSpec {
+    fn default() -> Self {
+        Self {
+            description: None,
+            instruction: None,
+            lease_seconds: 60,
+            timeout_seconds: 3_600,
+            max_attempts: 3,
+            retry_backoff_seconds: 5,
+            on_expiry: OnExpiry::Retry,
+            max_concurrency: None,
+            paused: false,
+        }
+    }
+}
+
+/// A named queue with a policy.
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct Agent {
+    pub name: Name,
+    pub description: Option<String>,
+    pub instruction: Option<String>,
+    pub lease_seconds: u32,
+    pub timeout_seconds: u32,
+    pub max_attempts: u32,
+    pub retry_backoff_seconds: u32,
+    pub on_expiry: OnExpiry,
+    pub max_concurrency: Option<u32>,
+    pub paused: bool,
+    /// Grows with each change. It is also the `ETag`.
+    pub version: u32,
+    pub created_at: DateTime<Utc>,
+    pub updated_at: DateTime<Utc>,
+}

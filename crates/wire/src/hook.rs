@@ -1,0 +1,130 @@
+use std::collections::BTreeMap;
+use std::fmt;
+
+use chrono::{DateTime, Utc};
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+use crate::{Json, Name};
+
+text_enum! {
+    /// How a sender proves who it is.
+    Scheme {
+        Github = "github",
+        Standard = "standard",
+        Hmac = "hmac",
+        Bearer = "bearer",
+    }
+}
+
+text_enum! {
+    SignatureEncoding {
+        Hex = "hex",
+        Base64 = "base64",
+    }
+}
+
+/// Write-only text.
+#[derive(Clone, PartialEq, Serialize, Deserialize, ToSchema)]
+#[serde(transparent)]
+pub struct Secret(pub String);
+
+impl fmt::Debug for Secret {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("Secret(…)")
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+#[schema(examples(json!({
+    "scheme": "github",
+    "secrets": ["a long random secret"],
+    "routes": [{
+        "match": {"headers": {"X-GitHub-Event": "workflow_run"}, "fields": {"workflow_run.conclusion": "failure"}},
+        "agent": "fixer",
+        "title": "Fix {{ body.repository.full_name }}"
+    }]
+})))]
+pub struct HookSpec {
+    pub scheme: Scheme,
+    pub description: Option<String>,
+    /// Any of them verifies a delivery. Leave the field out to keep the stored ones.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schema(write_only)]
+    pub secrets: Option<Vec<Secret>>,
+    /// For `hmac`: the header that carries the signature. `X-Signature` by default.
+    pub header: Option<String>,
+    /// For `hmac`: text before the signature, such as `sha256=`.
+    pub prefix: Option<String>,
+    /// For `hmac`: `hex` by default.
+    pub encoding: Option<SignatureEncoding>,
+    /// Gets the deliveries that no route takes.
+    pub default_agent: Option<Name>,
+    /// Tried in order; the first that matches wins.
+    #[serde(default)]
+    pub routes: Vec<Route>,
+}
+
+/// Conditions, a target, and templates for the task's fields.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Route {
+    #[serde(default, rename = "match")]
+    pub conditions: Conditions,
+    /// Accept the delivery and make no task.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub ignore: bool,
+    /// The hook's `default_agent` if left out.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub agent: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub title: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub instruction: Option<String>,
+    /// Every string in it is a template. The decoded payload if left out.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub input: Option<Json>,
+    /// A whole number, or a template that gives one.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub priority: Option<Json>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub run_at: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub labels: Option<BTreeMap<String, String>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub reference: Option<String>,
+}
+
+/// All of these must hold.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Conditions {
+    /// Compared by whole segments with the path after the hook's name.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub path_prefix: Option<String>,
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub headers: BTreeMap<String, String>,
+    /// Dotted paths into the payload, each with the value that it must have, or a list of such values.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub fields: BTreeMap<String, Json>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct Hook {
+    pub name: Name,
+    /// Where senders post.
+    pub url: String,
+    pub scheme: Scheme,
+    pub description: Option<String>,
+    pub secret_count: u32,
+    pub header: Option<String>,
+    pub prefix: Option<String>,
+    pub encoding: Option<SignatureEncoding>,
+    pub default_agent: Option<Name>,
+    pub routes: Vec<Route>,
+    /// Grows with each change. It is also the `ETag`.
+    pub version: u32,
+    pub created_at: DateTime<Utc>,
+    pub updated_at: DateTime<Utc>,
+}

@@ -1,0 +1,37 @@
+//! The shapes that cross the network: requests, replies, events and error codes. No I/O.
+
+#[macro_use]
+mod text_enum;
+
+mod access;
+mod agent;
+mod attempt;
+mod batch;
+mod decode;
+mod delivery;
+mod error;
+mod event;
+mod health;
+mod hook;
+mod id;
+mod json;
+pub mod limits;
+mod name;
+mod page;
+mod task;
+
+pub use access::*;
+pub use agent::*;
+pub use attempt::*;
+pub use batch::*;
+pub use decode::{decode, decode_with, suggestion};
+pub use delivery::*;
+pub use error::*;
+pub use event::*;
+pub use health::*;
+pub use hook::*;
+pub use id::*;
+pub use json::{Json, LossyText};
+pub use name::Name;
+pub use page::*;
+pub use task::*;

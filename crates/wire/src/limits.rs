@@ -1,0 +1,41 @@
+//! The bounds on what a caller may send. `docs/api.md` lists them.
+
+const KIB: usize = 1024;
+const MIB: usize = 1024 * KIB;
+
+pub const BODY_BYTES: usize = 2 * MIB;
+pub const BATCH_BODY_BYTES: usize = 16 * MIB;
+pub const WEBHOOK_BODY_BYTES: usize = 25 * MIB;
+/// For `input` and `result`.
+pub const PAYLOAD_BYTES: usize = MIB;
+pub const INSTRUCTION_BYTES: usize = 256 * KIB;
+/// For `progress` and `observed`, which lists carry.
+pub const REPORT_BYTES: usize = 32 * KIB;
+/// A claim stops adding leases once their inputs and instructions reach this.
+pub const CLAIM_BYTES: usize = 8 * MIB;
+
+pub const TITLE_CHARS: usize = 200;
+pub const DESCRIPTION_CHARS: usize = 2_000;
+pub const REASON_CHARS: usize = 4_000;
+/// For subjects, references, label values and keys of every kind.
+pub const KEY_CHARS: usize = 255;
+pub const LABEL_NAME_CHARS: usize = 63;
+pub const LABELS: usize = 32;
+pub const JSON_DEPTH: usize = 128;
+
+pub const BATCH_ITEMS: usize = 1_000;
+pub const WAIT_SECONDS: u32 = 60;
+pub const PAGE_DEFAULT: u32 = 50;
+pub const PAGE_MAX: u32 = 200;
+
+pub const HOOK_ROUTES: usize = 100;
+pub const HOOK_SECRETS: usize = 8;
+
+/// A byte count as the docs write it, such as `2 MiB`.
+pub fn describe(bytes: usize) -> String {
+    match bytes {
+        n if n >= MIB && n.is_multiple_of(MIB) => format!("{} MiB", n / MIB),
+        n if n >= KIB && n.is_multiple_of(KIB) => format!("{} KiB", n / KIB),
+        n => format!("{n} bytes"),
+    }
+}

@@ -1,0 +1,159 @@
+use std::collections::BTreeMap;
+
+use chrono::{DateTime, Utc};
+use serde::{Deserialize, Serialize};
+use utoipa::{IntoParams, ToSchema};
+
+use crate::{Actor, Attempt, DeliveryId, Json, LossyText, Name, Outcome, TaskId};
+
+text_enum! {
+    TaskState {
+        Waiting = "waiting",
+        Ready = "ready",
+        Active = "active",
+        Uncertain = "uncertain",
+        Succeeded = "succeeded",
+        Failed = "failed",
+        Cancelled = "cancelled",
+    }
+}
+
+impl TaskState {
+    pub const fn is_finished(self) -> bool {
+        matches!(self, Self::Succeeded | Self::Failed | Self::Cancelled)
+    }
+}
+
+#[derive(Clone, Default, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+#[schema(examples(json!({"title": "Fix the build", "agent": "fixer", "input": {"run": 42}, "labels": {"repo": "shop"}})))]
+pub struct CreateTask {
+    #[schema(min_length = 1, max_length = 200)]
+    pub title: String,
+    /// Without one, the task waits to be assigned.
+    pub agent: Option<Name>,
+    pub instruction: Option<String>,
+    pub input: Option<Json>,
+    /// Higher goes first.
+    #[schema(default = 0)]
+    pub priority: Option<i32>,
+    /// The task does not start before this.
+    pub run_at: Option<DateTime<Utc>>,
+    pub labels: Option<BTreeMap<String, String>>,
+    /// Your own id for the task. It correlates, and grants nothing.
+    #[schema(min_length = 1, max_length = 255)]
+    pub reference: Option<String>,
+}
+
+text_enum! {
+    SourceKind {
+        Hook = "hook",
+    }
+}
+
+/// What made a task, when it was not a direct call.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct Source {
+    pub kind: SourceKind,
+    pub hook: Option<Name>,
+    pub delivery_id: Option<DeliveryId>,
+    pub repository: Option<String>,
+    pub commit: Option<String>,
+    pub pull_request: Option<u64>,
+}
+
+#[derive(Clone, Serialize, Deserialize, ToSchema)]
+pub struct Task {
+    pub id: TaskId,
+    pub state: TaskState,
+    /// Grows with each change to the task.
+    pub version: u32,
+    pub title: String,
+    pub agent: Option<Name>,
+    pub priority: i32,
+    pub labels: BTreeMap<String, String>,
+    pub reference: Option<String>,
+    pub source: Option<Source>,
+    /// Why it failed, was cancelled or is uncertain.
+    pub reason: Option<String>,
+    pub latest_attempt: Option<Attempt>,
+    pub created_by: Actor,
+    pub run_at: Option<DateTime<Utc>>,
+    pub created_at: DateTime<Utc>,
+    pub updated_at: DateTime<Utc>,
+    pub finished_at: Option<DateTime<Utc>>,
+    /// Left out of lists.
+    #[serde(default, skip_serializing_if = "Option::is_none", with = "present")]
+    pub instruction: Option<Option<String>>,
+    /// Left out of lists.
+    #[serde(default, skip_serializing_if = "Option::is_none", with = "present")]
+    pub input: Option<Json>,
+    /// Left out of lists.
+    #[serde(default, skip_serializing_if = "Option::is_none", with = "present")]
+    pub result: Option<Json>,
+}
+
+/// Keeps a field that is null apart from one that is absent.
+mod present {
+    use serde::{Deserialize, Deserializer, Serialize, Serializer};
+
+    pub fn serialize<T: Serialize, S: Serializer>(value: &T, serializer: S) -> Result<S::Ok, S::Error> {
+        value.serialize(serializer)
+    }
+
+    pub fn deserialize<'de, T: Deserialize<'de>, D: Deserializer<'de>>(
+        from: D,
+    ) -> Result<Option<T>, D::Error> {
+        T::deserialize(from).map(Some)
+    }
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize, IntoParams)]
+#[serde(deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
+pub struct TaskQuery {
+    pub state: Option<TaskState>,
+    pub agent: Option<Name>,
+    /// `name:value`. Repeat it to require several labels.
+    #[serde(default)]
+    #[param(required = false)]
+    pub label: Vec<String>,
+    /// The most items to return.
+    #[param(minimum = 1, maximum = 200, default = 50)]
+    pub limit: Option<u32>,
+    /// The `next_cursor` of the page before.
+    pub cursor: Option<String>,
+}
+
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+#[schema(examples(json!({"agent": "fixer"})))]
+pub struct AssignTask {
+    pub agent: Name,
+}
+
+#[derive(Default, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+#[schema(examples(json!({"reason": "The pull request was closed"})))]
+pub struct CancelTask {
+    #[schema(value_type = Option<String>)]
+    pub reason: Option<LossyText>,
+}
+
+#[derive(Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+#[schema(examples(json!({"outcome": "succeeded", "result": {"deployed": true}})))]
+pub struct ResolveTask {
+    pub outcome: Outcome,
+    pub result: Option<Json>,
+    #[schema(value_type = Option<String>)]
+    pub reason: Option<LossyText>,
+    /// The last fence of the last attempt. Without it, the caller needs `admin`.
+    pub fence: Option<String>,
+}
+
+/// The body of a POST that takes no fields.
+#[derive(Debug, Default, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+#[schema(examples(json!({})))]
+pub struct NoFields {}
