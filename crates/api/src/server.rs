@@ -1,5 +1,6 @@
 //! Connections: how many, how slow, and how they end.
 
+use std::net::SocketAddr;
 use std::time::Duration;
 
 use axum::Router;
@@ -25,6 +26,9 @@ pub(crate) async fn run(
     settings: &Settings,
     closing: CancellationToken,
 ) {
+    if let Some(warning) = listener.local_addr().ok().and_then(exposure) {
+        tracing::warn!("{warning}");
+    }
     let mut connections = JoinSet::new();
     loop {
         tokio::select! {
@@ -47,6 +51,13 @@ pub(crate) async fn run(
         tracing::warn!(connections = connections.len(), "closing connections that did not finish in time");
         connections.shutdown().await;
     }
+}
+
+fn exposure(address: SocketAddr) -> Option<String> {
+    let warning = format!(
+        "listening on {address} without TLS: tokens travel in the clear unless a TLS proxy is in front"
+    );
+    (!address.ip().to_canonical().is_loopback()).then_some(warning)
 }
 
 async fn converse(
@@ -82,4 +93,22 @@ async fn linger(mut stream: TcpStream) {
     let quiet = Duration::from_millis(250);
     let drain = async { while let Ok(Ok(1..)) = timeout(quiet, stream.read(&mut discard)).await {} };
     let _ = timeout(Duration::from_secs(5), drain).await;
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn any_address_but_loopback_earns_a_warning() {
+        for (address, warns) in [
+            ("127.0.0.1:1", false),
+            ("[::1]:1", false),
+            ("0.0.0.0:1", true),
+            ("[::]:1", true),
+            ("192.0.2.1:1", true),
+        ] {
+            assert_eq!(exposure(address.parse().unwrap()).is_some(), warns, "{address}");
+        }
+    }
 }

@@ -162,3 +162,23 @@ impl Client {
 fn root_cause(error: &(dyn std::error::Error + 'static)) -> String {
     std::iter::successors(Some(error), |error| error.source()).last().unwrap_or(error).to_string()
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_this_machines_own_names_are_loopback() {
+        for url in ["http://localhost:7420", "http://127.0.0.2", "https://[::1]/"] {
+            assert!(is_loopback(url), "{url}");
+        }
+        for url in [
+            "https://example.com",
+            "http://localhost.example.com",
+            "http://127.0.0.1@example.com",
+            "localhost",
+        ] {
+            assert!(!is_loopback(url), "{url}");
+        }
+    }
+}

@@ -1,6 +1,5 @@
 //! What a request to make a task must look like.
 
-use chrono::Datelike;
 use fencepost_wire::{CreateTask, Error, Result, limits};
 
 use crate::check;
@@ -12,9 +11,6 @@ pub fn check_new(task: &CreateTask, max_input_bytes: usize) -> Result<()> {
     check::json("input", task.input.as_ref(), max_input_bytes)?;
     if let Some(reference) = &task.reference {
         check::line("reference", reference, limits::KEY_CHARS)?;
-    }
-    if task.run_at.is_some_and(|at| !(1..=9999).contains(&at.year())) {
-        return Err(Error::invalid("run_at", "the year must be from 1 to 9999"));
     }
     if task.labels.as_ref().is_some_and(|labels| labels.len() > limits::LABELS) {
         return Err(Error::invalid("labels", format_args!("more than the limit of {}", limits::LABELS)));

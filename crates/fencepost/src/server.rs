@@ -56,9 +56,6 @@ async fn serve(
         anyhow::Ok(engine)
     };
     let Some(engine) = stop.run_until_cancelled(starting).await.transpose()? else { return Ok(()) };
-    if !address.ip().is_loopback() {
-        tracing::warn!(%address, "listening beyond loopback without TLS: tokens travel in the clear unless a TLS proxy is in front");
-    }
     let closing = CancellationToken::new();
     let serving = tokio::spawn(fencepost_api::serve(listener, engine.clone(), config.api, closing.clone()));
     say!("Fencepost is serving at {url}");

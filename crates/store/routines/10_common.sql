@@ -3,7 +3,8 @@
 --
 -- Plans must be right even when they were cached while the tables were empty, so tables are never joined
 -- freely. A batch reads through `lateral (… offset 0)`, which forces one index lookup per item, and writes
--- through `= any (ids)` with `array_position`.
+-- through `= any (ids)` with `array_position`. Under row-level security only a plain comparison can use an
+-- index: even a `coalesce` around the value turns the lookup into a scan.
 --
 -- Against deadlocks: idempotency keys are locked first, tasks are locked in the order of their ids, and whoever
 -- holds an agent's lock never waits for a task.

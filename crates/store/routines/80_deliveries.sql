@@ -47,12 +47,13 @@ begin
     return query
     select n, kept.* from generate_subscripts(p_ids, 1) n
     cross join lateral (
-        select d.id, d.outcome, d.task_id, d.detail from fencepost.deliveries d
-        where d.id = coalesce(
+        select coalesce(
             (select own.id from fencepost.deliveries own where own.id = p_ids[n]),
             (select first.id from fencepost.deliveries first where first.id_key = p_id_keys[n]),
             (select first.id from fencepost.deliveries first where first.body_key = p_body_keys[n])
-        )
-        offset 0
+        ) as id offset 0
+    ) chosen
+    cross join lateral (
+        select d.id, d.outcome, d.task_id, d.detail from fencepost.deliveries d where d.id = chosen.id offset 0
     ) kept;
 end $$;

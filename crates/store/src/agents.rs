@@ -69,9 +69,14 @@ impl Tx {
         let select = query(concat!(
             "select ",
             agent_columns!(),
-            " from fencepost.agents a where tenant_id = $1 and name > coalesce($2, '') order by name limit $3"
+            " from fencepost.agents a where tenant_id = $1 and name > $2 order by name limit $3"
         ));
-        self.calls.all(select.bind(self.tenant.0).bind(rows::name(after)).bind(rows::int(limit)), agent).await
+        self.calls
+            .all(
+                select.bind(self.tenant.0).bind(rows::name(after).unwrap_or("")).bind(rows::int(limit)),
+                agent,
+            )
+            .await
     }
 
     /// `None` if the agent was like this already.

@@ -58,12 +58,22 @@ impl Calls {
         .bind(each(all, |new| &*new.actor.subject));
         let recorded = self.all(record, |row| {
             let own_id = all[row.item()?].id;
-            let kept = Accepted { delivery_id: row.next()?, outcome: row.next()?, task_id: row.next()?, detail: row.next()? };
-            Ok(if kept.delivery_id == own_id { kept } else { Accepted { outcome: DeliveryOutcome::Duplicate, ..kept } })
+            let kept = Accepted {
+                delivery_id: row.next()?,
+                outcome: row.next()?,
+                task_id: row.next()?,
+                detail: row.next()?,
+            };
+            Ok(if kept.delivery_id == own_id {
+                kept
+            } else {
+                Accepted { outcome: DeliveryOutcome::Duplicate, ..kept }
+            })
         });
         let accepted = recorded.await?;
 
-        let routed = all.iter().zip(&accepted).filter(|(_, accepted)| accepted.outcome == DeliveryOutcome::Routed);
+        let routed =
+            all.iter().zip(&accepted).filter(|(_, accepted)| accepted.outcome == DeliveryOutcome::Routed);
         let tasks: Vec<_> = routed.filter_map(|(new, _)| new.task.as_ref()).collect();
         // None can be refused: their agents have been found, and are held.
         if !tasks.is_empty() {

@@ -62,9 +62,14 @@ impl Tx {
         let select = query(concat!(
             "select ",
             hook_columns!("h"),
-            " from fencepost.hooks h where tenant_id = $1 and name > coalesce($2, '') order by name limit $3"
+            " from fencepost.hooks h where tenant_id = $1 and name > $2 order by name limit $3"
         ));
-        self.calls.all(select.bind(self.tenant.0).bind(rows::name(after)).bind(rows::int(limit)), hook).await
+        self.calls
+            .all(
+                select.bind(self.tenant.0).bind(rows::name(after).unwrap_or("")).bind(rows::int(limit)),
+                hook,
+            )
+            .await
     }
 
     pub async fn put_hook(

@@ -25,8 +25,8 @@ impl Tx {
 
     pub async fn list_tenants(&mut self, after: Option<&Name>, limit: u32) -> Result<Vec<Tenant>> {
         let select = query(
-            "select tenant_id, slug, created_at from fencepost.tenants where slug > coalesce($1, '') order by slug limit $2",
+            "select tenant_id, slug, created_at from fencepost.tenants where slug > $1 order by slug limit $2",
         );
-        self.calls.all(select.bind(rows::name(after)).bind(rows::int(limit)), tenant).await
+        self.calls.all(select.bind(rows::name(after).unwrap_or("")).bind(rows::int(limit)), tenant).await
     }
 }

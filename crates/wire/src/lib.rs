@@ -19,6 +19,7 @@ pub mod limits;
 mod name;
 mod page;
 mod task;
+mod time;
 
 pub use access::*;
 pub use agent::*;
@@ -35,3 +36,4 @@ pub use json::{Json, LossyText};
 pub use name::Name;
 pub use page::*;
 pub use task::*;
+pub use time::parse_time;

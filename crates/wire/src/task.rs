@@ -38,6 +38,7 @@ pub struct CreateTask {
     #[schema(default = 0)]
     pub priority: Option<i32>,
     /// The task does not start before this.
+    #[serde(default, deserialize_with = "crate::time::optional")]
     pub run_at: Option<DateTime<Utc>>,
     pub labels: Option<BTreeMap<String, String>>,
     /// Your own id for the task. It correlates, and grants nothing.

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use fencepost_wire::{
     Conditions, CreateTask, DeliveryId, HookSpec, Json, Name, Route, Scheme, Source, SourceKind, limits,
+    parse_time,
 };
 use minijinja::value::{Enumerator, Object, ValueKind};
 use minijinja::{Value, context};
@@ -182,7 +183,7 @@ fn render(route: &Route, context: &Value, task: &mut CreateTask) -> Result<(), S
         text("instruction", route.instruction.as_ref())?.map(|text| check::tame(&text, usize::MAX));
     task.reference = text("reference", route.reference.as_ref())?.filter(|text| !text.is_empty());
     if let Some(time) = text("run_at", route.run_at.as_ref())? {
-        task.run_at = Some(time.trim().parse().map_err(|_| "run_at: expected an RFC 3339 time")?);
+        task.run_at = Some(parse_time(&time).map_err(|why| format!("run_at: {why}"))?);
     }
     for (name, source) in route.labels.iter().flatten() {
         if let Some(value) = text(&format!("labels.{name}"), Some(source))? {

@@ -1,6 +1,6 @@
 //! Checks a hook when it is put, so that a mistake shows then and not at the first delivery.
 
-use fencepost_wire::{Conditions, Error, HookSpec, Name, Result, Route, Scheme, Secret, limits};
+use fencepost_wire::{Conditions, Error, HookSpec, Name, Result, Route, Scheme, Secret, limits, parse_time};
 use http::HeaderName;
 use minijinja::value::ValueKind;
 
@@ -118,12 +118,8 @@ fn check_route(route: &Route, has_default_agent: bool) -> Result<()> {
     {
         return Err(Error::invalid("priority", "expected a whole number or a template"));
     }
-    if route
-        .run_at
-        .as_ref()
-        .is_some_and(|at| template::is_literal(at) && chrono::DateTime::parse_from_rfc3339(at).is_err())
-    {
-        return Err(Error::invalid("run_at", "expected an RFC 3339 time or a template"));
+    if let Some(time) = route.run_at.as_ref().filter(|time| template::is_literal(time)) {
+        parse_time(time).map_err(|why| Error::invalid("run_at", why))?;
     }
     Ok(())
 }

@@ -86,7 +86,7 @@ struct Create {
     #[arg(long, allow_negative_numbers = true, value_name = "N")]
     priority: Option<i32>,
     /// Do not start before this RFC 3339 time, such as 2027-01-31T09:00:00+01:00
-    #[arg(long, value_name = "TIME")]
+    #[arg(long, value_name = "TIME", value_parser = fencepost_wire::parse_time)]
     run_at: Option<DateTime<Utc>>,
     #[arg(long = "label", value_name = "NAME:VALUE", value_parser = label)]
     labels: Vec<(String, String)>,

@@ -1,0 +1,3 @@
+//! Tests that need programs besides Postgres. `.ci/outside` installs those and runs these.
+
+mod api_guide;

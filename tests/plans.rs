@@ -1,0 +1,91 @@
+//! Plans that were cached while the tables were empty must still be index lookups once they are full.
+
+use nix::sys::signal::Signal;
+use reqwest::Method;
+
+use crate::support::*;
+
+const ROWS: i64 = 20_000;
+
+/// One of everything that runs often.
+async fn exercise(app: &App, round: usize) {
+    let keyed = app.with_key(&round.to_string());
+    keyed.create(json!({"priority": 1, "labels": {"k": "rare"}})).await;
+    let lease = app.next_lease().await;
+    app.heartbeat(&lease).await.expect(200);
+    app.fail(&lease).await.expect(200);
+    app.succeed(&app.next_lease().await).await.expect(200);
+    let delivered = Reply::of(keyed.request(Method::POST, "/hooks/default/h")).await.expect(202);
+    app.command(&json!({"id": delivered["task_id"]}), "cancel", json!({})).await.expect(200);
+    app.task(&lease["task"]).await;
+    app.event_types(&lease["task"]).await;
+    app.get(&format!("/deliveries/{}", delivered["delivery_id"].as_str().unwrap())).await.expect(200);
+    let attempts = format!("/tasks/{}/attempts?", id(&lease["task"]));
+    for list in [
+        "/tasks?",
+        "/tasks?state=failed",
+        "/tasks?agent=other",
+        "/tasks?label=k:rare",
+        "/events?",
+        "/hooks/h/deliveries?",
+        &attempts,
+    ] {
+        app.get(&format!("{list}&limit=5")).await.expect(200);
+    }
+}
+
+#[tokio::test]
+async fn no_frequent_call_scans_a_table() {
+    let mut app = App::start_with(&["--database-pool-size", "1"]).await;
+    app.agent("worker", json!({"retry_backoff_seconds": 0, "max_concurrency": 5})).await;
+    app.put("/hooks/h", json!({"scheme": "bearer", "default_agent": "worker"})).await.expect(201);
+    // Fresh statistics would make Postgres plan again, and hide a bad plan.
+    let freeze_statistics = "analyze; do $$ declare t regclass; begin
+        for t in select oid from pg_class where relnamespace = 'fencepost'::regnamespace and relkind = 'r' loop
+            execute format('alter table %s set (autovacuum_enabled = false)', t);
+        end loop; end $$";
+    app.database.execute(freeze_statistics).await;
+    for round in 0..12 {
+        exercise(&app, round).await;
+    }
+
+    // Many copies of a row of each table, with the columns that must be unique changed.
+    for (table, changes) in [
+        (
+            "tasks",
+            "id = md5('t' || n)::uuid, state = case when n % 2 = 0 then 'ready' else 'succeeded' end, priority = -1",
+        ),
+        ("task_inputs", "task_id = md5('t' || n)::uuid"),
+        ("task_labels", "task_id = md5('t' || n)::uuid, value = 'common'"),
+        ("attempts", "id = gen_random_uuid(), task_id = md5('t' || n)::uuid"),
+        ("deliveries", "id = gen_random_uuid(), id_key = int8send(n)"),
+        ("events", "position = -n, task_id = gen_random_uuid()"),
+        ("idempotency_keys", "id = int8send(n)"),
+    ] {
+        let fill = format!(
+            "create temporary table copies as select one.*, n from (select * from fencepost.{table} limit 1) one, generate_series(1::bigint, {ROWS}) n;
+             update copies set {changes}; alter table copies drop n; insert into fencepost.{table} select * from copies"
+        );
+        app.database.execute(&fill).await;
+    }
+    let enqueue = "insert into fencepost.queue select id, tenant_id, case when get_byte(uuid_send(id), 0) < 128 then now() + interval '1 day' end, priority, agent
+        from fencepost.tasks where state = 'ready'";
+    app.database.execute(&format!("{enqueue}; select pg_stat_force_next_flush()")).await;
+    app.database.execute("select pg_stat_reset()").await;
+
+    exercise(&app, 99).await;
+
+    // A connection reports its statistics at the latest when it ends.
+    app.server.process.stop(Signal::SIGTERM).await.ok();
+    let connected = "pg_stat_activity where datname = current_database() and application_name = 'fencepost'";
+    eventually("its connections end", async || (app.database.count(connected).await == 0).then_some(()))
+        .await;
+    let reads: Vec<(String, i64)> = sqlx::query_as(
+        "select indexrelname::text, idx_tup_read from pg_stat_user_indexes union all select relname::text, seq_tup_read from pg_stat_user_tables",
+    )
+    .fetch_all(&mut app.database.connect().await)
+    .await
+    .unwrap();
+    assert!(reads.iter().any(|(name, rows)| name == "tasks_pkey" && *rows > 0), "nothing was counted");
+    assert_eq!(reads.into_iter().filter(|(_, rows)| *rows > ROWS / 4).collect::<Vec<_>>(), []);
+}

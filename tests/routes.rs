@@ -1,0 +1,243 @@
+//! Every route in the OpenAPI document, called with no token, with too few scopes, and by another tenant.
+
+use std::collections::BTreeSet;
+
+use reqwest::Method;
+
+use crate::support::*;
+
+const TENANT_SCOPES: [&str; 7] = [
+    "tasks:read",
+    "tasks:write",
+    "tasks:work",
+    "approvals:decide",
+    "config:read",
+    "config:write",
+    "audit:read",
+];
+
+/// What a route does for an admin of another tenant, who names the first tenant's things.
+#[derive(Clone, Copy, Debug)]
+enum Stranger {
+    /// 404, exactly as for things that do not exist.
+    NotFound,
+    /// 200, with 404 for each item.
+    ItemsNotFound,
+    /// 422: its own tenant has no such agent.
+    NoSuchAgent,
+    /// It works on the stranger's own tenant, and shows nothing of the first.
+    OwnTenant,
+    /// 403: it is for operators.
+    Forbidden,
+}
+
+enum Access {
+    Public,
+    /// A signature, or for the `bearer` scheme a token, which is what this table uses.
+    Webhook,
+    /// Any of these scopes; none means any token.
+    Token(&'static [&'static str], Stranger),
+}
+
+#[rustfmt::skip]
+fn table() -> Vec<(&'static str, Access, &'static str)> {
+    use Access::*;
+    use Stranger::*;
+    let (read, write, work) = (&["tasks:read"], &["tasks:write"], &["tasks:work"]);
+    let (read_config, write_config) = (&["config:read"], &["config:write"]);
+    let (events, tokens, operator) = (&["tasks:read", "audit:read"], &["admin", "operator"], &["operator"]);
+    let grant = r#"{"subject": "s", "scopes": ["tasks:read"]}"#;
+    vec![
+        ("GET /health/live", Public, ""),
+        ("GET /health/ready", Public, ""),
+        ("GET /api/v1/health", Public, ""),
+        ("GET /api/v1/health/scheduler", Public, ""),
+        ("GET /.well-known/jwks.json", Public, ""),
+        ("POST /hooks/{tenant}/{hook}", Webhook, "{}"),
+        ("POST /hooks/{tenant}/{hook}/{rest}", Webhook, "{}"),
+        ("GET /api/v1/me", Token(&[], OwnTenant), ""),
+        ("GET /api/v1/tenants", Token(operator, Forbidden), ""),
+        ("POST /api/v1/tenants", Token(operator, Forbidden), r#"{"slug": "third"}"#),
+        ("POST /api/v1/tenants/{slug}/tokens", Token(operator, Forbidden), grant),
+        ("GET /api/v1/tokens", Token(tokens, OwnTenant), ""),
+        ("POST /api/v1/tokens", Token(tokens, OwnTenant), grant),
+        ("DELETE /api/v1/tokens/{id}", Token(tokens, NotFound), ""),
+        ("GET /api/v1/agents", Token(read_config, OwnTenant), ""),
+        ("GET /api/v1/agents/{name}", Token(read_config, NotFound), ""),
+        ("DELETE /api/v1/agents/{name}", Token(write_config, NotFound), ""),
+        ("POST /api/v1/agents/{name}/claim", Token(work, NotFound), ""),
+        ("GET /api/v1/hooks", Token(read_config, OwnTenant), ""),
+        ("GET /api/v1/hooks/{name}", Token(read_config, NotFound), ""),
+        ("GET /api/v1/hooks/{name}/deliveries", Token(read, NotFound), ""),
+        ("GET /api/v1/deliveries/{id}", Token(read, NotFound), ""),
+        ("DELETE /api/v1/hooks/{name}", Token(write_config, NotFound), ""),
+        ("GET /api/v1/tasks", Token(read, OwnTenant), ""),
+        ("POST /api/v1/tasks", Token(write, NoSuchAgent), r#"{"title": "t", "agent": "worker"}"#),
+        ("POST /api/v1/batch/tasks", Token(write, OwnTenant), r#"{"items": [{"title": "t", "agent": "worker"}]}"#),
+        ("GET /api/v1/tasks/{id}", Token(read, NotFound), ""),
+        ("GET /api/v1/tasks/{id}/attempts", Token(read, NotFound), ""),
+        ("POST /api/v1/tasks/{id}/attempts", Token(work, NotFound), ""),
+        ("POST /api/v1/tasks/{id}/assign", Token(write, NotFound), r#"{"agent": "worker"}"#),
+        ("POST /api/v1/tasks/{id}/cancel", Token(write, NotFound), ""),
+        ("POST /api/v1/tasks/{id}/retry", Token(write, NotFound), ""),
+        ("POST /api/v1/tasks/{id}/resolve", Token(work, NotFound), r#"{"outcome": "failed", "fence": "$FENCE"}"#),
+        ("POST /api/v1/attempts/{id}/heartbeat", Token(work, NotFound), r#"{"fence": "$FENCE"}"#),
+        ("POST /api/v1/attempts/{id}/complete", Token(work, NotFound), r#"{"fence": "$FENCE", "outcome": "failed"}"#),
+        ("POST /api/v1/attempts/{id}/release", Token(work, NotFound), r#"{"fence": "$FENCE"}"#),
+        ("POST /api/v1/attempts/{id}/takeover", Token(work, NotFound), ""),
+        ("POST /api/v1/batch/heartbeats", Token(work, ItemsNotFound), r#"{"items": [{"attempt_id": "$ATTEMPT", "fence": "$FENCE"}]}"#),
+        ("POST /api/v1/batch/completions", Token(work, ItemsNotFound), r#"{"items": [{"attempt_id": "$ATTEMPT", "fence": "$FENCE", "outcome": "failed"}]}"#),
+        ("GET /api/v1/events", Token(events, OwnTenant), ""),
+        ("GET /api/v1/events/stream", Token(events, OwnTenant), ""),
+        // Last, since they give the stranger things of the same names.
+        ("PUT /api/v1/agents/{name}", Token(write_config, OwnTenant), r#"{"paused": true}"#),
+        ("PUT /api/v1/hooks/{name}", Token(write_config, OwnTenant), r#"{"scheme": "bearer"}"#),
+    ]
+}
+
+/// The first tenant's things.
+struct Things {
+    lease: Value,
+    token: String,
+    delivery: String,
+}
+
+impl Things {
+    async fn make(app: &App) -> Self {
+        app.agent("worker", json!({"description": "PRIVATE"})).await;
+        app.put("/hooks/inbox", json!({"scheme": "bearer", "description": "PRIVATE"})).await.expect(201);
+        let delivery = Reply::of(app.request(Method::POST, "/hooks/default/inbox")).await.expect(202);
+        let token =
+            app.post("/tokens", json!({"subject": "PRIVATE", "scopes": ["tasks:read"]})).await.expect(201);
+        app.create(json!({"title": "PRIVATE"})).await;
+        Self {
+            lease: app.next_lease().await,
+            token: id(&token).into(),
+            delivery: delivery["delivery_id"].as_str().unwrap().into(),
+        }
+    }
+
+    fn request(&self, api: &Api, route: &str, body: &str) -> reqwest::RequestBuilder {
+        let (method, path) = route.split_once(' ').unwrap();
+        let attempt = id(&self.lease["attempt"]);
+        let path = [
+            ("tasks/{id}", format!("tasks/{}", id(&self.lease["task"]))),
+            ("attempts/{id}", format!("attempts/{attempt}")),
+            ("tokens/{id}", format!("tokens/{}", self.token)),
+            ("deliveries/{id}", format!("deliveries/{}", self.delivery)),
+            ("agents/{name}", "agents/worker".into()),
+            ("hooks/{name}", "hooks/inbox".into()),
+            ("{tenant}/{hook}", "default/inbox".into()),
+            ("{slug}", "default".into()),
+            ("{rest}", "a/b".into()),
+        ]
+        .iter()
+        .fold(path.to_owned(), |path, (pattern, real)| path.replace(pattern, real));
+        let body = body.replace("$ATTEMPT", attempt).replace("$FENCE", self.lease["fence"].as_str().unwrap());
+        api.request(method.parse().unwrap(), &path).header("content-type", "application/json").body(body)
+    }
+
+    async fn call(&self, api: &Api, route: &str, body: &str) -> Reply {
+        Reply::of(self.request(api, route, body)).await
+    }
+}
+
+#[tokio::test]
+async fn every_route_guards_its_tenant() {
+    let app = App::start().await;
+    let document = Reply::of(app.anonymous().request(Method::GET, "/openapi.json")).await.expect(200);
+    let operation = |route: &str| {
+        let (method, path) = route.split_once(' ').unwrap();
+        document["paths"][path][method.to_lowercase()].clone()
+    };
+    let documented: BTreeSet<_> = (document["paths"].as_object().unwrap().iter())
+        .flat_map(|(path, methods)| {
+            methods.as_object().unwrap().keys().map(move |method| format!("{} {path}", method.to_uppercase()))
+        })
+        .collect();
+    assert_eq!(
+        documented,
+        table().iter().map(|(route, ..)| route.to_string()).collect(),
+        "the table must list every route"
+    );
+
+    let (things, stranger) = (Things::make(&app).await, app.tenant("stranger").await);
+    let mut lacking = Vec::new();
+    for (_, access, _) in table() {
+        let needed = match access {
+            Access::Token(scopes, _) => scopes,
+            _ => &["tasks:write"],
+        };
+        let others: Vec<_> = TENANT_SCOPES.iter().filter(|scope| !needed.contains(scope)).collect();
+        lacking.push(app.mint(json!({"subject": "lacking", "scopes": others})).await);
+    }
+    let first_tenants_log = app.all("/events?limit=200").await;
+
+    for ((route, access, body), lacking) in table().into_iter().zip(lacking) {
+        println!("{route}");
+        let anonymous = things.call(&app.anonymous(), route, body).await;
+        let (scopes, expected) = match access {
+            Access::Public => {
+                assert!(operation(route)["security"].is_null());
+                assert!(
+                    !anonymous.text.contains("default") && [200, 503].contains(&anonymous.status),
+                    "{}",
+                    anonymous.text
+                );
+                continue;
+            }
+            Access::Webhook => (&["tasks:write"][..], Stranger::NotFound),
+            Access::Token(scopes, expected) => {
+                let security = operation(route)["security"].clone();
+                let declared: Vec<_> = security
+                    .as_array()
+                    .unwrap()
+                    .iter()
+                    .filter_map(|choice| choice["bearer"][0].as_str())
+                    .collect();
+                assert_eq!(declared, scopes, "the document names other scopes");
+                (scopes, expected)
+            }
+        };
+        anonymous.refused(401, "unauthenticated", "Authorization");
+        assert!(anonymous.header("www-authenticate").unwrap().starts_with("Bearer"));
+        if let Some(scope) = scopes.first() {
+            things.call(&lacking, route, body).await.refused(403, "insufficient_scope", scope);
+            if !scopes.contains(&"operator") {
+                things.call(&app.operator(), route, body).await.refused(403, "insufficient_scope", scope);
+            }
+        }
+        check_stranger(&things, &stranger, route, body, expected).await;
+    }
+    assert_eq!(
+        app.all("/events?limit=200").await,
+        first_tenants_log,
+        "something changed in the first tenant"
+    );
+    app.heartbeat(&things.lease).await.expect(200);
+}
+
+async fn check_stranger(things: &Things, stranger: &Api, route: &str, body: &str, expected: Stranger) {
+    if route.ends_with("/stream") {
+        let first = Stream::open(stranger, "").await.next().await.unwrap();
+        return assert_eq!(
+            (&first["type"], &first["subject"]),
+            (&json!("tenant.created"), &json!("stranger"))
+        );
+    }
+    let reply = things.call(stranger, route, body).await;
+    assert!(
+        !reply.text.contains("PRIVATE") && !reply.text.contains(id(&things.lease["task"])),
+        "{}",
+        reply.text
+    );
+    match expected {
+        Stranger::NotFound => reply.refused(404, "not_found", "no such"),
+        Stranger::ItemsNotFound => {
+            assert_eq!(pluck(&reply.expect(200)["items"], "error/code"), json!(["not_found"]))
+        }
+        Stranger::NoSuchAgent => reply.refused(422, "invalid_request", "no agent `worker`"),
+        Stranger::OwnTenant => assert!(reply.status < 300, "{}", reply.text),
+        Stranger::Forbidden => reply.refused(403, "insufficient_scope", "operator"),
+    }
+}

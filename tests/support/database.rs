@@ -1,0 +1,146 @@
+//! One private Postgres for the whole run, and a database in it for each test.
+
+use std::process::{Command, Stdio};
+use std::sync::LazyLock;
+use std::sync::atomic::{AtomicU32, Ordering};
+
+use fencepost_localdb::{LocalPostgres, Options};
+use sqlx::{AssertSqlSafe, Connection, PgConnection, raw_sql};
+use tokio::runtime::Runtime;
+use tokio::sync::{Semaphore, SemaphorePermit};
+
+use super::eventually;
+
+/// Keeps the connections within Postgres's limit, however many cores run tests.
+static TESTS_AT_ONCE: Semaphore = Semaphore::const_new(6);
+
+/// A static is never dropped, so this waits for the test program's end, however that comes, and cleans up.
+const JANITOR: &str = r#"trap '' INT TERM; read _; pid_file="$1/data/postmaster.pid"
+    kill -QUIT "$(head -n 1 "$pid_file")"; while [ -e "$pid_file" ]; do sleep 0.1; done; rm -rf "$1""#;
+
+static POSTGRES: LazyLock<LocalPostgres> = LazyLock::new(|| {
+    // It outlives any one test's runtime, so it gets one of its own.
+    let starting = std::thread::spawn(|| {
+        let directory = tempfile::tempdir().unwrap().keep();
+        let options = Options {
+            directory: directory.clone(),
+            bin_directory: std::env::var_os("FENCEPOST_POSTGRES_BIN").map(Into::into),
+            install_directory: concat!(env!("CARGO_TARGET_TMPDIR"), "/postgres").into(),
+            settings: vec!["max_connections=400".into()],
+        };
+        let postgres =
+            Box::leak(Box::new(Runtime::new().unwrap())).block_on(LocalPostgres::start(options)).unwrap();
+        let mut janitor = Command::new("sh");
+        janitor
+            .args(["-c", JANITOR, "sh"])
+            .arg(directory)
+            .stdin(Stdio::piped())
+            .stdout(Stdio::null())
+            .stderr(Stdio::null());
+        std::mem::forget(janitor.spawn().unwrap());
+        postgres
+    });
+    starting.join().unwrap()
+});
+
+pub struct Database {
+    /// What the server is given.
+    pub url: String,
+    pub name: String,
+    _turn: SemaphorePermit<'static>,
+}
+
+impl Database {
+    /// The folder of the programs that this run's Postgres came from, for tests of the private Postgres.
+    pub async fn bin_directory() -> String {
+        let mut cluster = PgConnection::connect(&POSTGRES.url("postgres")).await.unwrap();
+        sqlx::query_scalar("select setting from pg_config where name = 'BINDIR'")
+            .fetch_one(&mut cluster)
+            .await
+            .unwrap()
+    }
+
+    /// With a URL that names a superuser.
+    pub async fn create() -> Self {
+        static NEXT: AtomicU32 = AtomicU32::new(0);
+        let turn = TESTS_AT_ONCE.acquire().await.unwrap();
+        let name = format!("test_{}", NEXT.fetch_add(1, Ordering::Relaxed));
+        on_cluster(&format!("create database {name}")).await;
+        Self { url: POSTGRES.url(&name), name, _turn: turn }
+    }
+
+    /// With a URL that names a mere owner, with these role attributes, as on a managed service.
+    pub async fn create_for_owner(attributes: &str) -> Self {
+        let mut database = Self::create().await;
+        let name = &database.name;
+        on_cluster(&format!("create role {name} login {attributes}; alter database {name} owner to {name}"))
+            .await;
+        database.url = database.url.replacen("fencepost@", &format!("{name}@"), 1);
+        database
+    }
+
+    /// As a superuser, who sees every row.
+    pub async fn connect(&self) -> PgConnection {
+        PgConnection::connect(&POSTGRES.url(&self.name)).await.unwrap()
+    }
+
+    pub async fn execute(&self, sql: &str) {
+        raw_sql(AssertSqlSafe(sql)).execute(&mut self.connect().await).await.unwrap();
+    }
+
+    pub async fn count(&self, from_where: &str) -> i64 {
+        self.number(&format!("select count(*) from {from_where}")).await
+    }
+
+    pub async fn number(&self, sql: &str) -> i64 {
+        sqlx::query_scalar(AssertSqlSafe(sql)).fetch_one(&mut self.connect().await).await.unwrap()
+    }
+
+    /// Every row of every table, as text.
+    pub async fn dump(&self) -> String {
+        let sql = "select schema_to_xml('fencepost', false, false, '')::text";
+        let mut connection = self.connect().await;
+        raw_sql("set xmlbinary = hex").execute(&mut connection).await.unwrap();
+        sqlx::query_scalar(sql).fetch_one(&mut connection).await.unwrap()
+    }
+
+    /// A transaction that holds a lock until it is committed or dropped.
+    pub async fn hold(&self, lock: &str) -> Held {
+        let mut connection = self.connect().await;
+        raw_sql(AssertSqlSafe(format!("begin; {lock}"))).execute(&mut connection).await.unwrap();
+        Held(connection)
+    }
+
+    /// Waits until a call to this routine is blocked on a lock.
+    pub async fn until_blocked(&self, routine: &str) {
+        let blocked = format!(
+            "pg_stat_activity where datname = current_database() and wait_event_type = 'Lock' and query like '%.{routine}(%'"
+        );
+        eventually("the call is blocked", async || (self.count(&blocked).await > 0).then_some(())).await;
+    }
+
+    /// Refuses new connections and ends the open ones, or lets them in again.
+    pub async fn set_reachable(&self, reachable: bool) {
+        let name = &self.name;
+        on_cluster(&format!("alter database {name} allow_connections {reachable}")).await;
+        if !reachable {
+            on_cluster(&format!(
+                "select pg_terminate_backend(pid) from pg_stat_activity where datname = '{name}'"
+            ))
+            .await;
+        }
+    }
+}
+
+pub struct Held(PgConnection);
+
+impl Held {
+    pub async fn commit_with(mut self, sql: &str) {
+        raw_sql(AssertSqlSafe(format!("{sql}; commit"))).execute(&mut self.0).await.unwrap();
+    }
+}
+
+async fn on_cluster(sql: &str) {
+    let mut cluster = PgConnection::connect(&POSTGRES.url("postgres")).await.unwrap();
+    raw_sql(AssertSqlSafe(sql)).execute(&mut cluster).await.unwrap();
+}

@@ -1,0 +1,147 @@
+//! What the tests share. [`App`] is the usual start: a server on a database of its own.
+
+mod api;
+mod database;
+mod process;
+mod stream;
+
+use std::ops::Deref;
+use std::time::{Duration, Instant};
+
+pub use api::{Api, Reply, id};
+pub use database::Database;
+pub use process::{Finished, Process, Server, fencepost, is_running, run, send_signal};
+pub use serde_json::{Value, json};
+pub use stream::Stream;
+use tempfile::TempDir;
+
+/// How long a test waits for something that must happen. It is no measure of speed.
+pub const PATIENCE: Duration = Duration::from_secs(45);
+
+/// Polls until `check` gives a value.
+pub async fn eventually<T>(what: &str, mut check: impl AsyncFnMut() -> Option<T>) -> T {
+    let started = Instant::now();
+    loop {
+        if let Some(value) = check().await {
+            return value;
+        }
+        assert!(started.elapsed() < PATIENCE, "gave up waiting until {what}");
+        tokio::time::sleep(Duration::from_millis(25)).await;
+    }
+}
+
+/// A server, and calls to it as an admin of the tenant `default`.
+pub struct App {
+    pub admin: Api,
+    pub server: Server,
+    pub database: Database,
+    pub directory: TempDir,
+}
+
+impl App {
+    pub async fn start() -> Self {
+        Self::start_with(&[]).await
+    }
+
+    pub async fn start_with(flags: &[&str]) -> Self {
+        Self::start_on(Database::create().await, flags).await
+    }
+
+    pub async fn start_on(database: Database, flags: &[&str]) -> Self {
+        let directory = TempDir::new().unwrap();
+        let server = Server::start(
+            fencepost(&["serve", "--database-url", &database.url])
+                .args(flags)
+                .arg("--data-dir")
+                .arg(directory.path()),
+        )
+        .await;
+        let admin =
+            Api::new(&server.url, &std::fs::read_to_string(directory.path().join("default.token")).unwrap());
+        Self { admin, server, database, directory }
+    }
+
+    /// A server with one agent, `worker`.
+    pub async fn with_agent(policy: Value) -> Self {
+        let app = Self::start().await;
+        app.agent("worker", policy).await;
+        app
+    }
+
+    /// Another server on the same database, with no disk of its own, and the admin's calls to it.
+    pub async fn replica(&self) -> (Server, Api) {
+        let mut command = fencepost(&["serve", "--database-url", &self.database.url]);
+        let server = Server::start(command.env("FENCEPOST_MASTER_KEY", self.file("master.key"))).await;
+        let admin = self.admin.at(&server.url);
+        (server, admin)
+    }
+
+    /// Starts the server again, after it has been stopped. Its port is new, since the old one may be taken.
+    pub async fn revive(&mut self) {
+        (self.server, self.admin) = self.replica().await;
+    }
+
+    pub fn file(&self, name: &str) -> String {
+        std::fs::read_to_string(self.directory.path().join(name)).unwrap()
+    }
+
+    pub fn operator(&self) -> Api {
+        self.admin.with_token(&self.file("operator.token"))
+    }
+
+    /// Makes a tenant, and returns its admin.
+    pub async fn tenant(&self, slug: &str) -> Api {
+        self.operator().post("/tenants", json!({"slug": slug})).await.expect(201);
+        let minted = self
+            .operator()
+            .post(&format!("/tenants/{slug}/tokens"), json!({"subject": "admin", "scopes": ["admin"]}))
+            .await;
+        self.admin.with_token(minted.expect(201)["token"].as_str().unwrap())
+    }
+
+    /// The command line, set up as someone on the server's machine would have it.
+    pub fn cli(&self, arguments: &[&str]) -> tokio::process::Command {
+        let mut command = fencepost(arguments);
+        command.env("FENCEPOST_DATA_DIR", self.directory.path()).current_dir(self.directory.path());
+        command
+    }
+
+    pub fn write(&self, name: &str, contents: impl AsRef<[u8]>) {
+        std::fs::write(self.directory.path().join(name), contents).unwrap();
+    }
+
+    /// Moves the end of a lease into the past, which is quicker and surer than waiting for it.
+    pub async fn let_lapse(&self, lease: &Value) {
+        self.database.execute(&lapse(lease)).await;
+    }
+}
+
+impl Deref for App {
+    type Target = Api;
+
+    fn deref(&self) -> &Api {
+        &self.admin
+    }
+}
+
+pub fn lapse(lease: &Value) -> String {
+    let attempt: fencepost_wire::AttemptId = id(&lease["attempt"]).parse().unwrap();
+    format!(
+        "update fencepost.attempts set lease_expires_at = now() - interval '1 hour' where id = '{}'",
+        attempt.0
+    )
+}
+
+pub fn time(value: &Value) -> chrono::DateTime<chrono::Utc> {
+    value.as_str().unwrap().parse().unwrap()
+}
+
+/// One field of each item of a list.
+pub fn pluck(items: &Value, field: &str) -> Value {
+    items
+        .as_array()
+        .unwrap()
+        .iter()
+        .map(|item| item.pointer(&format!("/{field}")).cloned().unwrap_or_default())
+        .collect()
+}
