@@ -235,6 +235,7 @@ create table fencepost.idempotency_keys (
     id bytea primary key, -- a digest of the tenant, caller, operation and key
     tenant_id uuid not null,
     created_at timestamptz not null,
+    replayed boolean not null default false,
     fingerprint bytea not null, -- a digest of the request
     memo text not null -- JSON: what a replay needs to rebuild the reply. Never a fence or a token.
 );

@@ -74,3 +74,17 @@ async fn requests_that_wait_share_a_commit_and_one_that_the_database_rejects_fai
     assert_eq!(statuses, (0..200).map(|n| if n % 50 == 25 { 500 } else { 201 }).collect::<Vec<_>>());
     assert_eq!(app.database.count("fencepost.tasks").await, 396);
 }
+
+#[tokio::test]
+async fn a_small_batch_of_replays_cannot_ask_for_a_huge_reply() {
+    let app = App::with_agent(json!({"retry_backoff_seconds": 0})).await;
+    let first = app.new_lease().await;
+    let failure = json!({"attempt_id": first["attempt"]["id"], "fence": first["fence"], "outcome": "failed"});
+    app.post("/batch/completions", json!({"items": [failure]})).await.expect(200);
+    let success = json!({"outcome": "succeeded", "result": "x".repeat(1_000_000)});
+    app.fenced(&app.next_lease().await, "complete", success).await.expect(200);
+
+    let replays = app.post("/batch/completions", json!({"items": vec![failure; 30]})).await;
+    assert_eq!(pluck(&replays.json["items"], "task/state"), json!(vec!["succeeded"; 30]));
+    assert!(replays.text.len() < 17_000_000, "{}", replays.text.len());
+}

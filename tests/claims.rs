@@ -185,11 +185,11 @@ async fn a_paused_agent_takes_tasks_and_starts_none() {
     app.command(&later, "attempts", json!({})).await.refused(409, "conflict", "not due before 2999");
 }
 
-async fn open_long_poll(app: &App) -> TcpStream {
+async fn open_long_poll(app: &App, more_headers: &str) -> TcpStream {
     let mut socket = TcpStream::connect(app.url.trim_start_matches("http://")).await.unwrap();
     let (token, body) = (app.token.as_ref().unwrap(), r#"{"wait_seconds": 60}"#);
     let head = format!(
-        "POST /api/v1/agents/worker/claim HTTP/1.1\r\nHost: test\r\nAuthorization: Bearer {token}\r\nContent-Length: {}",
+        "POST /api/v1/agents/worker/claim HTTP/1.1\r\nHost: test\r\nAuthorization: Bearer {token}\r\n{more_headers}Content-Length: {}",
         body.len()
     );
     socket.write_all(format!("{head}\r\n\r\n{body}").as_bytes()).await.unwrap();
@@ -207,7 +207,7 @@ async fn hang_up(mut socket: TcpStream) {
 #[tokio::test]
 async fn a_worker_that_hangs_up_while_waiting_takes_no_task() {
     let app = App::with_agent(json!({"lease_seconds": 3600})).await;
-    let socket = open_long_poll(&app).await;
+    let socket = open_long_poll(&app, "").await;
     tokio::time::sleep(Duration::from_millis(200)).await;
     hang_up(socket).await;
 
@@ -217,17 +217,21 @@ async fn a_worker_that_hangs_up_while_waiting_takes_no_task() {
 
 #[tokio::test]
 async fn a_lease_committed_after_its_worker_hung_up_is_given_back() {
-    let app = App::with_agent(json!({"lease_seconds": 3600, "max_attempts": 1, "max_concurrency": 1})).await;
-    let task = app.create(json!({})).await;
-    let agent_lock = app.database.hold("select from fencepost.agents for no key update").await;
-    let socket = open_long_poll(&app).await;
-    app.database.until_blocked("claim").await;
-    hang_up(socket).await;
-    drop(agent_lock);
+    let app = App::with_agent(json!({"lease_seconds": 3600, "max_attempts": 1})).await;
+    app.database.stall_writes_to("attempts").await;
+    for key in ["", "Idempotency-Key: k\r\n"] {
+        let task = app.create(json!({})).await;
+        let stall = app.database.hold(STALL).await;
+        let socket = open_long_poll(&app, key).await;
+        app.database.until_stalled().await;
+        hang_up(socket).await;
+        drop(stall);
 
-    assert_eq!(app.next_lease().await["task"]["id"], task["id"]);
-    assert_eq!(
-        pluck(&app.all(&format!("/tasks/{}/attempts?", id(&task))).await, "state"),
-        json!(["released", "active"])
-    );
+        let attempts = async || pluck(&app.all(&format!("/tasks/{}/attempts?", id(&task))).await, "state");
+        eventually("it is released", async || (attempts().await == json!(["released"])).then_some(())).await;
+        let next = if key.is_empty() { app.admin.clone() } else { app.with_key("k") }
+            .claim(json!({"wait_seconds": 60}))
+            .await;
+        assert_eq!((&next[0]["task"]["id"], &next[0]["attempt"]["number"]), (&task["id"], &json!(2)));
+    }
 }

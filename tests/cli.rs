@@ -62,16 +62,16 @@ async fn a_mistake_in_a_file_is_named_and_changes_nothing() {
         ("body.run", "bdy.run", ["hooks.ci.routes[0].title", "`bdy`"]),
         ("    scheme", "\tscheme", ["line 7", "tab"]),
         (SETUP, "", ["agents:", "hooks:"]),
+        ("${CI_SECRET}", "$CI_SECRET", ["hooks.ci.secrets[0]", "write exactly"]),
+        ("${CI_SECRET}", "v2-${CI_SECRET}", ["hooks.ci.secrets[0]", "write exactly"]),
+        ("    secrets", "    # secrets", ["hooks.ci.secrets", "needs at least one"]),
+        ("agent: fixer", "agent: fixr", ["hooks.ci.routes[0].agent", "did you mean `fixer`?"]),
+        ("scheme: ", "scheme:\u{a0}", ["line 7", "no-break space"]),
     ] {
         app.write("setup.yaml", SETUP.replacen(from, to, 1));
         fencepost_says(&app, "apply -f setup.yaml").await.fails(2, &["setup.yaml", phrases[0], phrases[1]]);
     }
     assert_eq!(app.all("/agents?").await, json!([]));
-
-    app.write("setup.yaml", SETUP.replace("agent: fixer", "agent: absent"));
-    fencepost_says(&app, "apply -f setup.yaml")
-        .await
-        .fails(2, &["setup.yaml: hooks.ci.routes[0].agent: there is no agent `absent`"]);
 }
 
 #[tokio::test]

@@ -65,6 +65,11 @@ async fn every_error_is_a_problem() {
     fetch(&app, Method::POST, "/openapi.json").await.refused(405, "method_not_allowed", "Allow");
 
     app.post("/tasks", r#"{"title": "#).await.refused(400, "malformed_request", "line 1");
+    app.post("/tasks?agent=a", json!({"title": "t"})).await.refused(
+        400,
+        "malformed_request",
+        "not in the query",
+    );
     app.post("/tasks", "[]").await.refused(422, "invalid_request", "object");
     let raw = |content_type, body: &[u8]| {
         Reply::of(

@@ -307,3 +307,45 @@ async fn repeated_outages_give_one_more_period_and_then_only_the_lost_time() {
         assert_eq!(left, expected_minutes_left);
     }
 }
+
+#[tokio::test]
+async fn a_locked_task_and_the_requests_stuck_on_it_hold_up_no_other_lease() {
+    let app = App::start_with(&["--database-pool-size", "1"]).await;
+    app.agent("worker", json!({})).await;
+    let (stuck, healthy) = (app.new_lease().await, app.new_lease().await);
+    let newcomer = app.mint(json!({"subject": "not yet looked up", "scopes": ["tasks:work"]})).await;
+    let lock = app.database.hold("select from fencepost.tasks order by id limit 1 for no key update").await;
+
+    let meanwhile = async {
+        app.database.until_blocked("heartbeat").await;
+        app.database.until_blocked("end_attempts").await;
+        newcomer.heartbeat(&healthy).await.expect(200);
+        newcomer.succeed(&healthy).await.expect(200);
+        drop(lock);
+    };
+    let (_, completion, _, ()) = tokio::join!(
+        app.heartbeat(&stuck),
+        app.succeed(&stuck),
+        app.command(&stuck["task"], "retry", json!({})),
+        meanwhile
+    );
+    completion.expect(200);
+}
+
+#[tokio::test]
+async fn a_heartbeat_call_that_hangs_counts_as_an_outage() {
+    let app = App::with_agent(json!({})).await;
+    let lease = app.new_lease().await;
+    app.database.stall_writes_to("attempts").await;
+    let stall = app.database.hold(STALL).await;
+    let meanwhile = async {
+        let silent = "fencepost.liveness where stamped_at < now() - interval '2 seconds'";
+        eventually("the stamps stop", async || (app.database.count(silent).await == 1).then_some(())).await;
+        drop(stall);
+    };
+    tokio::join!(app.heartbeat(&lease), meanwhile).0.expect(200);
+    eventually("the lease is renewed", async || {
+        (app.database.count("fencepost.attempts where graced").await == 1).then_some(())
+    })
+    .await;
+}

@@ -183,3 +183,31 @@ async fn a_runner_that_could_never_work_says_so_and_takes_no_task() {
         .fails(1, &["tasks:work"]);
     assert_eq!(app.task(&task).await, task);
 }
+
+#[tokio::test]
+async fn the_runners_own_death_kills_the_process_group() {
+    let app = App::with_agent(json!({})).await;
+    let mut runner = runner(&app, &[], STUBBORN);
+    app.create(json!({})).await;
+    let pids = started_pids(&app).await;
+    runner.stop(Signal::SIGKILL).await;
+    until_gone(&pids).await;
+}
+
+#[tokio::test]
+async fn heartbeats_go_on_while_a_report_keeps_failing() {
+    let app = App::with_agent(json!({"lease_seconds": 3, "max_attempts": 1})).await;
+    app.database
+        .execute("alter table fencepost.tasks add constraint broken check (state <> 'succeeded')")
+        .await;
+    let _runner = runner(&app, &[], "echo 7");
+    let task = app.create(json!({})).await;
+    let renewed =
+        "fencepost.attempts where state = 'active' and lease_expires_at > started_at + interval '7 seconds'";
+    eventually("it has outlived its first lease", async || {
+        (app.database.count(renewed).await == 1).then_some(())
+    })
+    .await;
+    app.database.execute("alter table fencepost.tasks drop constraint broken").await;
+    assert_eq!(app.until_state(&task, "succeeded").await["result"], 7);
+}

@@ -53,6 +53,8 @@ async fn a_mistake_names_the_file_the_key_and_the_likely_fix() {
             ["cors_origins", "did you mean `https://a.example.com`?"],
         ),
         ("drain_seconds = \"5s\"", ["drain_seconds", "expected a whole number"]),
+        ("master_key_file = \"absent\"", ["master_key_file", "cannot read absent"]),
+        ("database_url = \"mysql://user:hunter2@host/db\"", ["database_url", "starts with postgres://"]),
         ("log_level = \"warning\"", ["log_level", "did you mean `warn`?"]),
         ("\ndatabase_url = postgres://user:hunter2@host/db", ["line 2 (database_url)", "key = \"value\""]),
     ] {
@@ -62,9 +64,11 @@ async fn a_mistake_names_the_file_the_key_and_the_likely_fix() {
         assert!(!finished.stderr.contains("hunter2"));
     }
     run(serve().args(["--config", "absent.toml"])).await.fails(2, &["cannot read absent.toml"]);
-    run(serve().env("FENCEPOST_CORS_ORIGINS", "https://a.example.com,b.example.com"))
-        .await
-        .fails(2, &["FENCEPOST_CORS_ORIGINS", "`b.example.com`"]);
+    run(serve()
+        .env("FENCEPOST_CORS_ORIGINS", "https://a.example.com,b.example.com")
+        .env("FENCEPOST_LOG_LEVELS", "warn"))
+    .await
+    .fails(2, &["FENCEPOST_CORS_ORIGINS", "`b.example.com`", "did you mean FENCEPOST_LOG_LEVEL?"]);
     assert!(!directory.path().join("data").exists());
 }
 

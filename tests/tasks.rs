@@ -20,6 +20,11 @@ async fn an_agent_is_put_whole_and_honours_if_match() {
         "precondition_failed",
         "nothing",
     );
+    app.with_header("If-None-Match", "*").put("/agents/a", "").await.refused(
+        412,
+        "precondition_failed",
+        "already",
+    );
     assert_eq!(app.get("/agents/a").await.header("etag"), Some("\"2\""));
 
     for (field, value) in [

@@ -43,6 +43,8 @@ static POSTGRES: LazyLock<LocalPostgres> = LazyLock::new(|| {
     starting.join().unwrap()
 });
 
+pub const STALL: &str = "select pg_advisory_xact_lock(7)";
+
 pub struct Database {
     /// What the server is given.
     pub url: String,
@@ -117,6 +119,23 @@ impl Database {
             "pg_stat_activity where datname = current_database() and wait_event_type = 'Lock' and query like '%.{routine}(%'"
         );
         eventually("the call is blocked", async || (self.count(&blocked).await > 0).then_some(())).await;
+    }
+
+    /// Makes writes to a table hang, as on a dead connection, whenever a transaction holds [`STALL`].
+    pub async fn stall_writes_to(&self, table: &str) {
+        self.execute(&format!(
+            "create function public.stall() returns trigger language plpgsql as $$ begin
+                while not pg_try_advisory_xact_lock_shared(7) loop perform pg_sleep(0.01); end loop;
+                return new;
+             end $$;
+             create trigger stall before insert or update on fencepost.{table} for each row execute function public.stall()"
+        ))
+        .await;
+    }
+
+    pub async fn until_stalled(&self) {
+        let stalled = "pg_stat_activity where datname = current_database() and wait_event = 'PgSleep'";
+        eventually("a write stalls", async || (self.count(stalled).await > 0).then_some(())).await;
     }
 
     /// Refuses new connections and ends the open ones, or lets them in again.

@@ -9,7 +9,7 @@ use std::ops::Deref;
 use std::time::{Duration, Instant};
 
 pub use api::{Api, Reply, id};
-pub use database::Database;
+pub use database::{Database, STALL};
 pub use process::{Finished, Process, Server, fencepost, is_running, run, send_signal};
 pub use serde_json::{Value, json};
 pub use stream::Stream;

@@ -44,6 +44,14 @@ impl<T: DeserializeOwned, const LIMIT: usize> FromRequest<App> for Body<T, LIMIT
 
     async fn from_request(request: Request, app: &App) -> Reply<Self> {
         let (parts, body) = request.into_parts();
+        // Ignoring `?wait_seconds=30` or `?agent=fixer` would quietly do something else than was meant.
+        if parts.uri.query().is_some_and(|query| !query.is_empty()) {
+            return Err(Error::new(
+                Code::MalformedRequest,
+                "this route takes its fields in a JSON body, not in the query",
+            )
+            .into());
+        }
         let bytes = read(body, LIMIT, app.client_timeout).await?;
         if bytes.is_empty() {
             return Ok(Self(decode(b"{}")?));

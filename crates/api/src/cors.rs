@@ -55,6 +55,7 @@ pub(crate) fn layer(origins: &[Origin]) -> Option<CorsLayer> {
             header::AUTHORIZATION,
             header::CONTENT_TYPE,
             header::IF_MATCH,
+            header::IF_NONE_MATCH,
             header::CACHE_CONTROL,
             IDEMPOTENCY_KEY,
             LAST_EVENT_ID,

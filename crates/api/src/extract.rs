@@ -103,6 +103,9 @@ impl FromRequestParts<App> for IfMatch {
         let tags =
             values.iter().flat_map(|value| value.to_str().unwrap_or_default().split(',')).map(str::trim);
         Ok(Self(match tags.collect::<Vec<_>>()[..] {
+            [] if parts.headers.get(header::IF_NONE_MATCH).is_some_and(|tag| tag == "*") => {
+                Precondition::Absent
+            }
             [] => Precondition::None,
             ["*"] => Precondition::Exists,
             // A proxy that compresses a reply marks its tag as weak.

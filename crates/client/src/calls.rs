@@ -53,6 +53,10 @@ impl Client {
         Ok((self.read(response).await?, created))
     }
 
+    pub async fn agent(&self, name: &Name) -> Result<Agent> {
+        self.fetch(self.request(Method::GET, &format!("/agents/{name}"))).await
+    }
+
     pub async fn hook(&self, name: &Name) -> Result<Hook> {
         self.fetch(self.request(Method::GET, &format!("/hooks/{name}"))).await
     }

@@ -68,6 +68,9 @@ impl Client {
         let url = url.ok_or_else(|| {
             Error::Settings(format!("`{base_url}` is not a URL such as http://127.0.0.1:7420"))
         })?;
+        if url.path().trim_end_matches('/').ends_with("/api/v1") {
+            return Err(Error::Settings(format!("`{base_url}`: leave off /api/v1")));
+        }
         let token = token.map(str::trim);
         if token.is_some_and(|token| !token.bytes().all(|byte| byte.is_ascii_graphic())) {
             return Err(Error::Settings(

@@ -10,7 +10,6 @@ use fencepost_wire::{
 
 use crate::auth::system_actor;
 use crate::group_commit::{Operation, Outcome, ROW_WEIGHT, only};
-use crate::leases::LeaseMemo;
 use crate::permission::Work;
 use crate::wakeups::Wakeups;
 use crate::{Caller, Can, Engine, IdempotencyKey, Replayable};
@@ -111,15 +110,34 @@ impl Engine {
         .await
     }
 
-    /// Releases leases that never reached their worker. If this fails, they run out instead.
-    pub(crate) async fn give_back(&self, caller: &Caller, leases: Vec<LeaseMemo>) {
-        let ends = leases.into_iter().map(|LeaseMemo { attempt, generation }| {
-            let fenced =
-                Fenced { tenant: caller.tenant(), reach: None, attempt, generation: Some(generation) };
+    /// Releases leases that never reached their worker, unless it has got them since by sending its key again.
+    pub(crate) async fn give_back(
+        &self,
+        caller: &Caller,
+        key: Option<Key>,
+        attempts: &[Attempt],
+    ) -> Result<()> {
+        let mut tx = self.begin(caller).await?;
+        if let Some(key) = key
+            && !tx.forget(key).await?
+        {
+            return Ok(());
+        }
+        let release = |attempt: &Attempt| {
+            let fenced = Fenced {
+                tenant: caller.tenant(),
+                reach: None,
+                attempt: attempt.id,
+                generation: Some(attempt.generation),
+            };
             let reason = Some("the worker hung up before it got the lease".into());
-            Ok(End { reason, ..bare_end(fenced, Ending::Released, caller.actor()) })
-        });
-        let _ = self.endings.submit(None, ends.collect()).await;
+            End { reason, ..bare_end(fenced, Ending::Released, caller.actor()) }
+        };
+        let ends: Vec<_> = attempts.iter().map(release).collect();
+        tx.end_attempts(&ends.iter().collect::<Vec<_>>()).await?;
+        self.commit(tx).await?;
+        self.wakeups.task_ready(caller.tenant(), attempts.first().map(|attempt| &attempt.agent));
+        Ok(())
     }
 
     /// Ends the leases that have run out. Returns whether there may be more.

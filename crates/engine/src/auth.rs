@@ -113,7 +113,7 @@ impl Engine {
 
     async fn identify(&self, token: &str) -> Result<Caller> {
         let id = self.keys.token.verify(token)?;
-        let found = self.store.begin_across_tenants().await?.find_token(id).await?;
+        let found = self.store.begin_token_lookup().await?.find_token(id).await?;
         let (record, tenant, slug) = found
             .filter(|(record, ..)| record.revoked_at.is_none())
             .ok_or_else(|| jwt::refusal("has been revoked"))?;

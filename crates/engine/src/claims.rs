@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use fencepost_domain::check;
 use fencepost_store::{self as store, Ask, Calls, Granted, Key, Served};
-use fencepost_wire::{Claim, Claimed, Error, Name, Result, TenantId, limits};
+use fencepost_wire::{Claim, Claimed, Code, Error, Name, Result, TenantId, limits};
 use tokio::time::{Instant, sleep_until};
 
 use crate::group_commit::{Operation, Outcome, ROW_WEIGHT};
@@ -33,7 +33,7 @@ impl Engine {
         let mut rechecks = auth::rechecks();
         loop {
             let claimed = self.claim_now(caller, agent, max, key).await?;
-            if !claimed.value.leases.is_empty() || Instant::now() >= deadline {
+            if claimed.replayed || !claimed.value.leases.is_empty() || Instant::now() >= deadline {
                 return Ok(claimed);
             }
             loop {
@@ -59,8 +59,7 @@ impl Engine {
         loop {
             let ask =
                 Ask { tenant: caller.tenant(), agent: agent.clone(), max, worker: caller.actor().clone() };
-            // A caller with a key will ask again for what it missed, so its leases are kept for it.
-            let giveback = key.is_none().then(|| (self.clone(), caller.clone()));
+            let giveback = Giveback { engine: self.clone(), caller: caller.clone(), key };
             match self.claims.submit_one(key, Claiming { ask, giveback }).await? {
                 Outcome::Fresh(grant) if grant.leases.is_empty() && grant.held_back => {}
                 Outcome::Fresh(mut grant) => {
@@ -70,7 +69,11 @@ impl Engine {
                 Outcome::Recalled(memos) => {
                     let (mut tx, mut leases) = (self.begin(caller).await?, Vec::new());
                     for memo in memos {
-                        leases.push(self.read_lease(&mut tx, caller, memo).await?);
+                        match self.read_lease(&mut tx, caller, memo).await {
+                            // The task has been given to an agent that the caller cannot reach.
+                            Err(error) if error.code == Code::NotFound => {}
+                            lease => leases.push(lease?),
+                        }
                     }
                     return Ok(Replayable::replay(Claimed { leases }));
                 }
@@ -81,21 +84,30 @@ impl Engine {
 
 pub(crate) struct Claiming {
     ask: Ask,
-    giveback: Option<(Engine, Caller)>,
+    giveback: Giveback,
+}
+
+#[derive(Clone)]
+struct Giveback {
+    engine: Engine,
+    caller: Caller,
+    key: Option<Key>,
 }
 
 /// Leases on their way to a worker. If it hung up while they were being committed, dropping this releases them.
 pub(crate) struct Grant {
     leases: Vec<Granted>,
     held_back: bool,
-    giveback: Option<(Engine, Caller)>,
+    giveback: Giveback,
 }
 
 impl Drop for Grant {
     fn drop(&mut self) {
-        if let Some((engine, caller)) = self.giveback.take().filter(|_| !self.leases.is_empty()) {
-            let memos = self.leases.iter().map(|granted| LeaseMemo::of(&granted.attempt)).collect();
-            engine.background.clone().spawn(async move { engine.give_back(&caller, memos).await });
+        if !self.leases.is_empty() {
+            let Giveback { engine, caller, key } = self.giveback.clone();
+            let attempts: Vec<_> = self.leases.drain(..).map(|granted| granted.attempt).collect();
+            // If this fails, the leases run out instead.
+            engine.background.clone().spawn(async move { engine.give_back(&caller, key, &attempts).await });
         }
     }
 }

@@ -2,23 +2,28 @@
 //! during a call share the next one, and a lone request goes at once.
 
 use std::collections::VecDeque;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use fencepost_store::{self as store, Calls, Key, Remembered, Store};
 use fencepost_wire::{Code, Error, Json, Result, TenantId};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
-use tokio::sync::{mpsc, oneshot};
+use tokio::sync::{Semaphore, mpsc, oneshot};
+use tokio::time::{Instant, sleep};
 
 use crate::idempotency::read_memo;
-use crate::wakeups::Wakeups;
+use crate::wakeups::{Wakeups, lock};
 
 const MAX_WAITING: usize = 10_000;
 /// A batch closes at this weight: 8 MiB of payload, or 256 small rows.
 const MAX_BATCH_WEIGHT: usize = 8 << 20;
 pub(crate) const ROW_WEIGHT: usize = 32 << 10;
 const CALL_TIMEOUT: Duration = Duration::from_secs(60);
+/// How long a request keeps trying for a lock that another transaction holds, and its pause between tries.
+const CONTENDED_FOR: Duration = Duration::from_secs(30);
+const CONTENDED_PAUSE: Duration = Duration::from_millis(20);
+const RETRIES_AT_ONCE: usize = 4;
 
 pub(crate) trait Operation: 'static {
     type Item: Send + Sync;
@@ -67,19 +72,46 @@ enum Progress<O: Operation> {
     Recalled(Remembered),
 }
 
-pub(crate) struct Lane<O: Operation>(mpsc::Sender<Job<O>>);
+/// What all lanes share.
+pub(crate) struct Lanes {
+    store: Store,
+    wakeups: Arc<Wakeups>,
+    retries: Semaphore,
+}
+
+impl Lanes {
+    pub fn new(store: &Store, wakeups: &Arc<Wakeups>) -> Arc<Self> {
+        Arc::new(Self {
+            store: store.clone(),
+            wakeups: wakeups.clone(),
+            retries: Semaphore::new(RETRIES_AT_ONCE),
+        })
+    }
+}
+
+type CallBegan = Arc<Mutex<Option<Instant>>>;
+
+pub(crate) struct Lane<O: Operation> {
+    jobs: mpsc::Sender<Job<O>>,
+    call_began: CallBegan,
+}
 
 impl<O: Operation> Lane<O> {
-    pub fn spawn(store: &Store, wakeups: &Arc<Wakeups>) -> Self {
-        let (sender, receiver) = mpsc::channel(MAX_WAITING);
-        tokio::spawn(run(store.clone(), wakeups.clone(), receiver));
-        Self(sender)
+    pub fn spawn(lanes: &Arc<Lanes>) -> Self {
+        let ((jobs, receiver), call_began) = (mpsc::channel(MAX_WAITING), CallBegan::default());
+        tokio::spawn(run(lanes.clone(), receiver, call_began.clone()));
+        Self { jobs, call_began }
+    }
+
+    /// How long the call under way has taken so far.
+    pub fn busy_for(&self) -> Duration {
+        lock(&self.call_began).map_or(Duration::ZERO, |began| began.elapsed())
     }
 
     pub async fn submit(&self, key: Option<Key>, items: Vec<Result<O::Item>>) -> Result<Outcomes<O>> {
         let overloaded = || Error::new(Code::Unavailable, "the server is overloaded; try again");
         let (reply, outcomes) = oneshot::channel();
-        self.0.try_send(Job { key, items, reply }).map_err(|_| overloaded())?;
+        self.jobs.try_send(Job { key, items, reply }).map_err(|_| overloaded())?;
         outcomes.await.map_err(|_| overloaded())?
     }
 
@@ -104,7 +136,7 @@ fn lost_outcome() -> Error {
     store::Error::Failed("a call returned no outcome for an item".into()).into()
 }
 
-async fn run<O: Operation>(store: Store, wakeups: Arc<Wakeups>, mut receiver: mpsc::Receiver<Job<O>>) {
+async fn run<O: Operation>(lanes: Arc<Lanes>, mut receiver: mpsc::Receiver<Job<O>>, call_began: CallBegan) {
     let mut postponed = VecDeque::new();
     loop {
         if postponed.is_empty() {
@@ -115,21 +147,37 @@ async fn run<O: Operation>(store: Store, wakeups: Arc<Wakeups>, mut receiver: mp
         if jobs.is_empty() {
             continue;
         }
-        match commit(&store, &jobs).await {
+        *lock(&call_began) = Some(Instant::now());
+        let committed = commit(&lanes.store, &jobs).await;
+        *lock(&call_began) = None;
+        match committed {
             Ok(progress) => {
-                jobs.into_iter().zip(progress).for_each(|(job, done)| answer(&wakeups, job, Ok(done)))
+                jobs.into_iter().zip(progress).for_each(|(job, done)| answer(&lanes.wakeups, job, Ok(done)))
             }
-            // The batch was rolled back, perhaps for one job's sake, so each gets a try of its own.
-            Err(store::Error::Failed(_) | store::Error::Contended(_)) if jobs.len() > 1 => {
-                for job in jobs {
-                    let progress = commit(&store, std::slice::from_ref(&job)).await.map_err(Error::from);
-                    answer(&wakeups, job, progress.and_then(|mut all| all.pop().ok_or_else(lost_outcome)));
-                }
+            // The batch was rolled back, perhaps for one job's sake. Each goes on alone, and the lane goes on too.
+            Err(store::Error::Failed(_) | store::Error::Contended(_)) => {
+                jobs.into_iter().for_each(|job| drop(tokio::spawn(retry_alone(lanes.clone(), job))));
             }
             Err(error) => {
                 let error = Error::from(error);
-                jobs.into_iter().for_each(|job| answer(&wakeups, job, Err(error.clone())));
+                jobs.into_iter().for_each(|job| answer(&lanes.wakeups, job, Err(error.clone())));
             }
+        }
+    }
+}
+
+async fn retry_alone<O: Operation>(lanes: Arc<Lanes>, job: Job<O>) {
+    let began = Instant::now();
+    while !job.reply.is_closed() {
+        let turn = lanes.retries.acquire().await;
+        let committed = commit(&lanes.store, std::slice::from_ref(&job)).await;
+        drop(turn);
+        match committed {
+            Err(store::Error::Contended(_)) if began.elapsed() < CONTENDED_FOR => {
+                sleep(CONTENDED_PAUSE).await
+            }
+            Err(error) => return answer(&lanes.wakeups, job, Err(error.into())),
+            Ok(mut progress) => return answer(&lanes.wakeups, job, progress.pop().ok_or_else(lost_outcome)),
         }
     }
 }

@@ -25,11 +25,17 @@ impl Engine {
         expected.check(before.as_ref().map(|hook| hook.version))?;
 
         let kept = before.as_ref().map(|hook| self.secrets(hook)).transpose()?.unwrap_or_default();
+        let note = if spec.secrets.is_none() && !kept.is_empty() {
+            " (the stored secrets were kept; give new ones)"
+        } else {
+            ""
+        };
         let secrets = spec
             .secrets
             .take()
             .unwrap_or_else(|| if spec.scheme == Scheme::Bearer { Vec::new() } else { kept.clone() });
-        hook::check_secrets(spec.scheme, &secrets)?;
+        hook::check_secrets(spec.scheme, &secrets)
+            .map_err(|error| Error::new(error.code, error.detail + note))?;
         for (field, agent) in hook::named_agents(&spec).collect::<Vec<_>>() {
             if !tx.hold_agent(&agent).await? {
                 return Err(agents::unknown(&field, &agent));

@@ -109,11 +109,12 @@ pub(crate) struct Rereader<'a> {
     engine: &'a Engine,
     caller: &'a Caller,
     tx: Option<Tx>,
+    result_bytes: usize,
 }
 
 impl Engine {
     pub(crate) fn rereader<'a>(&'a self, caller: &'a Caller) -> Rereader<'a> {
-        Rereader { engine: self, caller, tx: None }
+        Rereader { engine: self, caller, tx: None, result_bytes: 0 }
     }
 }
 
@@ -128,7 +129,13 @@ impl Rereader<'_> {
 
     pub async fn task(&mut self, id: TaskId, with_input: bool) -> Result<Result<Task>> {
         let reach = self.caller.reach();
-        Ok(self.tx().await?.task(id, reach, with_input).await?.ok_or_else(crate::tasks::missing))
+        let Some(mut task) = self.tx().await?.task(id, reach, with_input).await? else {
+            return Ok(Err(crate::tasks::missing()));
+        };
+        // A task may have got a large result since, so a small batch could otherwise ask for a huge reply.
+        self.result_bytes += task.result.as_ref().map_or(0, |result| result.as_str().len());
+        task.result.take_if(|_| self.result_bytes > limits::BATCH_BODY_BYTES);
+        Ok(Ok(task))
     }
 
     pub async fn attempt(&mut self, id: AttemptId) -> Result<Result<Attempt>> {

@@ -32,7 +32,7 @@ pub use events::EventFeed;
 use fencepost_store::Tx;
 pub use fencepost_store::{Error as StoreError, Store};
 use fencepost_wire::Result;
-use group_commit::Lane;
+use group_commit::{Lane, Lanes};
 pub use idempotency::{IdempotencyKey, Replayable};
 pub use keys::{MasterKey, OpenError, has_keys};
 pub use permission::Can;
@@ -79,16 +79,17 @@ impl Engine {
     pub async fn open(store: Store, master_key: &MasterKey, public_url: &str) -> Result<Self, OpenError> {
         let keys = keys::Keys::load(&store, master_key).await?;
         let wakeups = Arc::new(wakeups::Wakeups::new());
+        let lanes = Lanes::new(&store, &wakeups);
         Ok(Self(Arc::new(Shared {
             keys,
             public_url: public_url.trim_end_matches('/').into(),
             callers: auth::cache(),
-            creates: Lane::spawn(&store, &wakeups),
-            claims: Lane::spawn(&store, &wakeups),
-            heartbeats: Lane::spawn(&store, &wakeups),
-            endings: Lane::spawn(&store, &wakeups),
-            deliveries: Lane::spawn(&store, &wakeups),
-            publishing: Lane::spawn(&store, &wakeups),
+            creates: Lane::spawn(&lanes),
+            claims: Lane::spawn(&lanes),
+            heartbeats: Lane::spawn(&lanes),
+            endings: Lane::spawn(&lanes),
+            deliveries: Lane::spawn(&lanes),
+            publishing: Lane::spawn(&lanes),
             wakeups,
             store,
             pass_log: passes::Log::default(),

@@ -82,6 +82,8 @@ impl Engine {
 
     async fn run_pass(&self, pass: Pass) -> Result<()> {
         match pass {
+            // A stamp says that heartbeats get through. If theirs is the one connection that hangs, they do not.
+            Pass::Liveness if self.heartbeats.busy_for() > READY_WITHIN => return Ok(()),
             Pass::Liveness => {
                 let renewed = self.store.calls().await?.stamp().await?;
                 if renewed > 0 {

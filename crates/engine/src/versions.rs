@@ -11,6 +11,7 @@ use crate::Caller;
 pub enum Precondition {
     #[default]
     None,
+    Absent,
     Exists,
     OneOf(Vec<u32>),
 }
@@ -18,7 +19,8 @@ pub enum Precondition {
 impl Precondition {
     pub(crate) fn check(&self, current: Option<u32>) -> Result<()> {
         let detail = match (self, current) {
-            (Self::None, _) | (Self::Exists, Some(_)) => return Ok(()),
+            (Self::None, _) | (Self::Absent, None) | (Self::Exists, Some(_)) => return Ok(()),
+            (Self::Absent, Some(_)) => "If-None-Match: something has this name already".into(),
             (Self::OneOf(versions), Some(version)) if versions.contains(&version) => return Ok(()),
             (Self::OneOf(_), Some(version)) => format!("If-Match: the current version is \"{version}\""),
             (_, None) => "If-Match: nothing has this name".into(),

@@ -9,7 +9,7 @@ use std::time::Duration;
 use anyhow::Result;
 use fencepost_api::Origin;
 use fencepost_engine::MasterKey;
-use fencepost_wire::decode_with;
+use fencepost_wire::{decode_with, suggestion};
 use serde::Deserialize;
 
 use crate::data_dir::DataDir;
@@ -94,6 +94,7 @@ impl Sources {
             given.log_level.or(file.log_level).unwrap_or(default_level),
             given.log_format.or(file.log_format),
         );
+        warn_of_misspelt_variables();
         let path = config.as_deref();
 
         let listen = match pick("listen", given.listen, file.listen, path, parse_listen)? {
@@ -101,11 +102,8 @@ impl Sources {
             None => DEFAULT_LISTEN.parse()?,
         };
         let variable = |name| env::var(name).ok().filter(|value| !value.is_empty());
-        let database_url = given
-            .database_url
-            .filter(|url| !url.is_empty())
-            .or(variable("DATABASE_URL"))
-            .or(file.database_url);
+        let database_url = given.database_url.filter(|url| !url.is_empty()).or(variable("DATABASE_URL"));
+        let database_url = pick("database_url", database_url, file.database_url, path, parse_database_url)?;
         let master_key = match (variable("FENCEPOST_MASTER_KEY"), given.master_key_file) {
             (Some(_), Some(_)) => {
                 return Err(misuse("give either FENCEPOST_MASTER_KEY or a master key file, not both"));
@@ -113,7 +111,9 @@ impl Sources {
             (Some(text), None) => {
                 Some(text.parse().map_err(|why| misuse(format!("FENCEPOST_MASTER_KEY: {why}")))?)
             }
-            (None, path) => path.or(file.master_key_file).as_deref().map(read_master_key).transpose()?,
+            (None, key_file) => pick("master_key_file", key_file, file.master_key_file, path, |key_file| {
+                read_master_key(&key_file).map_err(|error| error.to_string())
+            })?,
         };
         let data_dir = given.data_dir.or(file.data_dir);
         let diskless = data_dir.is_none() && database_url.is_some() && master_key.is_some();
@@ -135,7 +135,13 @@ impl Sources {
                 .or(file.database_pool_size)
                 .map_or(10, NonZeroU16::get)
                 .into(),
-            postgres_bin: given.postgres_bin.or(file.postgres_bin),
+            postgres_bin: pick(
+                "postgres_bin",
+                given.postgres_bin,
+                file.postgres_bin,
+                path,
+                parse_postgres_bin,
+            )?,
             api: fencepost_api::Settings {
                 cors_origins: pick(
                     "cors_origins",
@@ -152,6 +158,24 @@ impl Sources {
                     .map_or(10_000, NonZeroU32::get) as usize,
             },
         })
+    }
+}
+
+fn warn_of_misspelt_variables() {
+    let command = <Sources as clap::Args>::augment_args(clap::Command::new(""));
+    let of_flags =
+        command.get_arguments().filter_map(|flag| flag.get_env()?.to_str()?.strip_prefix("FENCEPOST_"));
+    let known: Vec<_> = of_flags.chain(["MASTER_KEY", "URL", "TOKEN"]).map(str::to_lowercase).collect();
+    for (name, _) in env::vars_os() {
+        let given = name.to_str().and_then(|name| name.strip_prefix("FENCEPOST_")).unwrap_or_default();
+        if let Some(fix) =
+            suggestion(given, known.iter().map(String::as_str)).filter(|fix| fix.to_uppercase() != given)
+        {
+            tracing::warn!(
+                "FENCEPOST_{given} is not a setting; did you mean FENCEPOST_{}?",
+                fix.to_uppercase()
+            );
+        }
     }
 }
 
@@ -181,9 +205,10 @@ fn read_file(path: &Path) -> Result<Given> {
             .and_then(|line| line.split_once(['=', ':']))
             .map(|(key, _)| format!(" ({})", key.trim()));
         misuse(format!(
-            "{shown}: line {line}{}: {}; a setting is written `key = \"value\"`",
+            "{shown}: line {line}{}: {}; a setting is written `key = \"value\"`{}",
             key.unwrap_or_default(),
-            error.message()
+            error.message(),
+            files::invisible_trouble(&text)
         ))
     })?;
     let mut given: Given = decode_with(table).map_err(|why| misuse(format!("{shown}: {why}")))?;
@@ -204,6 +229,20 @@ fn parse_listen(text: String) -> Result<SocketAddr, String> {
     addresses
         .min_by_key(SocketAddr::is_ipv6)
         .ok_or(format!("`{text}` is not a host and a port, such as {DEFAULT_LISTEN}"))
+}
+
+/// The error does not repeat the URL, which may hold a password.
+fn parse_database_url(url: String) -> Result<String, String> {
+    let is_postgres = url.starts_with("postgres://") || url.starts_with("postgresql://");
+    is_postgres.then_some(url).ok_or("a database URL starts with postgres://".into())
+}
+
+fn parse_postgres_bin(directory: PathBuf) -> Result<PathBuf, String> {
+    if directory.join("initdb").is_file() {
+        Ok(directory)
+    } else {
+        Err(format!("{} has no `initdb`", directory.display()))
+    }
 }
 
 fn parse_public_url(text: String) -> Result<String, String> {

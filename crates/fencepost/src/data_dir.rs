@@ -35,6 +35,14 @@ impl DataDir {
         &self.0
     }
 
+    /// The flag, after a space, that leads a command here. Empty for the default directory.
+    pub fn flag(&self) -> String {
+        if Self::new(None).is_ok_and(|default| default.0 == self.0) {
+            return String::new();
+        }
+        format!(" --data-dir '{}'", std::path::absolute(&self.0).as_ref().unwrap_or(&self.0).display())
+    }
+
     pub fn create(&self) -> Result<()> {
         // Postgres's user must be able to pass through. Each file guards itself.
         let created = fs::DirBuilder::new().recursive(true).mode(0o711).create(&self.0);

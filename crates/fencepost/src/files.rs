@@ -47,3 +47,10 @@ fn decode(bytes: &[u8]) -> Result<String, String> {
 pub fn line_at(text: &str, offset: usize) -> usize {
     text.bytes().take(offset).filter(|byte| *byte == b'\n').count() + 1
 }
+
+/// A hint to add to a syntax error, for a cause that cannot be seen in an editor.
+pub fn invisible_trouble(text: &str) -> String {
+    let hint =
+        |offset| format!("; line {} has a no-break space, which is not a space here", line_at(text, offset));
+    text.find('\u{a0}').map(hint).unwrap_or_default()
+}

@@ -20,6 +20,8 @@ pub struct Running {
     pub engine: Engine,
     /// Where a client on this machine reaches it.
     pub url: String,
+    /// What such a client must be told, if the data directory is not the default.
+    pub data_dir_flag: String,
     pub stop: CancellationToken,
 }
 
@@ -63,7 +65,8 @@ async fn serve(
         say!("Its keys and tokens are in {}", data_dir.path().display());
     }
 
-    let running = Running { engine, url, stop };
+    let data_dir_flag = config.data_dir.as_ref().map(DataDir::flag).unwrap_or_default();
+    let running = Running { engine, url, data_dir_flag, stop };
     let outcome = alongside(&running).await;
     if outcome.is_ok() {
         running.stop.cancelled().await;

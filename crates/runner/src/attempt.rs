@@ -34,7 +34,7 @@ pub(crate) async fn work(runner: &Runner, lease: Lease) {
         Err(loss) => Err(loss),
     };
     match outcome {
-        Ok(report) => complete(runner, &lease, report).await,
+        Ok(report) => complete(runner, &lease, &mut keeper, report).await,
         Err(loss) => {
             tracing::warn!(%task, attempt, "stopped: {loss}");
             if matches!(&loss, Loss::Refused(Error::Problem(problem)) if problem.reason == Some(StaleReason::Cancelled))
@@ -66,7 +66,7 @@ async fn drained(runner: &Runner) {
 }
 
 /// Tries until the server answers, since after an outage it still honours the lease.
-async fn complete(runner: &Runner, lease: &Lease, report: Report) {
+async fn complete(runner: &Runner, lease: &Lease, keeper: &mut Keeper<'_>, report: Report) {
     let (task, attempt) = (lease.task.id, lease.attempt.number);
     let request = Complete {
         fence: lease.fence.clone(),
@@ -87,11 +87,18 @@ async fn complete(runner: &Runner, lease: &Lease, report: Report) {
             }
         }
     };
+    // Heartbeats go on meanwhile, so that a slow report cannot cost the lease and make finished work run again.
+    let give_up = async {
+        tokio::select! {
+            () = drained(runner) => {}
+            () = async { while matches!(keeper.keep().await, Loss::Unreachable) { sleep(RETRY_PAUSE).await } } => {}
+        }
+        // The heartbeat may have been refused because the report has just arrived.
+        sleep(2 * RETRY_PAUSE).await;
+    };
     tokio::select! {
         () = persist => {}
-        () = async { drained(runner).await; sleep(RETRY_PAUSE).await } => {
-            tracing::warn!(%task, attempt, "stopping with an outcome that the server has not acknowledged");
-        }
+        () = give_up => tracing::warn!(%task, attempt, "giving up on an outcome that the server has not acknowledged"),
     }
 }
 
@@ -107,14 +114,16 @@ fn retry_pause(lease: &Lease) -> Duration {
 struct Keeper<'a> {
     runner: &'a Runner,
     lease: &'a Lease,
-    /// When the last heartbeat that succeeded was sent, which is no later than the server renewed the lease.
-    renewed: Instant,
+    received: Instant,
+    /// Counted from when the last good heartbeat was sent, which is no later than the server renewed the lease.
+    lease_end: Instant,
     next_due: Instant,
 }
 
 impl<'a> Keeper<'a> {
     fn new(runner: &'a Runner, lease: &'a Lease) -> Self {
-        Self { runner, lease, renewed: Instant::now(), next_due: Instant::now() }
+        let now = Instant::now();
+        Self { runner, lease, received: now, lease_end: now + period(lease), next_due: now }
     }
 
     /// A lease may be a replay, or may have been held up on its way, so it is renewed once before any work.
@@ -135,7 +144,7 @@ impl<'a> Keeper<'a> {
     }
 
     async fn renew(&mut self) -> Result<(), Loss> {
-        let (period, lease_end) = (period(self.lease), self.renewed + period(self.lease));
+        let (period, lease_end) = (period(self.lease), self.lease_end);
         let request = Heartbeat { fence: self.lease.fence.clone(), progress: None };
         loop {
             let sent = Instant::now();
@@ -147,7 +156,11 @@ impl<'a> Keeper<'a> {
                     let is_last = renewed.attempt.lease_expires_at >= renewed.attempt.timeout_at;
                     let pause =
                         if is_last { retry_pause(self.lease) } else { (period / 3).min(MAX_HEARTBEAT_PAUSE) };
-                    (self.renewed, self.next_due) = (sent, sent + pause);
+                    let allowed = (renewed.attempt.timeout_at - renewed.attempt.started_at)
+                        .to_std()
+                        .unwrap_or_default();
+                    (self.lease_end, self.next_due) =
+                        ((sent + period).min(self.received + allowed), sent + pause);
                     return Ok(());
                 }
                 Ok(Err(error)) if !error.is_transient() => return Err(Loss::Refused(error)),

@@ -22,7 +22,10 @@ const KILL_GRACE: Duration = Duration::from_secs(2);
 const PIPE_GRACE: Duration = Duration::from_secs(1);
 /// How much of the end of standard error a failure's reason quotes.
 const STDERR_TAIL_BYTES: usize = 2_000;
-const CREDENTIALS: [&str; 5] = [
+/// Waits for its input to close, which happens however the runner dies, and then kills the command's group.
+const WATCHDOG: &str = r#"trap '' HUP INT TERM; read _; kill -KILL "-$0""#;
+const CREDENTIALS: [&str; 6] = [
+    "DATABASE_URL",
     "FENCEPOST_TOKEN",
     "FENCEPOST_MASTER_KEY",
     "FENCEPOST_MASTER_KEY_FILE",
@@ -63,6 +66,8 @@ pub(crate) struct Process {
     child: Child,
     group: Group,
     input: Json,
+    /// Killed when dropped, before its input closes.
+    _watchdog: Child,
 }
 
 impl Process {
@@ -81,9 +86,21 @@ impl Process {
             .process_group(0)
             .spawn()?;
         let group = Group(child.id().map(|pid| Pid::from_raw(pid.cast_signed())));
+        let mut watchdog = Command::new("/bin/sh");
+        watchdog
+            .args(["-c", WATCHDOG])
+            .args(child.id().map(|pid| pid.to_string()))
+            .env_clear()
+            .process_group(0);
+        let watchdog = watchdog
+            .stdin(Stdio::piped())
+            .stdout(Stdio::null())
+            .stderr(Stdio::null())
+            .kill_on_drop(true)
+            .spawn()?;
         let input =
             Json::of(&Input { task: &lease.task, agent_instruction: lease.agent_instruction.as_deref() });
-        Ok(Self { child, group, input })
+        Ok(Self { child, group, input, _watchdog: watchdog })
     }
 
     /// Feeds the command, waits for it, and ends whatever it left running.

@@ -67,8 +67,8 @@ impl Runner {
     async fn next_lease(&self) -> Result<Lease, Error> {
         let (agent, claim) =
             (&self.settings.agent, Claim { max: Some(1), wait_seconds: Some(LONG_POLL_SECONDS) });
-        // One key until a lease arrives, so that one whose reply was lost is given again.
-        let key = Uuid::now_v7().to_string();
+        // One key until an answer arrives, so that a lease whose reply was lost is given again.
+        let mut key = Uuid::now_v7().to_string();
         let mut reachable = true;
         loop {
             let asked = Instant::now();
@@ -77,7 +77,7 @@ impl Runner {
                     Some(lease) => return Ok(lease),
                     // A server that is draining answers at once.
                     None => {
-                        reachable = true;
+                        (reachable, key) = (true, Uuid::now_v7().to_string());
                         sleep_until(asked + RETRY_PAUSE).await;
                     }
                 },

@@ -26,7 +26,8 @@ begin
     perform
         set_config('fencepost.tenants', array(select distinct unnest(p_tenants))::text, true),
         set_config('fencepost.all_tenants', case when p_tenants is null then 'on' else 'off' end, true),
-        set_config('lock_timeout', '10s', true),
+        -- Short, so that one locked row cannot hold up a lane. Whatever may wait longer says so.
+        set_config('lock_timeout', '200ms', true),
         set_config('idle_in_transaction_session_timeout', '30s', true),
         set_config('plan_cache_mode', 'force_generic_plan', true),
         set_config('enable_seqscan', 'off', true),

@@ -42,6 +42,7 @@ declare
     v_renewed integer := 0;
 begin
     perform routines.enter(null);
+    set local lock_timeout = '10s';
     select stamped_at into v_stamped_at from fencepost.liveness where singleton for no key update;
     v_now := clock_timestamp();
 

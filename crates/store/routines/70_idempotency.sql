@@ -1,19 +1,30 @@
+create function routines.lock_keys(p_ids bytea[]) returns void language plpgsql as $$
+begin
+    perform pg_advisory_xact_lock(lock_id)
+    from (
+        select ('x' || encode(substring(id for 8), 'hex'))::bit(64)::bigint as lock_id from unnest(p_ids) id order by 1
+    ) locks;
+end $$;
+
 -- Locks the keys until the transaction ends, and returns those already remembered. A racing request waits here,
 -- and then finds what the first one did.
 create function routines.recall(p_tenants uuid[], p_ids bytea[])
 returns table (item integer, fingerprint bytea, memo text) language plpgsql as $$
 begin
     perform routines.enter(p_tenants);
-    perform pg_advisory_xact_lock(lock_id)
-    from (select ('x' || encode(substring(id for 8), 'hex'))::bit(64)::bigint as lock_id from unnest(p_ids) id order by 1) locks;
-
+    perform routines.lock_keys(p_ids);
     return query
-    select key.n::integer, known.fingerprint, known.memo
-    from unnest(p_tenants, p_ids) with ordinality as key(tenant_id, id, n)
-    cross join lateral (
-        select k.fingerprint, k.memo from fencepost.idempotency_keys k
-        where k.id = key.id and k.tenant_id = key.tenant_id offset 0
-    ) known;
+    update fencepost.idempotency_keys k set replayed = true
+    where k.id = any (p_ids)
+    returning array_position(p_ids, k.id), k.fingerprint, k.memo;
+end $$;
+
+-- Forgets a key whose reply reached nobody. False if a replay has given that reply out meanwhile.
+create function routines.forget(p_id bytea) returns boolean language plpgsql as $$
+begin
+    perform routines.lock_keys(array[p_id]);
+    delete from fencepost.idempotency_keys where id = p_id and not replayed;
+    return found;
 end $$;
 
 create function routines.remember(p_tenants uuid[], p_ids bytea[], p_fingerprints bytea[], p_memos text[])

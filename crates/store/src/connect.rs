@@ -10,8 +10,9 @@ use sqlx::{AssertSqlSafe, ConnectOptions, Connection, PgConnection, PgPool, Post
 
 use crate::{Error, Result, migrate};
 
-/// Enough for every group commit and background pass at once, each of which makes one call at a time.
-const RESERVED_CONNECTIONS: u32 = 12;
+/// Enough for every group commit, its retries, and every background pass at once.
+const RESERVED_CONNECTIONS: u32 = 16;
+const TOKEN_CONNECTIONS: u32 = 2;
 const ACQUIRE_TIMEOUT: Duration = Duration::from_secs(2);
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 
@@ -20,6 +21,8 @@ pub struct Store {
     requests: PgPool,
     /// Apart from `requests`, so that a flood of reads cannot starve heartbeats.
     pub(crate) reserved: PgPool,
+    /// Apart for the same reason: a heartbeat needs its token looked up.
+    tokens: PgPool,
 }
 
 impl Store {
@@ -34,11 +37,15 @@ impl Store {
             })?;
         migrate::run(&mut connection).await?;
         connection.close().await?;
-        Ok(Self { requests: pool(&options, pool_size), reserved: pool(&options, RESERVED_CONNECTIONS) })
+        Ok(Self {
+            requests: pool(&options, pool_size),
+            reserved: pool(&options, RESERVED_CONNECTIONS),
+            tokens: pool(&options, TOKEN_CONNECTIONS),
+        })
     }
 
     pub async fn close(&self) {
-        tokio::join!(self.requests.close(), self.reserved.close());
+        tokio::join!(self.requests.close(), self.reserved.close(), self.tokens.close());
     }
 
     /// A reserved connection on which each call commits by itself.
@@ -48,17 +55,22 @@ impl Store {
 
     /// A reserved connection on which calls for these tenants commit together.
     pub async fn calls_together(&self, tenants: &[TenantId]) -> Result<Calls> {
-        transaction(&self.reserved, Some(tenants)).await
+        transaction(&self.reserved, Some(tenants), "").await
     }
 
     /// A transaction that sees one tenant.
     pub async fn begin(&self, tenant: TenantId) -> Result<Tx> {
-        Ok(Tx { calls: transaction(&self.requests, Some(&[tenant])).await?, tenant })
+        Ok(Tx { calls: transaction(&self.requests, Some(&[tenant]), PATIENT).await?, tenant })
     }
 
-    /// A transaction that sees every tenant, for operators and for finding out whose a token is.
+    /// A transaction for finding out whose a token is.
+    pub async fn begin_token_lookup(&self) -> Result<Tx> {
+        Ok(Tx { calls: transaction(&self.tokens, None, "").await?, tenant: crate::INSTALLATION })
+    }
+
+    /// A transaction that sees every tenant, for operators and background passes.
     pub async fn begin_across_tenants(&self) -> Result<Tx> {
-        Ok(Tx { calls: transaction(&self.requests, None).await?, tenant: crate::INSTALLATION })
+        Ok(Tx { calls: transaction(&self.requests, None, PATIENT).await?, tenant: crate::INSTALLATION })
     }
 
     /// For a call that any request can cause, and that must not crowd the reserved connections.
@@ -67,21 +79,23 @@ impl Store {
     }
 }
 
-async fn transaction(pool: &PgPool, tenants: Option<&[TenantId]>) -> Result<Calls> {
+/// A request with a transaction of its own holds up nobody else by waiting for a lock.
+const PATIENT: &str = "set local lock_timeout = '10s'";
+
+async fn transaction(pool: &PgPool, tenants: Option<&[TenantId]>, settings: &str) -> Result<Calls> {
     // One round trip, which rules out parameters. The literal is made of UUIDs.
     let literal = tenants.map_or("null".into(), |tenants| {
         format!("'{{{}}}'", tenants.iter().map(|tenant| tenant.0.to_string()).collect::<Vec<_>>().join(","))
     });
-    let begin =
-        format!("begin; set local statement_timeout = '30s'; select {}({literal})", routine!("enter"));
+    let begin = format!(
+        "begin; set local statement_timeout = '30s'; select {}({literal}); {settings}",
+        routine!("enter")
+    );
     Ok(Calls(Link::Transaction(pool.begin_with(AssertSqlSafe(begin)).await?)))
 }
 
 fn parse(url: &str) -> Result<PgConnectOptions> {
-    // Neither error repeats the URL, which may hold a password.
-    if !url.starts_with("postgres://") && !url.starts_with("postgresql://") {
-        return Err(Error::Unsuitable("the database URL must start with postgres://".into()));
-    }
+    // The error does not repeat the URL, which may hold a password.
     let options: PgConnectOptions =
         url.parse().map_err(|error| Error::Unsuitable(format!("the database URL is malformed: {error}")))?;
     let name = options.get_application_name().unwrap_or("fencepost").to_owned();

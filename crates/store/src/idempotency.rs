@@ -44,6 +44,11 @@ impl Calls {
 }
 
 impl Tx {
+    /// Forgets a key whose reply reached nobody. False if a replay has given that reply out meanwhile.
+    pub async fn forget(&mut self, key: Key) -> Result<bool> {
+        self.calls.one(query(concat!("select ", routine!("forget($1)"))).bind(key.id), |row| row.next()).await
+    }
+
     /// Deletes up to `limit` keys that are over a day old, and returns how many.
     pub async fn forget_old_keys(&mut self, limit: u32) -> Result<u64> {
         let delete = query(

@@ -73,6 +73,7 @@ fn explain(message: &str) -> String {
 fn plain_words(serde_words: &str) -> &str {
     match serde_words {
         "u16" => "a whole number from 0 to 65535",
+        "a nonzero u16" | "a nonzero u32" => "a whole number in range, 1 or more",
         "u32" | "u64" | "usize" => "a whole number in range, 0 or more",
         "i32" | "i64" => "a whole number in range",
         "sequence" | "a sequence" => "a list",

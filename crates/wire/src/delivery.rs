@@ -22,7 +22,7 @@ pub struct Accepted {
     pub outcome: DeliveryOutcome,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub task_id: Option<TaskId>,
-    /// What went wrong, when the outcome is `error`.
+    /// What went wrong, when the outcome is `error`, or was for the first copy.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub detail: Option<String>,
 }

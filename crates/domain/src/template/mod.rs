@@ -2,12 +2,13 @@
 
 mod json;
 
-use std::io;
 use std::sync::LazyLock;
+use std::{fmt, io};
 
 use fencepost_wire::{Json, limits};
 pub use json::value_of;
 use minijinja::syntax::SyntaxConfig;
+use minijinja::value::ValueKind;
 use minijinja::{Environment, Expression, UndefinedBehavior, Value};
 
 const FUEL: u64 = 100_000;
@@ -22,6 +23,7 @@ static ENVIRONMENT: LazyLock<Environment<'static>> = LazyLock::new(|| {
     environment.set_undefined_behavior(UndefinedBehavior::SemiStrict);
     // Names the undefined variable in errors. Only `Display` is used, which prints no values.
     environment.set_debug(true);
+    environment.set_formatter(|output, _, value| Ok(write!(output, "{}", Printed(value))?));
     let syntax = SyntaxConfig::builder().keep_trailing_newline(true).build();
     environment.set_syntax(syntax.expect("the default delimiters are valid"));
     environment
@@ -52,7 +54,7 @@ pub fn text(source: &str, context: &Value, max_bytes: usize) -> Result<Option<St
     let mut output = Output::new(max_bytes);
     match lone_value(source, context)? {
         Some(value) if value.is_none() => return Ok(None),
-        Some(value) => output.push_display(&value)?,
+        Some(value) => output.push_display(&Printed(&value))?,
         None => render(source, context, &mut output)?,
     }
     Ok(Some(output.into_text()))
@@ -101,6 +103,19 @@ fn describe(error: minijinja::Error) -> String {
     }
 }
 
+/// Prints null as nothing and booleans as JSON does, where Jinja would print `None` and `True`.
+struct Printed<'a>(&'a Value);
+
+impl fmt::Display for Printed<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.0.kind() {
+            ValueKind::None => Ok(()),
+            ValueKind::Bool => self.0.is_true().fmt(f),
+            _ => self.0.fmt(f),
+        }
+    }
+}
+
 /// A buffer that refuses to grow past its limit.
 struct Output {
     bytes: Vec<u8>,
@@ -117,7 +132,7 @@ impl Output {
         self.push_display(&text)
     }
 
-    fn push_display(&mut self, value: &dyn std::fmt::Display) -> Result<()> {
+    fn push_display(&mut self, value: &dyn fmt::Display) -> Result<()> {
         io::Write::write_fmt(self, format_args!("{value}")).map_err(|_| self.overflow())
     }
 
@@ -199,7 +214,9 @@ mod tests {
             assert!(as_text(template).unwrap_err().contains("nope"), "{:?}", as_text(template));
         }
         assert_eq!(as_text("{{ body.nope | default('x') }}"), Ok(Some("x".into())));
+        assert_eq!(as_text("{{ (body.nope or {}).deeper | default('x') }}"), Ok(Some("x".into())));
         assert_eq!(as_text("{{ body.list[1].k }}"), Ok(None));
+        assert_eq!(as_text("<{{ body.list[1].k }}> {{ body.x > 0 }}"), Ok(Some("<> true".into())));
     }
 
     #[test]

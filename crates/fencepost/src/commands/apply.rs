@@ -3,10 +3,10 @@
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
-use anyhow::{Context, Result};
-use fencepost_client::Error;
+use anyhow::{Context, Result, bail};
+use fencepost_client::{Client, Error};
 use fencepost_domain::{agent, hook};
-use fencepost_wire::{AgentSpec, Code, HookSpec, Json, Name, Secret, decode};
+use fencepost_wire::{AgentSpec, Code, HookSpec, Json, Name, Secret, decode, suggestion};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
@@ -45,8 +45,10 @@ struct Applied {
 
 pub async fn run(Arguments { file, output, remote }: Arguments) -> Result<()> {
     let shown = file.display();
-    let manifest = read(&files::read_text(&file)?).map_err(|why| misuse(format!("{shown}: {why}")))?;
+    let manifest = read(&files::read_text(&file)?, file.extension().is_some_and(|ending| ending == "json"))
+        .map_err(|why| misuse(format!("{shown}: {why}")))?;
     let client = remote.client()?;
+    check_references(&client, &manifest).await.map_err(|why| misuse(format!("{shown}: {why}")))?;
     let explain = |kind: &str, name: &Name, error: Error| match error {
         Error::Problem(problem) if problem.code == Code::InvalidRequest.as_str() => {
             misuse(format!("{shown}: {kind}.{name}.{}", problem.detail))
@@ -84,9 +86,12 @@ pub async fn run(Arguments { file, output, remote }: Arguments) -> Result<()> {
     outcome
 }
 
-fn read(text: &str) -> Result<Manifest, String> {
+fn read(text: &str, is_json_file: bool) -> Result<Manifest, String> {
     // JSON is read as such, which keeps every digit of its numbers.
-    let json = serde_json::from_str::<Json>(text).or_else(|_| yaml_to_json(text))?;
+    let json = serde_json::from_str::<Json>(text).or_else(|as_json| {
+        yaml_to_json(text)
+            .map_err(|as_yaml| if is_json_file { format!("it is not JSON: {as_json}") } else { as_yaml })
+    })?;
     if !json.as_str().starts_with('{') {
         return Err("expected a map with `agents:` or `hooks:`".into());
     }
@@ -118,9 +123,16 @@ fn yaml_to_json(text: &str) -> Result<Json, String> {
         let line = error
             .location()
             .and_then(|location| text.lines().nth((location.line() as usize).checked_sub(1)?));
-        let hint =
-            if line.is_some_and(|line| line.contains("{{")) { "; put the template in quotes" } else { "" };
-        format!("{}{hint}", error.render_with_formatter(&serde_saphyr::UserMessageFormatter))
+        let hint = match line.unwrap_or_default() {
+            line if line.contains("{{") => "; put the template in quotes",
+            line if line.contains("${") => "; put the variable in quotes",
+            _ => "",
+        };
+        format!(
+            "{}{hint}{}",
+            error.render_with_formatter(&serde_saphyr::UserMessageFormatter),
+            files::invisible_trouble(text)
+        )
     })?;
     Ok(Json::of(&value))
 }
@@ -130,11 +142,51 @@ fn check_hook(spec: &mut HookSpec) -> Result<()> {
     let Some(secrets) = &mut spec.secrets else { return Ok(()) };
     // `${NAME}` keeps the secret itself out of the file.
     for (position, Secret(secret)) in secrets.iter_mut().enumerate() {
-        if let Some(name) = secret.strip_prefix("${").and_then(|rest| rest.strip_suffix('}')) {
-            *secret = std::env::var(name)
-                .ok()
-                .with_context(|| format!("secrets[{position}]: the variable {name} is not set"))?;
+        match secret
+            .strip_prefix("${")
+            .and_then(|rest| rest.strip_suffix('}'))
+            .filter(|name| is_variable(name))
+        {
+            Some(name) => {
+                *secret = std::env::var(name)
+                    .ok()
+                    .with_context(|| format!("secrets[{position}]: the variable {name} is not set"))?;
+            }
+            // Taken as it stands, a near miss would be a secret that anyone can guess.
+            None if secret.contains("${") || secret.strip_prefix('$').is_some_and(is_variable) => {
+                bail!(
+                    "secrets[{position}]: to read a variable, write exactly \"${{NAME}}\", with no default and no other text"
+                );
+            }
+            None => {}
         }
     }
     Ok(hook::check_secrets(spec.scheme, secrets)?)
+}
+
+fn is_variable(name: &str) -> bool {
+    name.starts_with(|c: char| !c.is_ascii_digit())
+        && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_')
+}
+
+/// Finds what the server would refuse halfway through the file. A token that cannot read goes without.
+async fn check_references(client: &Client, manifest: &Manifest) -> Result<(), String> {
+    let in_file = || manifest.agents.iter().flatten().map(|(name, _)| name.as_str());
+    for (name, spec) in manifest.hooks.iter().flatten() {
+        for (field, agent) in
+            hook::named_agents(spec).filter(|(_, agent)| !in_file().any(|own| own == agent.as_str()))
+        {
+            if client.agent(&agent).await.is_err_and(|error| error.is(Code::NotFound)) {
+                let fix = suggestion(agent.as_str(), in_file()).map(|fix| format!("; did you mean `{fix}`?"));
+                return Err(format!(
+                    "hooks.{name}.{field}: there is no agent `{agent}`{}",
+                    fix.unwrap_or_default()
+                ));
+            }
+        }
+        if spec.secrets.is_none() && client.hook(name).await.is_err_and(|error| error.is(Code::NotFound)) {
+            hook::check_secrets(spec.scheme, &[]).map_err(|error| format!("hooks.{name}.{error}"))?;
+        }
+    }
+    Ok(())
 }

@@ -47,12 +47,17 @@ pub async fn run(server: &Running) -> Result<()> {
         "3. Started a runner, with a token for that agent alone. Its command is a small script, not a model."
     );
     let working = async { Ok(fencepost_runner::run(worker, settings, server.stop.clone()).await?) };
-    let story =
-        async { server.stop.run_until_cancelled(tell(&admin, &hook, secret)).await.unwrap_or(Ok(())) };
+    let story = async {
+        server
+            .stop
+            .run_until_cancelled(tell(&admin, &hook, secret, &server.data_dir_flag))
+            .await
+            .unwrap_or(Ok(()))
+    };
     tokio::try_join!(working, story).map(drop)
 }
 
-async fn tell(admin: &Client, hook: &Name, secret: String) -> Result<()> {
+async fn tell(admin: &Client, hook: &Name, secret: String, data_dir_flag: &str) -> Result<()> {
     let envelope =
         Envelope { secret: Some(secret), event: Some("workflow_job".into()), ..Envelope::default() };
     let accepted = hook::send(admin, hook, failed_job().to_string().into(), envelope).await?;
@@ -75,7 +80,7 @@ async fn tell(admin: &Client, hook: &Name, secret: String) -> Result<()> {
 
     let program = std::env::args().next().unwrap_or("fencepost".into());
     say!("\nThe server and the runner stay up until Ctrl-C. In another terminal, try:");
-    say!("  {program} task list\n  {program} task get {id}");
+    say!("  {program} task list{data_dir_flag}\n  {program} task get {id}{data_dir_flag}");
     say!("The API is described at {}/docs", admin.base_url());
     Ok(())
 }

@@ -87,11 +87,17 @@ pub async fn run(Arguments { action, output, remote }: Arguments) -> Result<()> 
             };
             let accepted = send(&client?, &hook, files::read_bytes(&file)?, *envelope).await?;
             output.one(&accepted, |accepted| {
-                let task = accepted.task_id.map(|task| format!(", task {task}")).unwrap_or_default();
-                format!("{}: delivery {}{task}", accepted.outcome, accepted.delivery_id)
+                let made = match (accepted.task_id, accepted.outcome) {
+                    (Some(task), _) => format!(", task {task}"),
+                    (None, DeliveryOutcome::Duplicate) => {
+                        ", which made no task; to try again, change the body or --path".into()
+                    }
+                    (None, _) => String::new(),
+                };
+                format!("{}: delivery {}{made}", accepted.outcome, accepted.delivery_id)
             });
-            if accepted.outcome == DeliveryOutcome::Error {
-                bail!("{}", or_dash(accepted.detail));
+            if let Some(detail) = accepted.detail {
+                bail!("{detail}");
             }
         }
         Action::List(paging) => output.page(
