@@ -30,6 +30,19 @@ create table fencepost.tenants (
     created_at timestamptz not null default clock_timestamp()
 );
 
+-- What an operator allows a tenant, and the token bucket that holds it to the request rate on every replica.
+create table fencepost.tenant_limits (
+    tenant_id uuid primary key references fencepost.tenants,
+    request_limit integer check (request_limit > 0),
+    request_seconds integer check (request_seconds > 0),
+    request_tokens double precision,
+    refilled_at timestamptz not null default clock_timestamp(),
+    max_queued_tasks integer check (max_queued_tasks > 0),
+    -- The room that the queue had when it was last counted, less the tasks made since.
+    queue_room integer not null default 0,
+    counted_at timestamptz not null default 'epoch'
+);
+
 create table fencepost.tokens (
     id uuid primary key,
     tenant_id uuid not null,
@@ -55,6 +68,11 @@ create table fencepost.agents (
     retry_backoff_seconds integer not null check (retry_backoff_seconds >= 0),
     on_expiry text not null check (on_expiry in ('retry', 'fail', 'hold')),
     max_concurrency integer check (max_concurrency > 0),
+    start_limit integer check (start_limit > 0), -- in any `start_seconds`
+    start_seconds integer check (start_seconds > 0),
+    submitters text, -- JSON, as it was given
+    submitter_keys text[], -- each an issuer, a space and a subject
+    budgets text not null, -- JSON
     paused boolean not null,
     version integer not null default 1,
     created_at timestamptz not null default now(),
@@ -73,6 +91,24 @@ create table fencepost.hooks (
     primary key (tenant_id, name)
 );
 
+-- The caps of one owner over one length of window, and what has been spent of them since `window_start`.
+create table fencepost.budgets (
+    tenant_id uuid not null,
+    owner text collate "C" not null, -- '' for the tenant, an agent's name, or '~' and a task's id
+    window_seconds integer not null, -- 0 for life
+    on_spent text not null check (on_spent in ('hold', 'fail')),
+    max_tokens bigint,
+    max_cost_micros bigint,
+    max_attempts bigint,
+    max_running_seconds bigint,
+    window_start timestamptz not null default 'epoch',
+    tokens bigint not null default 0,
+    cost_micros bigint not null default 0,
+    attempts bigint not null default 0,
+    running_ms bigint not null default 0,
+    primary key (tenant_id, owner, window_seconds)
+);
+
 -- Tasks --------------------------------------------------------------------------------------------------------
 
 -- A task's row lock guards the task, its attempts and its place in the queue.
@@ -81,7 +117,7 @@ create table fencepost.tasks (
     tenant_id uuid not null,
     created_at timestamptz not null,
     updated_at timestamptz not null,
-    ready_at timestamptz not null, -- no claim takes it earlier: `run_at`, or the end of a backoff
+    ready_at timestamptz not null, -- no claim takes it earlier: `run_at`, or the end of a debounce or a backoff
     run_at timestamptz,
     finished_at timestamptz,
     latest_attempt_id uuid,
@@ -97,6 +133,11 @@ create table fencepost.tasks (
     labels text, -- JSON
     reference text,
     source text, -- JSON
+    concurrency_key text collate "C",
+    on_conflict text check (on_conflict in ('queue', 'drop', 'replace')),
+    debounce_seconds integer,
+    fairness_key text,
+    budgets text, -- JSON
     creator_issuer text not null,
     creator_subject text not null,
     reason text,
@@ -105,6 +146,8 @@ create table fencepost.tasks (
 -- Every row has `version > 0`. Only the list queries say so, which keeps other plans off these two.
 create index tasks_by_state on fencepost.tasks (tenant_id, state, created_at, id) where version > 0;
 create index tasks_by_agent on fencepost.tasks (tenant_id, agent, state, created_at, id) where version > 0;
+create index tasks_by_key on fencepost.tasks (tenant_id, agent, concurrency_key, state)
+    where concurrency_key is not null and finished_at is null;
 
 -- Apart from `tasks`, so that a change of state does not copy them.
 create table fencepost.task_inputs (
@@ -128,12 +171,26 @@ create table fencepost.task_labels (
 create table fencepost.queue (
     task_id uuid primary key,
     tenant_id uuid not null,
-    due_at timestamptz, -- null once a claim has seen that it is due
+    due_at timestamptz, -- null once a claim has seen that it is due; infinity while it is parked behind its key
     priority integer not null,
-    agent text collate "C" not null
+    lane integer not null, -- a hash of the fairness key, or 0. Lanes take turns.
+    controlled boolean not null, -- the task has a key of either kind, or a budget
+    agent text collate "C" not null,
+    concurrency_key text collate "C"
 ) with (autovacuum_vacuum_scale_factor = 0, autovacuum_vacuum_threshold = 5000, vacuum_truncate = false);
-create index queue_due on fencepost.queue (tenant_id, agent, priority desc, task_id) where due_at is null;
+create index queue_due on fencepost.queue (tenant_id, agent, priority desc, lane, task_id) where due_at is null;
 create index queue_delayed on fencepost.queue (tenant_id, agent, due_at) where due_at is not null;
+create index queue_controlled on fencepost.queue (tenant_id, agent, concurrency_key, due_at, priority desc, task_id)
+    where controlled;
+
+-- The lane that was last served, for each priority of an agent that has used fairness keys.
+create table fencepost.turns (
+    tenant_id uuid not null,
+    agent text collate "C" not null,
+    priority integer not null,
+    lane integer not null,
+    primary key (tenant_id, agent, priority)
+);
 
 create table fencepost.attempts (
     id uuid primary key,
@@ -143,14 +200,20 @@ create table fencepost.attempts (
     lease_expires_at timestamptz not null,
     timeout_at timestamptz not null,
     finished_at timestamptz,
+    input_tokens bigint not null default 0,
+    output_tokens bigint not null default 0,
+    cost_micros bigint not null default 0,
+    metered_ms bigint not null default 0, -- the running time that budgets have been charged with
     number integer not null,
     generation integer not null default 1,
     lease_seconds integer not null,
     leased boolean not null default true, -- outlasts a cancellation, until the worker lets go or the lease ends
     graced boolean not null default false, -- an outage has renewed the lease since the last heartbeat
+    paced boolean not null, -- it counts against its agent's start rate
     state text not null default 'active'
         check (state in ('active', 'succeeded', 'failed', 'expired', 'released', 'cancelled')),
     agent text collate "C" not null,
+    concurrency_key text collate "C",
     worker_issuer text not null,
     worker_subject text not null,
     completion_digest bytea, -- recognises the same completion sent again
@@ -163,7 +226,9 @@ create table fencepost.attempts (
 create unique index attempts_one_lease_per_task on fencepost.attempts (task_id) where leased;
 create unique index attempts_by_task on fencepost.attempts (task_id, number) where number > 0;
 create index attempts_by_expiry on fencepost.attempts (lease_expires_at) where leased;
-create index attempts_by_agent on fencepost.attempts (tenant_id, agent) where leased;
+-- Counts an agent's leases, and allows only one for each concurrency key.
+create unique index attempts_one_lease_per_key on fencepost.attempts (tenant_id, agent, concurrency_key) where leased;
+create index attempts_by_start on fencepost.attempts (tenant_id, agent, started_at) where paced;
 
 -- Webhooks in --------------------------------------------------------------------------------------------------
 
@@ -229,6 +294,43 @@ create table fencepost.event_heads (
     position bigint not null
 );
 
+-- Sums of events -----------------------------------------------------------------------------------------------
+
+-- The position up to which each tenant's events are in the two tables below.
+create table fencepost.rollup_heads (
+    tenant_id uuid primary key,
+    position bigint not null
+);
+
+-- How many events of a type there were in a minute, an hour or a day. Starts are split by how long they waited.
+create table fencepost.stats (
+    tenant_id uuid not null,
+    step_seconds integer not null,
+    agent text collate "C" not null, -- '' for none, '*' for all
+    at timestamptz not null,
+    type text collate "C" not null,
+    bucket integer not null,
+    count bigint not null,
+    sum_ms bigint not null,
+    max_ms bigint not null,
+    primary key (tenant_id, step_seconds, agent, at, type, bucket)
+);
+
+-- A row for each label of the tasks, and one with an empty name for all tasks.
+create table fencepost.usage_days (
+    tenant_id uuid not null,
+    label_name text collate "C" not null,
+    day date not null,
+    agent text collate "C" not null,
+    label_value text collate "C" not null,
+    input_tokens numeric not null,
+    output_tokens numeric not null,
+    cost_micros numeric not null,
+    attempts bigint not null,
+    running_ms bigint not null,
+    primary key (tenant_id, label_name, day, agent, label_value)
+);
+
 -- Idempotency --------------------------------------------------------------------------------------------------
 
 create table fencepost.idempotency_keys (
@@ -269,3 +371,9 @@ call fencepost.isolate_tenants('fencepost.staged_events');
 call fencepost.isolate_tenants('fencepost.events');
 call fencepost.isolate_tenants('fencepost.event_heads');
 call fencepost.isolate_tenants('fencepost.idempotency_keys');
+call fencepost.isolate_tenants('fencepost.tenant_limits');
+call fencepost.isolate_tenants('fencepost.budgets');
+call fencepost.isolate_tenants('fencepost.turns');
+call fencepost.isolate_tenants('fencepost.rollup_heads');
+call fencepost.isolate_tenants('fencepost.stats');
+call fencepost.isolate_tenants('fencepost.usage_days');

@@ -182,7 +182,11 @@ async fn a_paused_agent_takes_tasks_and_starts_none() {
 
     let (lease, ()) = tokio::join!(app.next_lease(), app.agent("worker", json!({})));
     assert_eq!(lease["task"]["id"], task["id"]);
-    app.command(&later, "attempts", json!({})).await.refused(409, "conflict", "not due before 2999");
+    app.command(&later, "attempts", json!({})).await.refused(
+        409,
+        "conflict",
+        "its run_at; try again at 2999",
+    );
 }
 
 async fn open_long_poll(app: &App, more_headers: &str) -> TcpStream {

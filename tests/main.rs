@@ -5,11 +5,17 @@
 
 mod access;
 mod batches;
+mod budgets;
+mod bulk;
 mod claims;
 mod cli;
+mod concurrency_keys;
 mod docs;
 mod edge;
 mod events;
+mod flow;
+mod flow_cli;
+mod flow_mix;
 mod hooks;
 mod idempotency;
 mod leases;
@@ -17,6 +23,7 @@ mod model;
 #[cfg(feature = "outside-tests")]
 mod outside;
 mod plans;
+mod reports;
 mod routes;
 mod runner;
 mod settings;
@@ -24,3 +31,4 @@ mod startup;
 mod support;
 mod tasks;
 mod tenancy;
+mod tenant_limits;

@@ -114,6 +114,7 @@ impl History<'_> {
         };
         let cancelled = self.attempts.last() == Some(&AttemptState::Cancelled);
         let accepted = match ending {
+            Ending::OverBudget(_) => unreachable!("these histories have no budgets"),
             Ending::Succeeded => complete("succeeded", true).await.status == 200,
             Ending::Failed { retry } => complete("failed", retry).await.status == 200,
             Ending::Released => self.app.fenced(lease, "release", json!({})).await.status == 200,

@@ -17,6 +17,18 @@ async fn exercise(app: &App, round: usize) {
     app.succeed(&app.next_lease().await).await.expect(200);
     let delivered = Reply::of(keyed.request(Method::POST, "/hooks/default/h")).await.expect(202);
     app.command(&json!({"id": delivered["task_id"]}), "cancel", json!({})).await.expect(200);
+    let controlled = json!({
+        "priority": 1,
+        "concurrency": {"key": "k", "on_conflict": "replace"},
+        "fairness_key": "f",
+        "budgets": [{"tokens": 100}],
+    });
+    app.create_alike(2, controlled).await;
+    let controlled = app.next_lease().await;
+    app.fenced(&controlled, "heartbeat", json!({"usage": {"input_tokens": 1}})).await.expect(200);
+    app.succeed(&controlled).await.expect(200);
+    app.get("/usage").await.expect(200);
+    app.get("/stats?agent=other").await.expect(200);
     app.task(&lease["task"]).await;
     app.event_types(&lease["task"]).await;
     app.get(&format!("/deliveries/{}", delivered["delivery_id"].as_str().unwrap())).await.expect(200);
@@ -37,7 +49,7 @@ async fn exercise(app: &App, round: usize) {
 #[tokio::test]
 async fn no_frequent_call_scans_a_table() {
     let mut app = App::start_with(&["--database-pool-size", "1"]).await;
-    app.agent("worker", json!({"retry_backoff_seconds": 0, "max_concurrency": 5})).await;
+    app.agent("worker", json!({"retry_backoff_seconds": 0, "max_concurrency": 5, "start_rate": {"limit": 1_000, "per_seconds": 1}})).await;
     app.put("/hooks/h", json!({"scheme": "bearer", "default_agent": "worker"})).await.expect(201);
     // Fresh statistics would make Postgres plan again, and hide a bad plan.
     let freeze_statistics = "analyze; do $$ declare t regclass; begin
@@ -57,7 +69,8 @@ async fn no_frequent_call_scans_a_table() {
         ),
         ("task_inputs", "task_id = md5('t' || n)::uuid"),
         ("task_labels", "task_id = md5('t' || n)::uuid, value = 'common'"),
-        ("attempts", "id = gen_random_uuid(), task_id = md5('t' || n)::uuid"),
+        ("attempts", "id = gen_random_uuid(), task_id = md5('t' || n)::uuid, started_at = 'epoch'"),
+        ("budgets", "owner = '~' || n"),
         ("deliveries", "id = gen_random_uuid(), id_key = int8send(n)"),
         ("events", "position = -n, task_id = gen_random_uuid()"),
         ("idempotency_keys", "id = int8send(n)"),
@@ -68,7 +81,7 @@ async fn no_frequent_call_scans_a_table() {
         );
         app.database.execute(&fill).await;
     }
-    let enqueue = "insert into fencepost.queue select id, tenant_id, case when get_byte(uuid_send(id), 0) < 128 then now() + interval '1 day' end, priority, agent
+    let enqueue = "insert into fencepost.queue select id, tenant_id, case when get_byte(uuid_send(id), 0) < 128 then now() + interval '1 day' end, priority, 0, false, agent
         from fencepost.tasks where state = 'ready'";
     app.database.execute(&format!("{enqueue}; select pg_stat_force_next_flush()")).await;
     app.database.execute("select pg_stat_reset()").await;

@@ -152,13 +152,34 @@ impl Api {
 
     /// Makes a task for the agent `worker`, with these fields over the defaults.
     pub async fn create(&self, fields: Value) -> Value {
-        self.post("/tasks", merged(json!({"title": "A task", "agent": "worker"}), fields)).await.expect(201)
+        self.submit(fields).await.expect(201)
+    }
+
+    /// The same, whatever comes of it.
+    pub async fn submit(&self, fields: Value) -> Reply {
+        self.post("/tasks", merged(json!({"title": "A task", "agent": "worker"}), fields)).await
     }
 
     pub async fn create_many(&self, count: usize) {
-        let items = vec![json!({"title": "One of many", "agent": "worker"}); count];
-        let outcomes = self.post("/batch/tasks", json!({"items": items})).await.expect(200);
-        assert_eq!(super::pluck(&outcomes["items"], "status"), json!(vec![201; count]));
+        self.create_alike(count, json!({})).await;
+    }
+
+    pub async fn create_alike(&self, count: usize, fields: Value) {
+        for items in
+            vec![merged(json!({"title": "One of many", "agent": "worker"}), fields); count].chunks(1_000)
+        {
+            let outcomes = self.post("/batch/tasks", json!({"items": items})).await.expect(200);
+            assert_eq!(super::pluck(&outcomes["items"], "status"), json!(vec![201; items.len()]));
+        }
+    }
+
+    /// The titles of the tasks that one claim gets.
+    pub async fn claim_titles(&self, max: u32) -> Value {
+        super::pluck(&self.claim(json!({"max": max})).await.into(), "task/title")
+    }
+
+    pub async fn blocked_by(&self, task: &Value) -> Value {
+        self.task(task).await["blocked_by"].clone()
     }
 
     pub async fn task(&self, task: &Value) -> Value {

@@ -98,6 +98,12 @@ impl Database {
         sqlx::query_scalar(AssertSqlSafe(sql)).fetch_one(&mut self.connect().await).await.unwrap()
     }
 
+    /// Moves a column of times into the past, which is quicker and surer than waiting.
+    pub async fn rewind(&self, table: &str, column: &str, interval: &str) {
+        self.execute(&format!("update fencepost.{table} set {column} = {column} - interval '{interval}'"))
+            .await;
+    }
+
     /// Every row of every table, as text.
     pub async fn dump(&self) -> String {
         let sql = "select schema_to_xml('fencepost', false, false, '')::text";

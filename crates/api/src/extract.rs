@@ -40,8 +40,7 @@ impl<P: Permission> FromRequestParts<App> for Auth<P> {
     type Rejection = Refusal;
 
     async fn from_request_parts(parts: &mut Parts, app: &App) -> Reply<Self> {
-        let Known(caller) = Known::from_request_parts(parts, app).await?;
-        Ok(Self(app.engine.clone(), Can::check(caller)?))
+        Ok(Self(app.engine.clone(), app.engine.authorize(bearer(&parts.headers)).await?))
     }
 }
 

@@ -21,6 +21,7 @@ use crate::routes;
         (name = "work", description = "Claim tasks, and report on them under a fence."),
         (name = "agents", description = "Named queues, each with a policy."),
         (name = "hooks", description = "Signed webhooks that become tasks."),
+        (name = "usage", description = "Budgets, usage and statistics."),
         (name = "events", description = "What happened, in order and without gaps."),
         (name = "access", description = "Tenants and tokens."),
         (name = "health", description = "Probes. They need no token, and also answer HEAD."),
@@ -28,6 +29,9 @@ use crate::routes;
     components(schemas(Problem)),
 )]
 struct Base;
+
+const NEVER_RATE_LIMITED: [&str; 7] =
+    ["heartbeat", "heartbeats", "complete", "completions", "release", "resolve_task", "me"];
 
 /// The text of `openapi/openapi.json`.
 pub fn document() -> String {
@@ -115,7 +119,8 @@ fn add_conventions(path: &str, method: &str, operation: &mut Value) {
     let has_query =
         operation["parameters"].as_array().is_some_and(|all| all.iter().any(|one| one["in"] == "query"));
     let takes_key = needs_token && method == "post";
-    let takes_version = method == "put" || (method == "delete" && path.ends_with("{name}"));
+    let takes_version = matches!(method, "put" | "delete") && path.ends_with("{name}");
+    let is_exempt = NEVER_RATE_LIMITED.iter().any(|id| operation["operationId"] == *id);
 
     if operation["parameters"].is_null() {
         operation["parameters"] = json!([]);
@@ -146,6 +151,7 @@ fn add_conventions(path: &str, method: &str, operation: &mut Value) {
         (takes_version, &[412]),
         (has_body, &[408, 413]),
         (has_body && needs_token, &[415, 422]),
+        ((needs_token || has_body) && !is_exempt, &[429]),
         (needs_token || has_body, &[500, 503]),
     ];
     for status in implied.into_iter().filter(|(applies, _)| *applies).flat_map(|(_, statuses)| statuses) {

@@ -26,10 +26,13 @@ impl From<Error> for Refusal {
 
 impl IntoResponse for Refusal {
     fn into_response(self) -> Response {
-        let code = self.0.code;
+        let Error { code, retry_after_seconds, .. } = self.0;
         let status = StatusCode::from_u16(code.status()).unwrap_or(StatusCode::INTERNAL_SERVER_ERROR);
         let mut response = (status, Json(self.0.into_problem(requests::current_id()))).into_response();
         response.extensions_mut().insert(code);
+        response
+            .headers_mut()
+            .extend(retry_after_seconds.map(|seconds| (header::RETRY_AFTER, seconds.into())));
         let mut set = |name, value| response.headers_mut().insert(name, HeaderValue::from_static(value));
         set(header::CONTENT_TYPE, "application/problem+json");
         match code {
@@ -37,7 +40,6 @@ impl IntoResponse for Refusal {
             Code::InsufficientScope => {
                 set(header::WWW_AUTHENTICATE, r#"Bearer realm="fencepost", error="insufficient_scope""#)
             }
-            Code::Unavailable => set(header::RETRY_AFTER, "1"),
             _ => None,
         };
         response
@@ -56,7 +58,7 @@ pub(crate) fn created<T: Serialize>(reply: Replayable<T>) -> Reply {
     replayable(StatusCode::CREATED, reply)
 }
 
-fn replayable<T: Serialize>(status: StatusCode, reply: Replayable<T>) -> Reply {
+pub(crate) fn replayable<T: Serialize>(status: StatusCode, reply: Replayable<T>) -> Reply {
     Ok((status, reply.replayed.then_some([(REPLAYED, "true")]), Json(reply.value)).into_response())
 }
 

@@ -4,8 +4,7 @@ use std::time::Duration;
 
 use fencepost_wire::*;
 use reqwest::header::HeaderMap;
-use reqwest::{Method, StatusCode};
-use serde::Serialize;
+use reqwest::{Method, RequestBuilder, StatusCode};
 use serde::de::DeserializeOwned;
 
 use crate::{Client, Result, TIMEOUT};
@@ -21,6 +20,14 @@ impl Client {
 
     pub async fn tenants(&self, query: &PageQuery) -> Result<Page<Tenant>> {
         self.fetch(self.query("/tenants", query)?).await
+    }
+
+    pub async fn tenant_limits(&self, slug: &Name) -> Result<TenantLimits> {
+        self.fetch(self.request(Method::GET, &format!("/tenants/{slug}/limits"))).await
+    }
+
+    pub async fn put_tenant_limits(&self, slug: &Name, limits: &TenantLimits) -> Result<TenantLimits> {
+        self.fetch(self.with_body(Method::PUT, &format!("/tenants/{slug}/limits"), limits)).await
     }
 
     /// For the caller's own tenant, or, as an operator, for the one named.
@@ -39,16 +46,16 @@ impl Client {
 
     /// Also returns whether the agent is new.
     pub async fn put_agent(&self, name: &Name, spec: &AgentSpec) -> Result<(Agent, bool)> {
-        self.put(&format!("/agents/{name}"), spec).await
+        self.fetch_or_make(self.with_body(Method::PUT, &format!("/agents/{name}"), spec)).await
     }
 
     /// Also returns whether the hook is new.
     pub async fn put_hook(&self, name: &Name, spec: &HookSpec) -> Result<(Hook, bool)> {
-        self.put(&format!("/hooks/{name}"), spec).await
+        self.fetch_or_make(self.with_body(Method::PUT, &format!("/hooks/{name}"), spec)).await
     }
 
-    async fn put<T: DeserializeOwned>(&self, path: &str, spec: &impl Serialize) -> Result<(T, bool)> {
-        let response = self.send(self.with_body(Method::PUT, path, spec).timeout(TIMEOUT)).await?;
+    async fn fetch_or_make<T: DeserializeOwned>(&self, request: RequestBuilder) -> Result<(T, bool)> {
+        let response = self.send(request.timeout(TIMEOUT)).await?;
         let created = response.status() == StatusCode::CREATED;
         Ok((self.read(response).await?, created))
     }
@@ -80,8 +87,13 @@ impl Client {
         self.fetch(self.webhook(address, headers, body, with_token)).await
     }
 
-    pub async fn create_task(&self, request: &CreateTask, idempotency_key: Option<&str>) -> Result<Task> {
-        self.fetch(self.post("/tasks", request, idempotency_key)).await
+    /// Also returns whether the task is new. If not, the request was dropped, and this task has its key.
+    pub async fn create_task(
+        &self,
+        request: &CreateTask,
+        idempotency_key: Option<&str>,
+    ) -> Result<(Task, bool)> {
+        self.fetch_or_make(self.post("/tasks", request, idempotency_key)).await
     }
 
     pub async fn task(&self, id: TaskId) -> Result<Task> {
@@ -102,6 +114,14 @@ impl Client {
 
     pub async fn retry_task(&self, id: TaskId) -> Result<Task> {
         self.fetch(self.post(&format!("/tasks/{id}/retry"), &NoFields {}, None)).await
+    }
+
+    pub async fn cancel_tasks(&self, request: &BulkCancel) -> Result<BulkOutcome> {
+        self.fetch(self.post("/bulk/cancel", request, None)).await
+    }
+
+    pub async fn retry_tasks(&self, request: &BulkRetry) -> Result<BulkOutcome> {
+        self.fetch(self.post("/bulk/retry", request, None)).await
     }
 
     pub async fn resolve_task(&self, id: TaskId, request: &ResolveTask) -> Result<Task> {
@@ -129,6 +149,22 @@ impl Client {
 
     pub async fn release(&self, id: AttemptId, request: &Release) -> Result<Ended> {
         self.fetch(self.post(&format!("/attempts/{id}/release"), request, None)).await
+    }
+
+    pub async fn budgets(&self, query: &BudgetQuery) -> Result<BudgetStatuses> {
+        self.fetch(self.query("/budgets", query)?).await
+    }
+
+    pub async fn put_budgets(&self, request: &TenantBudgets) -> Result<BudgetStatuses> {
+        self.fetch(self.with_body(Method::PUT, "/budgets", request)).await
+    }
+
+    pub async fn usage(&self, query: &UsageQuery) -> Result<UsageReport> {
+        self.fetch(self.query("/usage", query)?).await
+    }
+
+    pub async fn stats(&self, query: &StatsQuery) -> Result<Stats> {
+        self.fetch(self.query("/stats", query)?).await
     }
 
     pub async fn events(&self, query: &EventQuery) -> Result<EventPage> {

@@ -34,6 +34,12 @@ impl Error {
         matches!(self, Self::Problem(problem) if problem.code == code.as_str())
     }
 
+    /// How long the server asked the caller to wait.
+    pub fn retry_after(&self) -> Option<Duration> {
+        let Self::Problem(problem) = self else { return None };
+        Some(Duration::from_secs(problem.retry_after_seconds?.into()))
+    }
+
     /// Whether the same request may succeed later.
     pub fn is_transient(&self) -> bool {
         match self {

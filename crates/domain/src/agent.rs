@@ -1,6 +1,6 @@
-use fencepost_wire::{AgentSpec, Result};
+use fencepost_wire::{AgentSpec, Error, Name, Result};
 
-use crate::check;
+use crate::{budget, check, flow};
 
 pub fn check_spec(spec: &AgentSpec) -> Result<()> {
     check::description(spec.description.as_deref())?;
@@ -12,5 +12,12 @@ pub fn check_spec(spec: &AgentSpec) -> Result<()> {
     if let Some(limit) = spec.max_concurrency {
         check::range("max_concurrency", limit, 1..=1_000_000)?;
     }
-    Ok(())
+    // Each claim counts the starts in the window, so their number must stay small.
+    flow::check_rate("start_rate", spec.start_rate, 10_000)?;
+    flow::check_submitters(spec.submitters.as_deref().unwrap_or_default())?;
+    budget::check_all(&spec.budgets, budget::Owner::Shared)
+}
+
+pub fn unknown(field: &str, agent: &Name) -> Error {
+    Error::invalid(field, format_args!("there is no agent `{agent}`"))
 }

@@ -51,7 +51,19 @@ pub fn json(field: &str, value: Option<&Json>, max_bytes: usize) -> Result<()> {
     }
 }
 
-pub fn range(field: &str, value: u32, allowed: RangeInclusive<u32>) -> Result<u32> {
+pub fn count(field: &str, count: usize, limit: usize) -> Result<()> {
+    if count > limit {
+        Err(Error::invalid(field, format_args!("more than the limit of {limit}")))
+    } else {
+        Ok(())
+    }
+}
+
+pub fn range<N: PartialOrd + Display>(
+    field: impl Display,
+    value: N,
+    allowed: RangeInclusive<N>,
+) -> Result<N> {
     if allowed.contains(&value) {
         Ok(value)
     } else {

@@ -2,10 +2,13 @@
 
 pub mod access;
 pub mod agent;
+pub mod budget;
 pub mod check;
 pub mod digest;
 pub mod fence;
+pub mod flow;
 pub mod hook;
 pub mod lifecycle;
+pub mod stats;
 pub mod task;
 pub mod template;

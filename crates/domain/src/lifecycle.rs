@@ -60,8 +60,12 @@ pub fn decide(command: Command, task: Standing) -> Result<TaskState> {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Ending {
     Succeeded,
-    Failed { retry: bool },
+    Failed {
+        retry: bool,
+    },
     Expired(OnExpiry),
+    /// A spent budget stopped it midway, so as after an expiry nobody knows how far it got.
+    OverBudget(OnExpiry),
     Released,
 }
 
@@ -69,7 +73,7 @@ impl Ending {
     pub fn attempt_state(self) -> AttemptState {
         match self {
             Self::Succeeded => AttemptState::Succeeded,
-            Self::Failed { .. } => AttemptState::Failed,
+            Self::Failed { .. } | Self::OverBudget(_) => AttemptState::Failed,
             Self::Expired(_) => AttemptState::Expired,
             Self::Released => AttemptState::Released,
         }
@@ -80,6 +84,7 @@ impl Ending {
         match self {
             Self::Succeeded => TaskState::Succeeded,
             Self::Released => TaskState::Ready,
+            Self::OverBudget(policy) => Self::Expired(policy).task_state(attempts_left),
             Self::Failed { retry: true } | Self::Expired(OnExpiry::Retry) if attempts_left => {
                 TaskState::Ready
             }

@@ -1,4 +1,5 @@
 use fencepost_domain::agent;
+use fencepost_domain::budget::{self, Owner};
 use fencepost_store::{Position, TaskFilter};
 use fencepost_wire::{Agent, AgentSpec, Error, Name, Page, PageQuery, Result, TaskState};
 
@@ -17,6 +18,7 @@ impl Engine {
         expected: Precondition,
     ) -> Result<Put<Agent>> {
         agent::check_spec(&spec)?;
+        let spec = AgentSpec { budgets: budget::with_defaults(&spec.budgets, Owner::Shared), ..spec };
         let mut tx = self.begin(caller).await?;
         tx.lock_name(KIND, name).await?;
         let before = tx.agent(name).await?;
@@ -64,8 +66,4 @@ impl Engine {
         versions::record(&mut tx, caller, KIND, name, None).await?;
         self.commit(tx).await
     }
-}
-
-pub(crate) fn unknown(field: &str, agent: &Name) -> Error {
-    Error::invalid(field, format_args!("there is no agent `{agent}`"))
 }

@@ -1,16 +1,16 @@
 //! What happens to a live attempt: heartbeats, completion, release and expiry.
 
 use fencepost_domain::lifecycle::Ending;
-use fencepost_domain::{check, digest};
-use fencepost_store::{self as store, Beat, Calls, End, Fenced, Key, Lapsed, Verdict};
+use fencepost_domain::{budget, check, digest};
+use fencepost_store::{self as store, Beat, Calls, End, Fenced, Key, Lapsed, Renewal, Spent, Verdict};
 use fencepost_wire::{
     Actor, Attempt, AttemptId, Complete, Ended, Error, Heartbeat, Json, Outcome as Reported, Release,
-    Renewed, Result, TenantId, limits,
+    Renewed, Result, StaleReason, TenantId, Usage, limits,
 };
 
 use crate::auth::system_actor;
 use crate::group_commit::{Operation, Outcome, ROW_WEIGHT, only};
-use crate::permission::Work;
+use crate::permission::Report;
 use crate::wakeups::Wakeups;
 use crate::{Caller, Can, Engine, IdempotencyKey, Replayable};
 
@@ -26,7 +26,7 @@ pub(crate) fn missing() -> Error {
 impl Engine {
     pub async fn heartbeat(
         &self,
-        caller: &Can<Work>,
+        caller: &Can<Report>,
         id: AttemptId,
         request: Heartbeat,
         key: IdempotencyKey,
@@ -38,7 +38,7 @@ impl Engine {
 
     pub async fn heartbeats(
         &self,
-        caller: &Can<Work>,
+        caller: &Can<Report>,
         requests: Vec<Result<(AttemptId, Heartbeat)>>,
         key: IdempotencyKey,
     ) -> Batched<Attempt> {
@@ -54,24 +54,39 @@ impl Engine {
     ) -> Batched<Attempt> {
         let key = key.bind(caller, operation, &requests);
         let beats = requests.into_iter().map(|request| {
-            let (id, Heartbeat { fence, progress }) = request?;
+            let (id, Heartbeat { fence, progress, usage }) = request?;
             check::json("progress", progress.as_ref(), limits::REPORT_BYTES)?;
-            Ok(Beat { fenced: self.fenced(caller, id, &fence), progress })
+            Ok(Beat { fenced: self.fenced(caller, id, &fence, budget::check_usage(usage)?), progress })
         });
-        let (mut attempts, mut rereader) = (Vec::new(), self.rereader(caller));
-        for outcome in self.heartbeats.submit(key, beats.collect()).await? {
-            attempts.push(match outcome {
-                Ok(Outcome::Fresh(attempt)) => Ok(attempt),
+        let outcomes = self.heartbeats.submit(key, beats.collect()).await?;
+        let replayed = outcomes.iter().any(|outcome| matches!(outcome, Ok(Outcome::Recalled(_))));
+        let (mut value, mut stops, mut rereader) = (Vec::new(), Vec::new(), self.rereader(caller));
+        for outcome in outcomes {
+            value.push(match outcome {
+                Ok(Outcome::Fresh(Renewal { attempt, spent: None })) => Ok(attempt),
+                Ok(Outcome::Fresh(Renewal { attempt, spent: Some(Spent { detail, policy }) })) => {
+                    let stop = bare_end(
+                        Fenced::current(caller.tenant(), &attempt),
+                        Ending::OverBudget(policy),
+                        &system_actor("budget"),
+                    );
+                    stops.push(Ok(End { reason: Some(detail.clone()), ..stop }));
+                    Err(Error { detail, ..Error::stale(StaleReason::BudgetSpent) })
+                }
                 Ok(Outcome::Recalled(id)) => rereader.attempt(id).await?,
                 Err(error) => Err(error),
             });
         }
-        Ok(rereader.finish(attempts))
+        // One that is refused has just ended in some other way, and its worker must stop all the same.
+        if !stops.is_empty() {
+            self.endings.submit(None, stops).await?;
+        }
+        Ok(Replayable { value, replayed })
     }
 
     pub async fn complete(
         &self,
-        caller: &Can<Work>,
+        caller: &Can<Report>,
         id: AttemptId,
         request: Complete,
         key: IdempotencyKey,
@@ -83,7 +98,7 @@ impl Engine {
     /// The tasks come back without their inputs, which could make the reply a thousand times the request.
     pub async fn completions(
         &self,
-        caller: &Can<Work>,
+        caller: &Can<Report>,
         requests: Vec<Result<(AttemptId, Complete)>>,
         key: IdempotencyKey,
     ) -> Batched<Ended> {
@@ -96,7 +111,7 @@ impl Engine {
 
     pub async fn release(
         &self,
-        caller: &Can<Work>,
+        caller: &Can<Report>,
         id: AttemptId,
         request: Release,
         key: IdempotencyKey,
@@ -104,7 +119,11 @@ impl Engine {
         let key = key.bind(caller, "release", &(id, &request));
         self.end_one(
             caller,
-            bare_end(self.fenced(caller, id, &request.fence), Ending::Released, caller.actor()),
+            bare_end(
+                self.fenced(caller, id, &request.fence, Usage::default()),
+                Ending::Released,
+                caller.actor(),
+            ),
             key,
         )
         .await
@@ -124,12 +143,7 @@ impl Engine {
             return Ok(());
         }
         let release = |attempt: &Attempt| {
-            let fenced = Fenced {
-                tenant: caller.tenant(),
-                reach: None,
-                attempt: attempt.id,
-                generation: Some(attempt.generation),
-            };
+            let fenced = Fenced::current(caller.tenant(), attempt);
             let reason = Some("the worker hung up before it got the lease".into());
             End { reason, ..bare_end(fenced, Ending::Released, caller.actor()) }
         };
@@ -149,13 +163,13 @@ impl Engine {
         Ok(lapsed.len() == EXPIRY_BATCH as usize)
     }
 
-    fn fenced(&self, caller: &Caller, attempt: AttemptId, fence: &str) -> Fenced {
+    fn fenced(&self, caller: &Caller, attempt: AttemptId, fence: &str, usage: Usage) -> Fenced {
         let generation = self.keys.fence.generation(attempt, fence);
-        Fenced { tenant: caller.tenant(), reach: caller.reach().cloned(), attempt, generation }
+        Fenced { tenant: caller.tenant(), reach: caller.reach().cloned(), attempt, generation, usage }
     }
 
     fn completion(&self, caller: &Caller, id: AttemptId, request: Complete) -> Result<End> {
-        let Complete { fence, outcome, result, reason, retry, observed } = request;
+        let Complete { fence, outcome, result, reason, retry, usage, observed } = request;
         check::json("result", result.as_ref(), limits::PAYLOAD_BYTES)?;
         check::json("observed", observed.as_ref(), limits::REPORT_BYTES)?;
         let retry = retry.unwrap_or(true);
@@ -174,7 +188,8 @@ impl Engine {
             &digest::of_parts(&parts.map(|part| part.unwrap_or_default().as_bytes())),
             &[retry.into()],
         ]);
-        let bare = bare_end(self.fenced(caller, id, &fence), ending, caller.actor());
+        let bare =
+            bare_end(self.fenced(caller, id, &fence, budget::check_usage(usage)?), ending, caller.actor());
         Ok(End { result, reason, observed, digest: Some(digest), ..bare })
     }
 
@@ -191,13 +206,13 @@ impl Engine {
         with_input: bool,
     ) -> Batched<Ended> {
         ends.iter_mut().flatten().for_each(|end| end.with_input = with_input);
-        let (mut all, mut rereader, mut any_fresh) = (Vec::new(), self.rereader(caller), false);
-        for outcome in self.endings.submit(key, ends).await? {
+        let outcomes = self.endings.submit(key, ends).await?;
+        let is_fresh = |outcome: &Outcome<_>| matches!(outcome, Outcome::<Finish>::Fresh(Finished::Now(_)));
+        let replayed = outcomes.iter().any(Result::is_ok) && !outcomes.iter().flatten().any(is_fresh);
+        let (mut all, mut rereader) = (Vec::new(), self.rereader(caller));
+        for outcome in outcomes {
             all.push(match outcome {
-                Ok(Outcome::Fresh(Finished::Now(ended))) => {
-                    any_fresh = true;
-                    Ok(*ended)
-                }
+                Ok(Outcome::Fresh(Finished::Now(ended))) => Ok(*ended),
                 Ok(Outcome::Fresh(Finished::Before(id)) | Outcome::Recalled(id)) => {
                     match rereader.attempt(id).await? {
                         Ok(attempt) => rereader
@@ -210,7 +225,7 @@ impl Engine {
                 Err(error) => Err(error),
             });
         }
-        Ok(if any_fresh { Replayable::fresh(all) } else { rereader.finish(all) })
+        Ok(Replayable { value: all, replayed })
     }
 }
 
@@ -228,7 +243,13 @@ fn bare_end(fenced: Fenced, ending: Ending, actor: &Actor) -> End {
 }
 
 pub(crate) fn expiry(lapsed: &Lapsed) -> End {
-    let fenced = Fenced { tenant: lapsed.tenant, reach: None, attempt: lapsed.attempt, generation: None };
+    let fenced = Fenced {
+        tenant: lapsed.tenant,
+        reach: None,
+        attempt: lapsed.attempt,
+        generation: None,
+        usage: Usage::default(),
+    };
     let reason = if lapsed.timed_out {
         "the attempt reached its timeout"
     } else {
@@ -248,8 +269,8 @@ pub(crate) enum Renew {}
 
 impl Operation for Renew {
     type Item = Beat;
-    type Stored = Attempt;
-    type Done = Attempt;
+    type Stored = Renewal;
+    type Done = Renewal;
     type Memo = AttemptId;
 
     fn tenant(beat: &Beat) -> TenantId {
@@ -260,16 +281,16 @@ impl Operation for Renew {
         ROW_WEIGHT + size(beat.progress.as_ref())
     }
 
-    async fn apply(calls: &mut Calls, beats: &[&Beat]) -> store::Result<Vec<Result<Attempt>>> {
+    async fn apply(calls: &mut Calls, beats: &[&Beat]) -> store::Result<Vec<Result<Renewal>>> {
         calls.heartbeat(beats).await
     }
 
-    fn memo(_: &Beat, attempt: &Attempt) -> Option<AttemptId> {
-        Some(attempt.id)
+    fn memo(_: &Beat, renewal: &Renewal) -> Option<AttemptId> {
+        renewal.spent.is_none().then_some(renewal.attempt.id)
     }
 
-    fn finish(_: &Wakeups, _: Beat, attempt: Attempt) -> Attempt {
-        attempt
+    fn finish(_: &Wakeups, _: Beat, renewal: Renewal) -> Renewal {
+        renewal
     }
 }
 

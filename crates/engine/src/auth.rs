@@ -5,7 +5,8 @@ use std::time::Duration;
 
 use chrono::{DateTime, Utc};
 use fencepost_domain::access;
-use fencepost_wire::{Actor, Code, Error, Jwks, Me, Name, Result, Scope, TenantId};
+use fencepost_store::FoundToken;
+use fencepost_wire::{Actor, Code, Error, Jwks, Me, Name, Rate, Result, Scope, TenantId};
 use tokio::time::{Instant, Interval, MissedTickBehavior};
 
 use crate::{Engine, jwt};
@@ -29,6 +30,7 @@ struct Identity {
     expires_at: DateTime<Utc>,
     tenant: TenantId,
     slug: Option<Name>,
+    request_rate: Option<Rate>,
     actor: Actor,
     scopes: Vec<Scope>,
     agent: Option<Name>,
@@ -53,6 +55,10 @@ impl Caller {
         self.0.slug.as_ref()
     }
 
+    pub(crate) fn request_rate(&self) -> Option<Rate> {
+        self.0.request_rate
+    }
+
     pub(crate) fn actor(&self) -> &Actor {
         &self.0.actor
     }
@@ -68,6 +74,12 @@ impl Caller {
     /// The one agent whose tasks the caller can reach, if it is confined to one.
     pub(crate) fn reach(&self) -> Option<&Name> {
         self.0.agent.as_ref()
+    }
+
+    /// The agent that a read is about: the one asked for, or else the one that the caller is confined to.
+    pub(crate) fn narrow<'a>(&'a self, asked: Option<&'a Name>) -> Result<Option<&'a Name>> {
+        asked.into_iter().try_for_each(|agent| self.check_reach(agent))?;
+        Ok(asked.or(self.reach()))
     }
 
     pub(crate) fn check_reach(&self, agent: &Name) -> Result<()> {
@@ -114,15 +126,16 @@ impl Engine {
     async fn identify(&self, token: &str) -> Result<Caller> {
         let id = self.keys.token.verify(token)?;
         let found = self.store.begin_token_lookup().await?.find_token(id).await?;
-        let (record, tenant, slug) = found
-            .filter(|(record, ..)| record.revoked_at.is_none())
+        let FoundToken { token: record, tenant, slug, request_rate } = found
+            .filter(|found| found.token.revoked_at.is_none())
             .ok_or_else(|| jwt::refusal("has been revoked"))?;
         Ok(Caller(Arc::new(Identity {
             token: token.into(),
             expires_at: record.expires_at,
             tenant,
             slug,
-            actor: Actor { issuer: jwt::ISSUER.into(), subject: record.subject.into() },
+            request_rate,
+            actor: Actor { issuer: Actor::OWN_ISSUER.into(), subject: record.subject.into() },
             scopes: record.scopes,
             agent: record.agent,
         })))

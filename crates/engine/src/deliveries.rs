@@ -7,7 +7,7 @@ use fencepost_domain::hook::{self, Decision, Request};
 use fencepost_domain::{check, digest};
 use fencepost_store::{self as store, Calls, NewDelivery, NewTask, Position, StoredHook};
 use fencepost_wire::{
-    Accepted, Actor, Delivery, DeliveryId, DeliveryOutcome, Error, Json, Name, Page, PageQuery, Result,
+    Accepted, Actor, Delivery, DeliveryId, DeliveryOutcome, Error, Json, Name, Page, PageQuery, Rate, Result,
     Scheme, TenantId,
 };
 use http::HeaderMap;
@@ -25,6 +25,7 @@ const PATH_CHARS: usize = 2_000;
 /// A hook that is ready for a delivery. It is found before the body is read, so that a stray request costs little.
 pub struct Inbox {
     hook: StoredHook,
+    request_rate: Option<Rate>,
     now: DateTime<Utc>,
     /// Set for the `bearer` scheme.
     sender: Option<Can<WriteTasks>>,
@@ -41,29 +42,37 @@ pub struct Incoming {
 impl Engine {
     pub async fn inbox(&self, tenant: &Name, hook: &Name, token: Option<&str>) -> Result<Inbox> {
         let missing = || Error::not_found("hook");
-        let (hook, now) = self.store.find_hook(tenant, hook).await?.ok_or_else(missing)?;
+        let (hook, request_rate, now) = self.store.find_hook(tenant, hook).await?.ok_or_else(missing)?;
         let sender = match hook.spec.scheme {
-            Scheme::Bearer => Some(Can::<WriteTasks>::check(self.authenticate(token).await?)?),
+            Scheme::Bearer => Some(self.authorize::<WriteTasks>(token).await?),
             _ => None,
         };
         if sender.as_ref().is_some_and(|sender| sender.tenant() != hook.tenant) {
             return Err(missing());
         }
-        Ok(Inbox { hook, now, sender })
+        // A token's request has been counted already.
+        Ok(Inbox { hook, request_rate: request_rate.filter(|_| sender.is_none()), now, sender })
     }
 
     pub async fn deliver(&self, inbox: Inbox, incoming: Incoming) -> Result<Accepted> {
+        let request_rate = inbox.request_rate;
         let delivery = if incoming.body.len() <= INLINE_BYTES {
             self.prepare(inbox, incoming)
         } else {
             let engine = self.clone();
             let prepared = tokio::task::spawn_blocking(move || engine.prepare(inbox, incoming)).await;
             prepared.map_err(|error| store::Error::Failed(error.to_string()))?
-        };
-        self.deliveries.submit_unkeyed(delivery?).await
+        }?;
+        // Only now that it is verified, or anyone could use up a tenant's requests.
+        self.count_request(delivery.tenant, request_rate).await?;
+        self.deliveries.submit_unkeyed(delivery).await
     }
 
-    fn prepare(&self, Inbox { hook: stored, now, sender }: Inbox, incoming: Incoming) -> Result<NewDelivery> {
+    fn prepare(
+        &self,
+        Inbox { hook: stored, now, sender, .. }: Inbox,
+        incoming: Incoming,
+    ) -> Result<NewDelivery> {
         let StoredHook { tenant, name, spec, .. } = &stored;
         let segments: Vec<_> = incoming.path.split('/').filter(|segment| !segment.is_empty()).collect();
         let path = check::tame(&format!("/{}", segments.join("/")), PATH_CHARS);
@@ -162,11 +171,11 @@ impl Operation for Accept {
     }
 
     fn weight(delivery: &NewDelivery) -> usize {
-        ROW_WEIGHT + delivery.body.len() + delivery.task.as_ref().map_or(0, crate::tasks::Create::weight)
+        ROW_WEIGHT + delivery.body.len() + delivery.task.as_ref().map_or(0, crate::create::Create::weight)
     }
 
     async fn apply(calls: &mut Calls, deliveries: &[&NewDelivery]) -> store::Result<Vec<Result<Accepted>>> {
-        Ok(calls.accept_deliveries(deliveries).await?.into_iter().map(Ok).collect())
+        calls.accept_deliveries(deliveries).await
     }
 
     fn memo(_: &NewDelivery, _: &Accepted) -> Option<()> {

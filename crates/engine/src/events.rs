@@ -61,16 +61,13 @@ impl Engine {
 }
 
 fn filter(caller: &Caller, query: &EventQuery) -> Result<EventFilter> {
-    if let Some(agent) = &query.agent {
-        caller.check_reach(agent)?;
-    }
     if query.kind.as_deref().is_some_and(|kind| check::line("", kind, limits::KEY_CHARS).is_err()) {
         return Err(bad_query("type", "expected a type such as `task.failed`, or a family such as `task.*`"));
     }
     let kind_prefix = query.kind.as_deref().and_then(|kind| kind.strip_suffix('*')).map(String::from);
     Ok(EventFilter {
         task: query.task_id,
-        agent: query.agent.as_ref().or(caller.reach()).cloned(),
+        agent: caller.narrow(query.agent.as_ref())?.cloned(),
         kind: query.kind.clone().filter(|_| kind_prefix.is_none()),
         kind_prefix,
         work_only: !caller.has(Scope::AuditRead),

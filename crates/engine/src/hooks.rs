@@ -1,12 +1,12 @@
 //! Hooks as configuration. `deliveries` has what arrives at them.
 
-use fencepost_domain::hook;
+use fencepost_domain::{agent, hook};
 use fencepost_store::StoredHook;
 use fencepost_wire::{Error, Hook, HookSpec, Json, Name, Page, PageQuery, Result, Scheme, Secret, TenantId};
 
 use crate::paging::Paging;
 use crate::permission::{ReadConfig, WriteConfig};
-use crate::{Caller, Can, Engine, Precondition, Put, agents, versions};
+use crate::{Caller, Can, Engine, Precondition, Put, versions};
 
 const KIND: &str = "hook";
 
@@ -38,7 +38,7 @@ impl Engine {
             .map_err(|error| Error::new(error.code, error.detail + note))?;
         for (field, agent) in hook::named_agents(&spec).collect::<Vec<_>>() {
             if !tx.hold_agent(&agent).await? {
-                return Err(agents::unknown(&field, &agent));
+                return Err(agent::unknown(&field, &agent));
             }
         }
 

@@ -109,12 +109,12 @@ pub(crate) struct Rereader<'a> {
     engine: &'a Engine,
     caller: &'a Caller,
     tx: Option<Tx>,
-    result_bytes: usize,
+    payload_bytes: usize,
 }
 
 impl Engine {
     pub(crate) fn rereader<'a>(&'a self, caller: &'a Caller) -> Rereader<'a> {
-        Rereader { engine: self, caller, tx: None, result_bytes: 0 }
+        Rereader { engine: self, caller, tx: None, payload_bytes: 0 }
     }
 }
 
@@ -128,23 +128,22 @@ impl Rereader<'_> {
     }
 
     pub async fn task(&mut self, id: TaskId, with_input: bool) -> Result<Result<Task>> {
-        let reach = self.caller.reach();
-        let Some(mut task) = self.tx().await?.task(id, reach, with_input).await? else {
+        // What a memo names may be far larger than its request, so a small batch could otherwise ask for a huge reply.
+        let (reach, has_room) = (self.caller.reach(), self.payload_bytes < limits::BATCH_BODY_BYTES);
+        let Some(mut task) = self.tx().await?.task(id, reach, with_input && has_room).await? else {
             return Ok(Err(crate::tasks::missing()));
         };
-        // A task may have got a large result since, so a small batch could otherwise ask for a huge reply.
-        self.result_bytes += task.result.as_ref().map_or(0, |result| result.as_str().len());
-        task.result.take_if(|_| self.result_bytes > limits::BATCH_BODY_BYTES);
+        task.result.take_if(|_| !has_room);
+        let payloads = [&task.input, &task.result].into_iter().flatten().map(Json::as_str);
+        self.payload_bytes += payloads
+            .chain(task.instruction.iter().flatten().map(String::as_str))
+            .map(str::len)
+            .sum::<usize>();
         Ok(Ok(task))
     }
 
     pub async fn attempt(&mut self, id: AttemptId) -> Result<Result<Attempt>> {
         let reach = self.caller.reach();
         Ok(self.tx().await?.attempt(id, reach).await?.ok_or_else(crate::attempts::missing))
-    }
-
-    /// The reply is a replay if anything was read back.
-    pub fn finish<T>(self, value: T) -> Replayable<T> {
-        Replayable { value, replayed: self.tx.is_some() }
     }
 }

@@ -10,7 +10,7 @@ use serde_json::json;
 use uuid::Uuid;
 
 /// Both the issuer and the audience.
-pub(crate) const ISSUER: &str = "fencepost";
+const ISSUER: &str = fencepost_wire::Actor::OWN_ISSUER;
 
 pub(crate) struct TokenKey {
     signing: EncodingKey,

@@ -4,19 +4,26 @@
 mod agents;
 mod attempts;
 mod auth;
+mod budgets;
+mod bulk;
 mod claims;
 mod commands;
+mod create;
 mod deliveries;
 mod events;
+mod grants;
 mod group_commit;
 mod hooks;
 mod idempotency;
 mod jwt;
 mod keys;
 mod leases;
+mod open_task;
 mod paging;
 mod passes;
 pub mod permission;
+mod rate_limits;
+mod reports;
 mod tasks;
 mod tenants;
 mod tokens;
@@ -27,6 +34,7 @@ use std::ops::Deref;
 use std::sync::Arc;
 
 pub use auth::Caller;
+pub use create::Submitted;
 pub use deliveries::{Inbox, Incoming};
 pub use events::EventFeed;
 use fencepost_store::Tx;
@@ -50,8 +58,9 @@ pub struct Shared {
     /// The address in links, without a trailing slash.
     public_url: String,
     callers: auth::Cache,
+    allowances: rate_limits::Allowances,
     wakeups: Arc<wakeups::Wakeups>,
-    creates: Lane<tasks::Create>,
+    creates: Lane<create::Create>,
     claims: Lane<claims::Serve>,
     heartbeats: Lane<attempts::Renew>,
     endings: Lane<attempts::Finish>,
@@ -84,6 +93,7 @@ impl Engine {
             keys,
             public_url: public_url.trim_end_matches('/').into(),
             callers: auth::cache(),
+            allowances: rate_limits::allowances(),
             creates: Lane::spawn(&lanes),
             claims: Lane::spawn(&lanes),
             heartbeats: Lane::spawn(&lanes),

@@ -3,6 +3,7 @@
 use std::fmt::Display;
 use std::str::FromStr;
 
+use fencepost_domain::check;
 use fencepost_wire::{Code, Error, Page, PageQuery, Result, limits};
 
 const MARKER: &str = "c.";
@@ -14,10 +15,15 @@ pub(crate) struct Paging<K> {
 
 impl<K: FromStr + Display> Paging<K> {
     pub fn new(limit: Option<u32>, cursor: Option<&str>) -> Result<Self> {
+        Self::fixed(page_limit(limit)?, cursor)
+    }
+
+    /// With a size that is not the caller's to choose.
+    pub fn fixed(limit: u32, cursor: Option<&str>) -> Result<Self> {
         let key = |cursor: &str| {
             cursor.strip_prefix(MARKER).and_then(|key| key.parse().ok()).ok_or_else(bad_cursor)
         };
-        Ok(Self { after: cursor.map(key).transpose()?, limit: page_limit(limit)? })
+        Ok(Self { after: cursor.map(key).transpose()?, limit })
     }
 
     pub fn of(query: &PageQuery) -> Result<Self> {
@@ -38,10 +44,12 @@ impl<K: FromStr + Display> Paging<K> {
 }
 
 pub(crate) fn page_limit(limit: Option<u32>) -> Result<u32> {
-    match limit.unwrap_or(limits::PAGE_DEFAULT) {
-        limit @ 1..=limits::PAGE_MAX => Ok(limit),
-        _ => Err(bad_query("limit", format_args!("must be from 1 to {}", limits::PAGE_MAX))),
-    }
+    check::range("limit", limit.unwrap_or(limits::PAGE_DEFAULT), 1..=limits::PAGE_MAX).map_err(in_query)
+}
+
+/// What is invalid in a body is malformed in a query.
+pub(crate) fn in_query(error: Error) -> Error {
+    Error::new(Code::MalformedRequest, error.detail)
 }
 
 pub(crate) fn bad_cursor() -> Error {

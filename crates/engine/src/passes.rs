@@ -26,11 +26,13 @@ enum Pass {
     Liveness,
     LeaseExpiry,
     EventLog,
+    RollUp,
     KeyRetention,
 }
 
 impl Pass {
-    const ALL: [Self; 4] = [Self::Liveness, Self::LeaseExpiry, Self::EventLog, Self::KeyRetention];
+    const ALL: [Self; 5] =
+        [Self::Liveness, Self::LeaseExpiry, Self::EventLog, Self::RollUp, Self::KeyRetention];
 
     fn name_and_period(self) -> (&'static str, Duration) {
         match self {
@@ -38,6 +40,7 @@ impl Pass {
             Self::Liveness => ("liveness", Duration::from_millis(250)),
             Self::LeaseExpiry => ("lease_expiry", Duration::from_millis(500)),
             Self::EventLog => ("event_log", Duration::from_secs(1)),
+            Self::RollUp => ("roll_up", Duration::from_secs(5)),
             Self::KeyRetention => ("idempotency_retention", Duration::from_secs(60)),
         }
     }
@@ -95,6 +98,7 @@ impl Engine {
             }
             Pass::LeaseExpiry => while self.expire_leases().await? {},
             Pass::EventLog => self.publish_events().await?,
+            Pass::RollUp => self.roll_up_all().await?,
             Pass::KeyRetention => while self.forget_old_keys().await? {},
         }
         lock(&self.pass_log.0).insert(pass, (Instant::now(), Utc::now()));

@@ -6,11 +6,13 @@ use std::ops::Deref;
 use fencepost_domain::access;
 use fencepost_wire::{Result, Scope};
 
-use crate::Caller;
+use crate::{Caller, Engine};
 
 pub trait Permission: Send + Sync + 'static {
     /// Any one of these is enough.
     const SCOPES: &'static [Scope];
+    /// Whether a request counts against its tenant's request rate.
+    const RATE_LIMITED: bool = true;
 }
 
 macro_rules! permissions {
@@ -29,21 +31,34 @@ permissions! {
     Work: TasksWork,
     ReadConfig: ConfigRead,
     WriteConfig: ConfigWrite,
+    ReadBudgets: TasksRead | ConfigRead,
     ReadEvents: TasksRead | AuditRead,
     ManageTokens: Admin | Operator,
     Operate: Operator,
 }
 
+/// Heartbeating, completing, releasing and resolving. Refusing those would cost work that has already been paid for.
+pub enum Report {}
+
+impl Permission for Report {
+    const SCOPES: &'static [Scope] = Work::SCOPES;
+    const RATE_LIMITED: bool = false;
+}
+
 /// A caller who has been found to hold the permission `P`.
 pub struct Can<P>(Caller, PhantomData<P>);
 
-impl<P: Permission> Can<P> {
-    pub fn check(caller: Caller) -> Result<Self> {
-        if P::SCOPES.iter().any(|&scope| caller.has(scope)) {
-            Ok(Self(caller, PhantomData))
-        } else {
-            Err(access::missing(P::SCOPES))
+impl Engine {
+    /// Finds out whose the token is, checks its scopes, and counts the request.
+    pub async fn authorize<P: Permission>(&self, token: Option<&str>) -> Result<Can<P>> {
+        let caller = self.authenticate(token).await?;
+        if !P::SCOPES.iter().any(|&scope| caller.has(scope)) {
+            return Err(access::missing(P::SCOPES));
         }
+        if P::RATE_LIMITED {
+            self.count_request(caller.tenant(), caller.request_rate()).await?;
+        }
+        Ok(Can(caller, PhantomData))
     }
 }
 

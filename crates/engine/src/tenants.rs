@@ -1,5 +1,6 @@
+use fencepost_domain::flow;
 use fencepost_store::{NewEvent, Subject, Tx};
-use fencepost_wire::{Actor, CreateTenant, Error, Json, Name, Page, PageQuery, Result, Tenant};
+use fencepost_wire::{Actor, CreateTenant, Error, Json, Name, Page, PageQuery, Result, Tenant, TenantLimits};
 use serde_json::json;
 
 use crate::idempotency::Change;
@@ -31,6 +32,31 @@ impl Engine {
         let mut tx = self.store.begin_across_tenants().await?;
         let tenants = tx.list_tenants(paging.after.as_ref(), paging.fetch()).await?;
         Ok(paging.page(tenants, |tenant| tenant.slug.clone()))
+    }
+
+    pub async fn tenant_limits(&self, _: &Can<Operate>, slug: &Name) -> Result<TenantLimits> {
+        let mut tx = self.store.begin_across_tenants().await?;
+        act_for(&mut tx, slug).await?;
+        Ok(tx.limits().await?)
+    }
+
+    pub async fn put_tenant_limits(
+        &self,
+        caller: &Can<Operate>,
+        slug: &Name,
+        limits: TenantLimits,
+    ) -> Result<TenantLimits> {
+        flow::check_limits(&limits)?;
+        let mut tx = self.store.begin_across_tenants().await?;
+        act_for(&mut tx, slug).await?;
+        if tx.limits().await? != limits {
+            tx.set_limits(&limits).await?;
+            let (subject, actor) = (Subject::Named(slug), caller.actor());
+            tx.stage_event(NewEvent { kind: "tenant.limits_updated", subject, actor, data: json!(limits) })
+                .await?;
+            self.commit(tx).await?;
+        }
+        Ok(limits)
     }
 }
 

@@ -88,7 +88,7 @@ impl Engine {
         } else {
             self.begin(caller).await?
         };
-        let (_, tenant, _) = tx.find_token(id).await?.ok_or_else(|| Error::not_found("token"))?;
+        let tenant = tx.find_token(id).await?.ok_or_else(|| Error::not_found("token"))?.tenant;
         tx.act_for(tenant);
         if tx.revoke_token(id).await? {
             let (subject, actor) = (Subject::Token(id), caller.actor());

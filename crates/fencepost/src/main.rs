@@ -15,7 +15,7 @@ mod signals;
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
-use commands::{apply, demo, hook, key, runner, task, tenant, token};
+use commands::{apply, budget, demo, hook, key, runner, stats, task, tenant, token, usage};
 
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
@@ -37,7 +37,7 @@ enum Command {
     Serve(config::Sources),
     /// Run the server with a sample agent, hook and runner, and send a webhook through
     Demo(config::Sources),
-    /// Put the agents and hooks of a YAML or JSON file
+    /// Put the agents, hooks and budgets of a YAML or JSON file
     Apply(apply::Arguments),
     /// Create, inspect and steer tasks
     Task(task::Arguments),
@@ -45,10 +45,16 @@ enum Command {
     Hook(hook::Arguments),
     /// Work an agent's tasks by running a command for each
     Runner(runner::Arguments),
+    /// Show budgets, and set the tenant's
+    Budget(budget::Arguments),
+    /// Sum tokens, cost, attempts and running time by day, agent and label
+    Usage(usage::Arguments),
+    /// Show counts, outcomes and waiting times
+    Stats(stats::Arguments),
     /// Mint, list and revoke tokens
     #[command(subcommand)]
     Token(token::Action),
-    /// Create and list tenants, as an operator
+    /// Create, list and limit tenants, as an operator
     Tenant(tenant::Arguments),
     /// Make a master key
     #[command(subcommand)]
@@ -87,6 +93,9 @@ async fn run(command: Command) -> anyhow::Result<()> {
         Command::Task(arguments) => task::run(arguments).await,
         Command::Hook(arguments) => hook::run(arguments).await,
         Command::Runner(arguments) => runner::run(arguments).await,
+        Command::Budget(arguments) => budget::run(arguments).await,
+        Command::Usage(arguments) => usage::run(arguments).await,
+        Command::Stats(arguments) => stats::run(arguments).await,
         Command::Token(action) => token::run(action).await,
         Command::Tenant(arguments) => tenant::run(arguments).await,
         Command::Key(action) => key::run(action),

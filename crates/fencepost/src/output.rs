@@ -37,7 +37,11 @@ impl Output {
         self.one(page, |page| {
             table(std::iter::once(header.map(String::from)).chain(page.items.iter().map(row)))
         });
-        if let Some(cursor) = page.next_cursor.as_ref().filter(|_| !self.json) {
+        self.mention_more(page.next_cursor.as_deref());
+    }
+
+    pub fn mention_more(self, next_cursor: Option<&str>) {
+        if let Some(cursor) = next_cursor.filter(|_| !self.json) {
             eprintln!("There are more: add --cursor {cursor}");
         }
     }

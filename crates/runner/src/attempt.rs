@@ -74,6 +74,7 @@ async fn complete(runner: &Runner, lease: &Lease, keeper: &mut Keeper<'_>, repor
         result: report.result,
         reason: report.failure.map(LossyText),
         retry: Some(report.retry),
+        usage: None,
         observed: None,
     };
     let persist = async {
@@ -145,7 +146,7 @@ impl<'a> Keeper<'a> {
 
     async fn renew(&mut self) -> Result<(), Loss> {
         let (period, lease_end) = (period(self.lease), self.lease_end);
-        let request = Heartbeat { fence: self.lease.fence.clone(), progress: None };
+        let request = Heartbeat { fence: self.lease.fence.clone(), progress: None, usage: None };
         loop {
             let sent = Instant::now();
             // After a pause of the runner's own, the server still gets a moment to say how things stand.

@@ -17,6 +17,8 @@ use uuid::Uuid;
 
 const LONG_POLL_SECONDS: u32 = 30;
 const RETRY_PAUSE: Duration = Duration::from_secs(1);
+/// Whatever the server asks for, since a limit may be raised meanwhile.
+const MAX_RETRY_PAUSE: Duration = Duration::from_secs(30);
 
 pub struct Settings {
     pub agent: Name,
@@ -83,9 +85,9 @@ impl Runner {
                 },
                 Err(error) if error.is_transient() => {
                     if std::mem::take(&mut reachable) {
-                        tracing::warn!(%error, "cannot claim; trying again every second");
+                        tracing::warn!(%error, "cannot claim; trying again");
                     }
-                    sleep(RETRY_PAUSE).await;
+                    sleep(error.retry_after().unwrap_or(RETRY_PAUSE).min(MAX_RETRY_PAUSE)).await;
                 }
                 Err(error) => return Err(Error::Refused(agent.clone(), error)),
             }

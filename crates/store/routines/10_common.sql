@@ -6,8 +6,8 @@
 -- through `= any (ids)` with `array_position`. Under row-level security only a plain comparison can use an
 -- index: even a `coalesce` around the value turns the lookup into a scan.
 --
--- Against deadlocks: idempotency keys are locked first, tasks are locked in the order of their ids, and whoever
--- holds an agent's lock never waits for a task.
+-- Against deadlocks, locks are taken in this order: idempotency keys, tenants' flow locks, tasks by id, budgets.
+-- A claim never waits for a task.
 
 -- Confines the transaction to these tenants, or with null opens it to all, as background passes need.
 -- The first call in a transaction decides, so no later one can widen it. Nothing outlasts the transaction, so
@@ -45,16 +45,12 @@ create function routines.new_id(p_now timestamptz) returns uuid language sql as 
     'hex')::uuid
 $$;
 
--- A task with its latest attempt and, if asked, its input. Postgres inlines this into the calling query.
-create function routines.read_task(p_id uuid, p_with_input boolean)
-returns table (task fencepost.tasks, attempt fencepost.attempts, instruction text, input text)
-language sql stable as $$
-    select t, latest.a, i.instruction, i.input
-    from fencepost.tasks t
-    left join lateral (select a from fencepost.attempts a where a.id = t.latest_attempt_id offset 0) latest on true
-    left join lateral (
-        select i.instruction, i.input from fencepost.task_inputs i where p_with_input and i.task_id = t.id offset 0
-    ) i on true
-    where t.id = p_id
-    offset 0
+create function routines.ms_between(p_from timestamptz, p_to timestamptz) returns bigint language sql immutable as $$
+    select greatest(0, date_part('epoch', p_to - p_from) * 1000)::bigint
+$$;
+
+-- An attempt that fell silent ran, as far as anyone knows, until its lease ended.
+create function routines.running_ms(p_attempt fencepost.attempts, p_now timestamptz) returns bigint
+language sql immutable as $$
+    select routines.ms_between(p_attempt.started_at, least(p_now, p_attempt.lease_expires_at))
 $$;

@@ -1,13 +1,14 @@
-use fencepost_wire::{Agent, AgentSpec, Name};
+use fencepost_domain::{agent, flow};
+use fencepost_wire::{Actor, Agent, AgentSpec, Error as Refusal, Json, Name};
 use sqlx::query;
 
 use crate::rows::{self, Columns};
-use crate::{Result, Tx};
+use crate::{BudgetOwner, Error, Result, Tx};
 
 macro_rules! agent_columns {
     () => {
         columns!("a": name description instruction lease_seconds timeout_seconds max_attempts retry_backoff_seconds
-            on_expiry max_concurrency paused version created_at updated_at)
+            on_expiry max_concurrency start_limit start_seconds submitters budgets paused version created_at updated_at)
     };
 }
 
@@ -22,11 +23,23 @@ fn agent(row: &mut Columns<'_>) -> Result<Agent> {
         retry_backoff_seconds: row.next()?,
         on_expiry: row.next()?,
         max_concurrency: row.next()?,
+        start_rate: row.rate()?,
+        submitters: row.parsed()?,
+        budgets: row.parsed()?.unwrap_or_default(),
         paused: row.next()?,
         version: row.next()?,
         created_at: row.next()?,
         updated_at: row.next()?,
     })
+}
+
+/// Words what `vet_submissions` found.
+pub(crate) fn refusal(verdict: &str, name: &Name, submitter: &Actor) -> Result<Refusal> {
+    match verdict {
+        "no_agent" => Ok(agent::unknown("agent", name)),
+        "not_submitter" => Ok(flow::not_a_submitter(submitter, name)),
+        other => Err(Error::Failed(format!("unknown verdict `{other}`"))),
+    }
 }
 
 impl Tx {
@@ -51,18 +64,20 @@ impl Tx {
         Ok(self.calls.execute(select.bind(self.tenant.0).bind(name.as_str())).await? > 0)
     }
 
-    /// Whether the agent may start another attempt. The answer holds until this transaction ends.
-    pub async fn reserve_slot(&mut self, name: &Name) -> Result<bool> {
-        let lock = query(
-            "select from fencepost.agents where tenant_id = $1 and name = $2 and max_concurrency is not null for no key update",
-        );
-        self.calls.execute(lock.bind(self.tenant.0).bind(name.as_str())).await?;
-        let count = query(concat!(
-            "select ",
-            routine!("free_slots(a)"),
-            " is distinct from 0 from fencepost.agents a where tenant_id = $1 and name = $2"
-        ));
-        self.calls.one(count.bind(self.tenant.0).bind(name.as_str()), |row| row.next()).await
+    /// Whether the agent exists and takes work from this caller. It is then held, as by [`Tx::hold_agent`].
+    pub async fn vet_submission(&mut self, name: &Name, submitter: &Actor) -> Result<Result<(), Refusal>> {
+        let call = query(concat!(
+            "select refusals[1] from ",
+            routine!("vet_submissions(array[$1], array[$2], array[$3], array[$4])")
+        ))
+        .bind(self.tenant.0)
+        .bind(name.as_str())
+        .bind(&*submitter.issuer)
+        .bind(&*submitter.subject);
+        match self.calls.one(call, |row| row.next::<Option<String>>()).await? {
+            Some(verdict) => refusal(&verdict, name, submitter).map(Err),
+            None => Ok(Ok(())),
+        }
     }
 
     pub async fn list_agents(&mut self, after: Option<&Name>, limit: u32) -> Result<Vec<Agent>> {
@@ -84,16 +99,25 @@ impl Tx {
         macro_rules! policy {
             ($row:literal) => {
                 columns!($row: description instruction lease_seconds timeout_seconds max_attempts
-                    retry_backoff_seconds on_expiry max_concurrency paused)
+                    retry_backoff_seconds on_expiry max_concurrency paused start_limit start_seconds submitters budgets)
             };
         }
+        let (submitters, budgets) = (spec.submitters.as_ref().map(Json::of), Json::of(&spec.budgets));
+        let submitter_keys = spec.submitters.as_ref().map(|all| {
+            all.iter()
+                .map(flow::issuer_and_subject)
+                .map(|(issuer, subject)| format!("{issuer} {subject}"))
+                .collect::<Vec<_>>()
+        });
         let upsert = query(concat!(
             "insert into fencepost.agents as a (tenant_id, name, description, instruction, lease_seconds,
-                timeout_seconds, max_attempts, retry_backoff_seconds, on_expiry, max_concurrency, paused)
-             values ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11)
+                timeout_seconds, max_attempts, retry_backoff_seconds, on_expiry, max_concurrency, paused,
+                start_limit, start_seconds, submitters, submitter_keys, budgets)
+             values ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16)
              on conflict (tenant_id, name) do update set
                 description = $3, instruction = $4, lease_seconds = $5, timeout_seconds = $6, max_attempts = $7,
                 retry_backoff_seconds = $8, on_expiry = $9, max_concurrency = $10, paused = $11,
+                start_limit = $12, start_seconds = $13, submitters = $14, submitter_keys = $15, budgets = $16,
                 version = a.version + 1, updated_at = now()
              where (",
             policy!("a"),
@@ -112,13 +136,24 @@ impl Tx {
         .bind(rows::int(spec.retry_backoff_seconds))
         .bind(spec.on_expiry.as_str())
         .bind(spec.max_concurrency.map(rows::int))
-        .bind(spec.paused);
-        self.calls.optional(upsert, agent).await
+        .bind(spec.paused)
+        .bind(spec.start_rate.map(|rate| rows::int(rate.limit)))
+        .bind(spec.start_rate.map(|rate| rows::int(rate.per_seconds)))
+        .bind(rows::json(submitters.as_ref()))
+        .bind(submitter_keys)
+        .bind(budgets.as_str());
+        let changed = self.calls.optional(upsert, agent).await?;
+        self.set_budgets(BudgetOwner::Agent(name), &spec.budgets).await?;
+        Ok(changed)
     }
 
     /// Waits for whoever holds the agent, so that a later statement sees the tasks that they gave it.
     pub async fn delete_agent(&mut self, name: &Name) -> Result<()> {
-        let delete = query("delete from fencepost.agents where tenant_id = $1 and name = $2");
-        self.calls.execute(delete.bind(self.tenant.0).bind(name.as_str())).await.map(drop)
+        let delete = query(
+            "with turns as (delete from fencepost.turns where tenant_id = $1 and agent = $2)
+             delete from fencepost.agents where tenant_id = $1 and name = $2",
+        );
+        self.calls.execute(delete.bind(self.tenant.0).bind(name.as_str())).await?;
+        self.set_budgets(BudgetOwner::Agent(name), &[]).await
     }
 }

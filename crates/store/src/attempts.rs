@@ -2,7 +2,7 @@ use fencepost_domain::digest::Digest;
 use fencepost_domain::lifecycle::Ending;
 use fencepost_wire::{
     Actor, Attempt, AttemptId, Ended, Error as Refusal, Json, Name, OnExpiry, StaleReason, Task, TaskId,
-    TenantId, limits,
+    TenantId, Usage, limits,
 };
 use sqlx::query;
 
@@ -48,11 +48,38 @@ pub struct Fenced {
     pub attempt: AttemptId,
     /// What the fence proved. `None` if it proved nothing.
     pub generation: Option<u32>,
+    /// What the caller reports with the call.
+    pub usage: Usage,
+}
+
+impl Fenced {
+    /// For the server's own calls on an attempt as it has just seen it.
+    pub fn current(tenant: TenantId, attempt: &Attempt) -> Self {
+        Self {
+            tenant,
+            reach: None,
+            attempt: attempt.id,
+            generation: Some(attempt.generation),
+            usage: Usage::default(),
+        }
+    }
 }
 
 pub struct Beat {
     pub fenced: Fenced,
     pub progress: Option<Json>,
+}
+
+pub struct Renewal {
+    pub attempt: Attempt,
+    pub spent: Option<Spent>,
+}
+
+/// A budget that the attempt must now be ended for.
+pub struct Spent {
+    pub detail: String,
+    /// What is to follow for its task.
+    pub policy: OnExpiry,
 }
 
 pub struct End {
@@ -96,7 +123,7 @@ fn latest_attempt(task: &Task) -> Result<Attempt> {
         .ok_or_else(|| Error::Failed("a task that was worked on has no attempt".into()))
 }
 
-/// Binds the four arrays that every fenced call starts with.
+/// Binds the seven arrays that every fenced call starts with.
 fn bind_fenced<'q, I>(
     call: rows::Statement<'q>,
     items: &[I],
@@ -106,6 +133,9 @@ fn bind_fenced<'q, I>(
         .bind(each(items, |item| rows::name(fenced(item).reach.as_ref())))
         .bind(each(items, |item| fenced(item).attempt.0))
         .bind(each(items, |item| fenced(item).generation.map(rows::int)))
+        .bind(each(items, |item| fenced(item).usage.input_tokens.map(rows::bigint)))
+        .bind(each(items, |item| fenced(item).usage.output_tokens.map(rows::bigint)))
+        .bind(each(items, |item| fenced(item).usage.cost_micros.map(rows::bigint)))
 }
 
 impl Calls {
@@ -141,18 +171,22 @@ impl Calls {
         Ok(served)
     }
 
-    pub async fn heartbeat(&mut self, beats: &[&Beat]) -> Result<Vec<Result<Attempt, Refusal>>> {
+    pub async fn heartbeat(&mut self, beats: &[&Beat]) -> Result<Vec<Result<Renewal, Refusal>>> {
         let call = query(concat!(
-            "select objection, ",
+            "select objection, spent, policy, ",
             attempt_columns!(),
             " from ",
-            routine!("heartbeat($1, $2, $3, $4, $5) r"),
+            routine!("heartbeat($1, $2, $3, $4, $5, $6, $7, $8) r"),
             " order by item"
         ));
         let call = bind_fenced(call, beats, |beat| &beat.fenced)
             .bind(each(beats, |beat| rows::json(beat.progress.as_ref())));
         self.all(call, |row| match row.next::<Option<String>>()? {
-            None => rows::attempt(row).map(Ok),
+            None => {
+                let (detail, policy): (Option<String>, _) = (row.next()?, row.next()?);
+                let spent = detail.zip(policy).map(|(detail, policy)| Spent { detail, policy });
+                Ok(Ok(Renewal { attempt: rows::attempt(row)?, spent }))
+            }
             Some(objection) => refusal(&objection).map(Err),
         })
         .await
@@ -163,7 +197,9 @@ impl Calls {
             "select item, verdict, wake, ",
             task_columns!(),
             " from ",
-            routine!("end_attempts($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14) r"),
+            routine!(
+                "end_attempts($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16, $17) r"
+            ),
             " order by item"
         ));
         let call = bind_fenced(call, ends, |end| &end.fenced)
@@ -262,12 +298,10 @@ impl Tx {
             .await
     }
 
-    /// Starts an attempt on a locked task.
+    /// Starts an attempt on a locked task, under the flow lock.
     pub async fn start_attempt(&mut self, task: TaskId, worker: &Actor) -> Result<()> {
-        let call = query(concat!(
-            "select ",
-            routine!("start_attempts(array[$1], array[$2], array[$3], clock_timestamp())")
-        ));
+        let call =
+            query(concat!("select ", routine!("start_attempts(array[$1], array[$2], array[$3], true)")));
         self.calls.execute(call.bind(task.0).bind(&*worker.issuer).bind(&*worker.subject)).await.map(drop)
     }
 
@@ -277,13 +311,5 @@ impl Tx {
             "update fencepost.attempts set generation = generation + 1 where id = $1 returning generation",
         );
         self.calls.one(update.bind(id.0), |row| row.next()).await
-    }
-
-    /// Ends a locked task's live attempt. It keeps its lease, since its worker may still be running.
-    pub async fn cancel_attempt(&mut self, id: AttemptId, reason: Option<&str>) -> Result<()> {
-        let update = query(
-            "update fencepost.attempts set state = 'cancelled', reason = $2, finished_at = clock_timestamp() where id = $1",
-        );
-        self.calls.execute(update.bind(id.0).bind(reason)).await.map(drop)
     }
 }

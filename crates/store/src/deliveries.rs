@@ -1,9 +1,11 @@
 use fencepost_domain::digest::Digest;
-use fencepost_wire::{Accepted, Actor, Delivery, DeliveryId, DeliveryOutcome, Json, Name, TenantId};
+use fencepost_wire::{
+    Accepted, Actor, Delivery, DeliveryId, DeliveryOutcome, Error as Refusal, Json, Name, TenantId,
+};
 use sqlx::query;
 
 use crate::rows::{self, Columns, each};
-use crate::{Calls, NewTask, Position, Result, Tx};
+use crate::{Calls, Created, NewTask, Position, Result, Tx};
 
 /// A verified webhook, and what routing made of it.
 pub struct NewDelivery {
@@ -32,8 +34,11 @@ impl NewDelivery {
 }
 
 impl Calls {
-    /// Stores deliveries and makes their tasks. It takes two calls, so the connection must be in a transaction.
-    pub async fn accept_deliveries(&mut self, all: &[&NewDelivery]) -> Result<Vec<Accepted>> {
+    /// Stores deliveries and makes their tasks. It takes several calls, so the connection must be in a transaction.
+    pub async fn accept_deliveries(
+        &mut self,
+        all: &[&NewDelivery],
+    ) -> Result<Vec<Result<Accepted, Refusal>>> {
         let record = query(concat!(
             "select item, id, outcome, task_id, detail from ",
             routine!("record_deliveries($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16, $17)"),
@@ -74,12 +79,28 @@ impl Calls {
 
         let routed =
             all.iter().zip(&accepted).filter(|(_, accepted)| accepted.outcome == DeliveryOutcome::Routed);
-        let tasks: Vec<_> = routed.filter_map(|(new, _)| new.task.as_ref()).collect();
-        // None can be refused: their agents have been found, and are held.
-        if !tasks.is_empty() {
-            self.create_tasks(&tasks).await?;
+        let (ids, tasks): (Vec<_>, Vec<_>) =
+            routed.filter_map(|(new, _)| Some((new.id, new.task.as_ref()?))).unzip();
+        let created = if tasks.is_empty() { Vec::new() } else { self.create_tasks(&tasks).await? };
+        let unmade: Vec<_> = (ids.into_iter().zip(created))
+            .filter_map(|(id, created)| match created {
+                Ok(Created::Made { .. }) => None,
+                Ok(Created::Dropped(holder)) => Some((id, Ok(holder))),
+                Err(refusal) => Some((id, Err(refusal))),
+            })
+            .collect();
+        if !unmade.is_empty() {
+            let amend = query(concat!("select ", routine!("amend_deliveries($1, $2)")))
+                .bind(each(&unmade, |(id, _)| id.0))
+                .bind(each(&unmade, |(_, holder)| holder.as_ref().ok().map(|holder| holder.0)));
+            self.execute(amend).await?;
         }
-        Ok(accepted)
+        // By the delivery's id, so that a copy in the same batch shares its original's fate.
+        let amended = |accepted: Accepted| match unmade.iter().find(|(id, _)| *id == accepted.delivery_id) {
+            Some((_, holder)) => Ok(Accepted { task_id: Some(holder.clone()?), ..accepted }),
+            None => Ok(accepted),
+        };
+        Ok(accepted.into_iter().map(amended).collect())
     }
 }
 

@@ -1,5 +1,5 @@
 use chrono::{DateTime, Utc};
-use fencepost_wire::{HookSpec, Json, Name, TenantId};
+use fencepost_wire::{HookSpec, Json, Name, Rate, TenantId};
 use sqlx::query;
 
 use crate::rows::{self, Columns, Parsed};
@@ -35,16 +35,20 @@ fn hook(row: &mut Columns<'_>) -> Result<StoredHook> {
 }
 
 impl Store {
-    /// The hook at a public address, and the database's time.
-    pub async fn find_hook(&self, tenant: &Name, name: &Name) -> Result<Option<(StoredHook, DateTime<Utc>)>> {
+    /// The hook at a public address, its tenant's request rate, and the database's time.
+    pub async fn find_hook(
+        &self,
+        tenant: &Name,
+        name: &Name,
+    ) -> Result<Option<(StoredHook, Option<Rate>, DateTime<Utc>)>> {
         let select = query(concat!(
             "select ",
             hook_columns!("(r.hook)"),
-            ", r.now from ",
+            ", (r.limits).request_limit, (r.limits).request_seconds, r.now from ",
             routine!("find_hook($1, $2) r")
         ));
         let select = select.bind(tenant.as_str()).bind(name.as_str());
-        self.request_calls().await?.optional(select, |row| Ok((hook(row)?, row.next()?))).await
+        self.request_calls().await?.optional(select, |row| Ok((hook(row)?, row.rate()?, row.next()?))).await
     }
 }
 

@@ -13,31 +13,42 @@ mod rows;
 
 mod agents;
 mod attempts;
+mod budgets;
+mod commands;
 mod connect;
+mod create;
 mod deliveries;
 mod error;
 mod events;
 mod hooks;
 mod idempotency;
 mod installation;
+mod limits;
 mod migrate;
 mod notices;
 mod position;
+mod reports;
 mod tasks;
 mod tenants;
 mod tokens;
 
-pub use attempts::{Ask, Beat, End, Fenced, Granted, Lapsed, Served, Verdict};
+pub use attempts::{Ask, Beat, End, Fenced, Granted, Lapsed, Renewal, Served, Spent, Verdict};
+pub use budgets::BudgetOwner;
+pub use commands::{LockedTask, TaskChange, TaskStanding};
 pub use connect::{Calls, Store, Tx};
+pub use create::{Created, NewTask};
 pub use deliveries::NewDelivery;
 pub use error::{Error, Result};
 pub use events::{EventFilter, NewEvent, Subject, event_id, event_position};
 pub use hooks::StoredHook;
 pub use idempotency::{Key, Remembered};
 pub use installation::SealedKey;
+pub use limits::Requests;
 pub use notices::Listener;
 pub use position::Position;
-pub use tasks::{LockedTask, NewTask, TaskChange, TaskFilter};
+pub use reports::{LabelScope, UsageKey, UsageSelection};
+pub use tasks::TaskFilter;
+pub use tokens::FoundToken;
 
 use fencepost_wire::TenantId;
 

@@ -1,6 +1,6 @@
 //! Between rows and shapes. A shape is read by position, so each list of columns sits next to its reader.
 
-use chrono::{DateTime, Utc};
+use chrono::{DateTime, NaiveDate, Utc};
 use fencepost_wire::*;
 use serde::de::DeserializeOwned;
 use sqlx::error::BoxDynError;
@@ -58,6 +58,10 @@ pub(crate) fn int(value: u32) -> i32 {
     i32::try_from(value).unwrap_or(i32::MAX)
 }
 
+pub(crate) fn bigint(value: u64) -> i64 {
+    i64::try_from(value).unwrap_or(i64::MAX)
+}
+
 pub(crate) fn name(name: Option<&Name>) -> Option<&str> {
     name.map(Name::as_str)
 }
@@ -92,6 +96,25 @@ impl<'r> Columns<'r> {
         Ok(Actor { issuer: self.next::<String>()?.into(), subject: self.next::<String>()?.into() })
     }
 
+    pub fn parsed<T: DeserializeOwned>(&mut self) -> Result<Option<T>> {
+        Ok(self.next::<Option<Parsed<T>>>()?.map(|parsed| parsed.0))
+    }
+
+    pub fn blocked_by(&mut self) -> Result<Option<BlockedBy>> {
+        #[derive(serde::Deserialize)]
+        struct Stored {
+            #[serde(flatten)]
+            rest: BlockedBy,
+            holder: Option<Uuid>,
+        }
+        Ok(self.parsed()?.map(|Stored { rest, holder }| BlockedBy { task_id: holder.map(TaskId), ..rest }))
+    }
+
+    pub fn rate(&mut self) -> Result<Option<Rate>> {
+        let (limit, per_seconds): (Option<u32>, Option<u32>) = (self.next()?, self.next()?);
+        Ok(limit.zip(per_seconds).map(|(limit, per_seconds)| Rate { limit, per_seconds }))
+    }
+
     /// Reads a shape that an outer join may have left null, and passes over its columns if so.
     fn maybe<T>(&mut self, columns: &str, read: impl FnOnce(&mut Self) -> Result<T>) -> Result<Option<T>> {
         if self.row.try_get::<Option<Uuid>, _>(self.next)?.is_some() {
@@ -120,10 +143,11 @@ macro_rules! from_column {
     )+};
 }
 
-from_column!(Self, |raw| raw; bool, i32, i64, f64, String, Uuid, DateTime<Utc>, Vec<u8>, Vec<Uuid>);
+from_column!(Self, |raw| raw; bool, i32, i64, f64, String, Uuid, DateTime<Utc>, NaiveDate, Vec<u8>);
+from_column!(i64, |raw| raw.try_into()?; u64);
 from_column!(i32, |raw| raw.try_into()?; u32);
 from_column!(Uuid, |raw| raw.into(); TenantId, TokenId, TaskId, AttemptId, DeliveryId);
-from_column!(String, |raw| raw.parse()?; Name, TaskState, AttemptState, OnExpiry, DeliveryOutcome);
+from_column!(String, |raw| raw.parse()?; Name, TaskState, AttemptState, OnExpiry, OnConflict, OnSpent, DeliveryOutcome);
 from_column!(String, |raw| Json::parse(raw)?; Json);
 from_column!(Vec<String>, |raw| raw.iter().map(|scope| scope.parse()).collect::<Result<_, _>>()?; Vec<Scope>);
 
@@ -156,7 +180,8 @@ macro_rules! columns {
 macro_rules! attempt_columns {
     () => {
         columns!("(r.attempt)": id task_id number generation state agent worker_issuer worker_subject
-            started_at lease_expires_at timeout_at finished_at reason progress observed)
+            started_at lease_expires_at timeout_at finished_at reason progress observed
+            input_tokens output_tokens cost_micros)
     };
 }
 
@@ -176,6 +201,7 @@ pub(crate) fn attempt(row: &mut Columns<'_>) -> Result<Attempt> {
         reason: row.next()?,
         progress: row.next()?,
         observed: row.next()?,
+        usage: Usage { input_tokens: row.next()?, output_tokens: row.next()?, cost_micros: row.next()? },
         result: None,
     })
 }
@@ -184,9 +210,10 @@ pub(crate) fn attempt(row: &mut Columns<'_>) -> Result<Attempt> {
 macro_rules! task_summary_columns {
     () => {
         concat!(
-            columns!("(r.task)": id state version title agent priority labels reference source reason
+            columns!("(r.task)": id state version title agent priority labels reference
+                concurrency_key on_conflict debounce_seconds fairness_key budgets source reason
                 creator_issuer creator_subject run_at created_at updated_at finished_at),
-            ", ",
+            ", r.blocked_by, ",
             attempt_columns!()
         )
     };
@@ -200,20 +227,30 @@ pub(crate) fn task_summary(row: &mut Columns<'_>) -> Result<Task> {
         title: row.next()?,
         agent: row.next()?,
         priority: row.next()?,
-        labels: row.next::<Option<Parsed<_>>>()?.map(|labels| labels.0).unwrap_or_default(),
+        labels: row.parsed()?.unwrap_or_default(),
         reference: row.next()?,
-        source: row.next::<Option<Parsed<_>>>()?.map(|source| source.0),
+        concurrency: concurrency(row)?,
+        fairness_key: row.next()?,
+        budgets: row.parsed()?.unwrap_or_default(),
+        source: row.parsed()?,
         reason: row.next()?,
         created_by: row.actor()?,
         run_at: row.next()?,
         created_at: row.next()?,
         updated_at: row.next()?,
         finished_at: row.next()?,
+        blocked_by: row.blocked_by()?,
         latest_attempt: row.maybe(attempt_columns!(), attempt)?,
         result: None,
         instruction: None,
         input: None,
     })
+}
+
+fn concurrency(row: &mut Columns<'_>) -> Result<Option<Concurrency>> {
+    let (key, on_conflict, debounce_seconds): (Option<String>, Option<OnConflict>, _) =
+        (row.next()?, row.next()?, row.next()?);
+    Ok(key.zip(on_conflict).map(|(key, on_conflict)| Concurrency { key, on_conflict, debounce_seconds }))
 }
 
 macro_rules! task_columns {

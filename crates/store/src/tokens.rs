@@ -1,8 +1,16 @@
-use fencepost_wire::{Actor, CreateToken, Name, TenantId, Token, TokenId};
+use fencepost_wire::{Actor, CreateToken, Name, Rate, TenantId, Token, TokenId};
 use sqlx::query;
 
 use crate::rows::{self, Columns};
 use crate::{Position, Result, Tx};
+
+/// A token, and what a request needs to know of its tenant.
+pub struct FoundToken {
+    pub token: Token,
+    pub tenant: TenantId,
+    pub slug: Option<Name>,
+    pub request_rate: Option<Rate>,
+}
 
 macro_rules! token_columns {
     () => {
@@ -49,15 +57,25 @@ impl Tx {
         self.calls.one(insert, token).await
     }
 
-    /// A token, with its tenant's id and slug.
-    pub async fn find_token(&mut self, id: TokenId) -> Result<Option<(Token, TenantId, Option<Name>)>> {
+    pub async fn find_token(&mut self, id: TokenId) -> Result<Option<FoundToken>> {
         let select = query(concat!(
             "select ",
             token_columns!(),
-            ", t.tenant_id, (select slug from fencepost.tenants where tenant_id = t.tenant_id)
-             from fencepost.tokens t where id = $1"
+            ", t.tenant_id, (select slug from fencepost.tenants where tenant_id = t.tenant_id), request_limit, request_seconds
+             from fencepost.tokens t
+             left join lateral (select * from fencepost.tenant_limits where tenant_id = t.tenant_id offset 0) limits on true
+             where id = $1"
         ));
-        self.calls.optional(select.bind(id.0), |row| Ok((token(row)?, row.next()?, row.next()?))).await
+        self.calls
+            .optional(select.bind(id.0), |row| {
+                Ok(FoundToken {
+                    token: token(row)?,
+                    tenant: row.next()?,
+                    slug: row.next()?,
+                    request_rate: row.rate()?,
+                })
+            })
+            .await
     }
 
     pub async fn list_tokens(&mut self, before: Position, limit: u32) -> Result<Vec<Token>> {

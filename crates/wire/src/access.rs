@@ -34,6 +34,11 @@ pub struct Actor {
     pub subject: Arc<str>,
 }
 
+impl Actor {
+    /// The issuer of Fencepost's own tokens.
+    pub const OWN_ISSUER: &str = "fencepost";
+}
+
 #[derive(Debug, Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 #[schema(examples(json!({"slug": "payments"})))]

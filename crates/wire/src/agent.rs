@@ -2,7 +2,7 @@ use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use crate::Name;
+use crate::{Budget, Name, Rate, Submitter};
 
 text_enum! {
     /// What follows a lease that ran out.
@@ -36,6 +36,13 @@ pub struct AgentSpec {
     /// The most leases that may be out at once. Null sets no limit.
     #[schema(minimum = 1, maximum = 1000000)]
     pub max_concurrency: Option<u32>,
+    /// The most attempts that may start in any such period. The limit is at most 10,000.
+    pub start_rate: Option<Rate>,
+    /// Who may give the agent work. Null admits everyone with `tasks:write`.
+    #[schema(max_items = 200)]
+    pub submitters: Option<Vec<Submitter>>,
+    #[schema(max_items = 4)]
+    pub budgets: Vec<Budget>,
     /// A paused agent accepts tasks and starts none.
     pub paused: bool,
 }
@@ -51,6 +58,9 @@ impl Default for AgentSpec {
             retry_backoff_seconds: 5,
             on_expiry: OnExpiry::Retry,
             max_concurrency: None,
+            start_rate: None,
+            submitters: None,
+            budgets: Vec::new(),
             paused: false,
         }
     }
@@ -68,6 +78,9 @@ pub struct Agent {
     pub retry_backoff_seconds: u32,
     pub on_expiry: OnExpiry,
     pub max_concurrency: Option<u32>,
+    pub start_rate: Option<Rate>,
+    pub submitters: Option<Vec<Submitter>>,
+    pub budgets: Vec<Budget>,
     pub paused: bool,
     /// Grows with each change. It is also the `ETag`.
     pub version: u32,

@@ -2,7 +2,7 @@ use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use crate::{Actor, AttemptId, Json, LossyText, Name, Task, TaskId};
+use crate::{Actor, AttemptId, Json, LossyText, Name, Task, TaskId, Usage};
 
 text_enum! {
     AttemptState {
@@ -42,6 +42,7 @@ pub struct Attempt {
     pub reason: Option<String>,
     pub progress: Option<Json>,
     pub observed: Option<Json>,
+    pub usage: Usage,
     /// What a failed attempt reported. Only a task's list of attempts has it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub result: Option<Json>,
@@ -83,6 +84,7 @@ pub struct Heartbeat {
     pub fence: String,
     /// Replaces the attempt's `progress`.
     pub progress: Option<Json>,
+    pub usage: Option<Usage>,
 }
 
 #[derive(Serialize, Deserialize, ToSchema)]
@@ -103,6 +105,7 @@ pub struct Complete {
     /// False fails the task at once, whatever attempts remain.
     #[schema(default = true)]
     pub retry: Option<bool>,
+    pub usage: Option<Usage>,
     /// What the worker saw for itself, as against what its agent reported.
     pub observed: Option<Json>,
 }

@@ -25,6 +25,8 @@ text_enum! {
         UnsupportedMediaType = "unsupported_media_type",
         InvalidRequest = "invalid_request",
         IdempotencyConflict = "idempotency_conflict",
+        RateLimited = "rate_limited",
+        QuotaExceeded = "quota_exceeded",
         Internal = "internal",
         Unavailable = "unavailable",
     }
@@ -58,6 +60,8 @@ impl Code {
             Self::UnsupportedMediaType => (415, "Unsupported media type"),
             Self::InvalidRequest => (422, "Invalid request"),
             Self::IdempotencyConflict => (422, "Idempotency key reused"),
+            Self::RateLimited => (429, "Too many requests"),
+            Self::QuotaExceeded => (429, "Quota exceeded"),
             Self::Internal => (500, "Internal error"),
             Self::Unavailable => (503, "Unavailable"),
         }
@@ -72,6 +76,7 @@ text_enum! {
         Superseded = "superseded",
         Finished = "finished",
         WrongFence = "wrong_fence",
+        BudgetSpent = "budget_spent",
     }
 }
 
@@ -82,11 +87,13 @@ pub struct Error {
     pub code: Code,
     pub detail: String,
     pub reason: Option<StaleReason>,
+    pub retry_after_seconds: Option<u32>,
 }
 
 impl Error {
     pub fn new(code: Code, detail: impl Into<String>) -> Self {
-        Self { code, detail: detail.into(), reason: None }
+        let retry_after_seconds = matches!(code.status(), 429 | 503).then_some(1);
+        Self { code, detail: detail.into(), reason: None, retry_after_seconds }
     }
 
     pub fn invalid(field: impl Display, why: impl Display) -> Self {
@@ -116,8 +123,9 @@ impl Error {
             StaleReason::Superseded => "the attempt was taken over under a newer fence",
             StaleReason::Finished => "the attempt has already ended",
             StaleReason::WrongFence => "the fence was not issued for this attempt",
+            StaleReason::BudgetSpent => "a budget is spent",
         };
-        Self { code: Code::AttemptStale, detail: detail.into(), reason: Some(reason) }
+        Self { reason: Some(reason), ..Self::new(Code::AttemptStale, detail) }
     }
 
     pub fn into_problem(self, request_id: String) -> Problem {
@@ -127,6 +135,7 @@ impl Error {
             detail: self.detail,
             code: self.code.as_str().into(),
             reason: self.reason,
+            retry_after_seconds: self.retry_after_seconds,
             request_id,
         }
     }
@@ -144,5 +153,8 @@ pub struct Problem {
     /// Set with `attempt_stale`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub reason: Option<StaleReason>,
+    /// Set with 429 and 503, as the `Retry-After` header is.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub retry_after_seconds: Option<u32>,
     pub request_id: String,
 }

@@ -5,7 +5,7 @@ use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use crate::{Json, Name};
+use crate::{Budget, Concurrency, Json, Name};
 
 text_enum! {
     /// How a sender proves who it is.
@@ -94,6 +94,13 @@ pub struct Route {
     pub labels: Option<BTreeMap<String, String>>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub reference: Option<String>,
+    /// Its `key` is a template.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub concurrency: Option<Concurrency>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub fairness_key: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub budgets: Option<Vec<Budget>>,
 }
 
 /// All of these must hold.

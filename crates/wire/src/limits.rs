@@ -28,6 +28,9 @@ pub const WAIT_SECONDS: u32 = 60;
 pub const PAGE_DEFAULT: u32 = 50;
 pub const PAGE_MAX: u32 = 200;
 
+pub const BUDGETS: usize = 4;
+pub const SUBMITTERS: usize = 200;
+
 pub const HOOK_ROUTES: usize = 100;
 pub const HOOK_SECRETS: usize = 8;
 

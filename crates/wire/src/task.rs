@@ -4,7 +4,9 @@ use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 
-use crate::{Actor, Attempt, DeliveryId, Json, LossyText, Name, Outcome, TaskId};
+use crate::{
+    Actor, Attempt, BlockedBy, Budget, Concurrency, DeliveryId, Json, LossyText, Name, Outcome, TaskId,
+};
 
 text_enum! {
     TaskState {
@@ -44,6 +46,12 @@ pub struct CreateTask {
     /// Your own id for the task. It correlates, and grants nothing.
     #[schema(min_length = 1, max_length = 255)]
     pub reference: Option<String>,
+    pub concurrency: Option<Concurrency>,
+    /// Among an agent's tasks of one priority, the keys take turns.
+    #[schema(min_length = 1, max_length = 255)]
+    pub fairness_key: Option<String>,
+    #[schema(max_items = 4)]
+    pub budgets: Option<Vec<Budget>>,
 }
 
 text_enum! {
@@ -74,7 +82,12 @@ pub struct Task {
     pub priority: i32,
     pub labels: BTreeMap<String, String>,
     pub reference: Option<String>,
+    pub concurrency: Option<Concurrency>,
+    pub fairness_key: Option<String>,
+    pub budgets: Vec<Budget>,
     pub source: Option<Source>,
+    /// Why a task that is `ready` cannot start. Null if it only lacks a worker.
+    pub blocked_by: Option<BlockedBy>,
     /// Why it failed, was cancelled or is uncertain.
     pub reason: Option<String>,
     pub latest_attempt: Option<Attempt>,

@@ -3,7 +3,8 @@ use axum::extract::State;
 use axum::http::StatusCode;
 use fencepost_engine::permission::{ManageTokens, Operate};
 use fencepost_wire::{
-    CreateTenant, CreateToken, Jwks, Me, MintedToken, Name, Page, PageQuery, Tenant, Token, TokenId,
+    CreateTenant, CreateToken, Jwks, Me, MintedToken, Name, Page, PageQuery, Tenant, TenantLimits, Token,
+    TokenId,
 };
 use utoipa_axum::routes;
 
@@ -16,6 +17,7 @@ use crate::reply::{self, Reply};
 pub(super) fn routes() -> Routes {
     Routes::new()
         .routes(routes!(create_tenant, list_tenants))
+        .routes(routes!(put_tenant_limits, get_tenant_limits))
         .routes(routes!(create_tenant_token))
         .routes(routes!(create_token, list_tokens))
         .routes(routes!(revoke_token))
@@ -44,6 +46,30 @@ async fn list_tenants(
     Params(query): Params<PageQuery>,
 ) -> Reply<Json<Page<Tenant>>> {
     Ok(Json(engine.list_tenants(&caller, &query).await?))
+}
+
+/// Set a tenant's limits
+///
+/// A limit that is left out is lifted. Every replica follows within three seconds.
+#[utoipa::path(put, path = "/api/v1/tenants/{slug}/limits", tag = "access", security(("bearer" = ["operator"])),
+    params(("slug" = Name, Path)), request_body = TenantLimits,
+    responses((status = 200, description = "The limits.", body = TenantLimits)))]
+async fn put_tenant_limits(
+    Auth(engine, caller): Auth<Operate>,
+    Target(slug): Target<Name>,
+    Body(limits): Body<TenantLimits>,
+) -> Reply<Json<TenantLimits>> {
+    Ok(Json(engine.put_tenant_limits(&caller, &slug, limits).await?))
+}
+
+/// Read a tenant's limits
+#[utoipa::path(get, path = "/api/v1/tenants/{slug}/limits", tag = "access", security(("bearer" = ["operator"])),
+    params(("slug" = Name, Path)), responses((status = 200, description = "The limits.", body = TenantLimits)))]
+async fn get_tenant_limits(
+    Auth(engine, caller): Auth<Operate>,
+    Target(slug): Target<Name>,
+) -> Reply<Json<TenantLimits>> {
+    Ok(Json(engine.tenant_limits(&caller, &slug).await?))
 }
 
 /// Mint a token for a tenant

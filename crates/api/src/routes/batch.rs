@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use fencepost_engine::Replayable;
-use fencepost_engine::permission::{Work, WriteTasks};
+use fencepost_engine::permission::{Report, WriteTasks};
+use fencepost_engine::{Replayable, Submitted};
 use fencepost_wire::{
     AttemptId, Batch, BatchOutcomes, Code, Ended, Error, ItemOutcome, Json, Result, decode, limits,
 };
@@ -32,14 +32,18 @@ async fn create_tasks(
     Body(batch): BatchBody,
 ) -> Reply {
     let made = engine.create_tasks(&caller, items(batch, decode_item)?, key).await?;
-    outcomes(made, |task| ItemOutcome { status: 201, task: Some(task), ..ItemOutcome::default() })
+    outcomes(made, |Submitted { task, created }| ItemOutcome {
+        status: if created { 201 } else { 200 },
+        task: Some(task),
+        ..ItemOutcome::default()
+    })
 }
 
 /// Renew many leases
 #[utoipa::path(post, path = "/api/v1/batch/heartbeats", tag = "work", security(("bearer" = ["tasks:work"])),
     request_body = ref("#/components/schemas/HeartbeatBatch"),
     responses((status = 200, description = "For each item, `attempt` or `error`.", body = BatchOutcomes)))]
-async fn heartbeats(Auth(engine, caller): Auth<Work>, Key(key): Key, Body(batch): BatchBody) -> Reply {
+async fn heartbeats(Auth(engine, caller): Auth<Report>, Key(key): Key, Body(batch): BatchBody) -> Reply {
     let renewed = engine.heartbeats(&caller, items(batch, decode_with_attempt)?, key).await?;
     outcomes(renewed, |attempt| ItemOutcome { status: 200, attempt: Some(attempt), ..ItemOutcome::default() })
 }
@@ -48,7 +52,7 @@ async fn heartbeats(Auth(engine, caller): Auth<Work>, Key(key): Key, Body(batch)
 #[utoipa::path(post, path = "/api/v1/batch/completions", tag = "work", security(("bearer" = ["tasks:work"])),
     request_body = ref("#/components/schemas/CompletionBatch"),
     responses((status = 200, description = "For each item, `attempt` and `task` (without its input), or `error`.", body = BatchOutcomes)))]
-async fn completions(Auth(engine, caller): Auth<Work>, Key(key): Key, Body(batch): BatchBody) -> Reply {
+async fn completions(Auth(engine, caller): Auth<Report>, Key(key): Key, Body(batch): BatchBody) -> Reply {
     let ended = engine.completions(&caller, items(batch, decode_with_attempt)?, key).await?;
     outcomes(ended, |Ended { task, attempt }| ItemOutcome {
         status: 200,

@@ -119,6 +119,7 @@ struct Address {
         (status = 200, description = "A duplicate of an earlier delivery.", body = Accepted),
         (status = 202, description = "It is stored: `routed`, `unmatched`, `ignored` or `error`.", body = Accepted),
         (status = 401, description = "The signature or token is missing or wrong."),
+        (status = 429, description = "The tenant is over its request rate, or its queue is full. Nothing is stored."),
         (status = 403, description = "The token lacks `tasks:write`, or is bound to another agent."),
     ),
 )]

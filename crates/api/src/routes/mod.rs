@@ -7,6 +7,7 @@ mod events;
 mod health;
 mod hooks;
 mod tasks;
+mod usage;
 mod work;
 
 pub(crate) use hooks::INGRESS;
@@ -23,6 +24,7 @@ pub(crate) fn all() -> Routes {
         health::routes,
         hooks::routes,
         tasks::routes,
+        usage::routes,
         work::routes,
     ]
     .into_iter()

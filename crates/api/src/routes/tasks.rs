@@ -1,8 +1,9 @@
 use axum::Json;
-use fencepost_engine::permission::{ReadTasks, Work, WriteTasks};
+use axum::http::StatusCode;
+use fencepost_engine::permission::{ReadTasks, Report, WriteTasks};
 use fencepost_wire::{
-    AssignTask, Attempt, CancelTask, CreateTask, NoFields, Page, PageQuery, ResolveTask, Task, TaskId,
-    TaskQuery,
+    AssignTask, Attempt, BulkCancel, BulkOutcome, BulkRetry, CancelTask, CreateTask, NoFields, Page,
+    PageQuery, ResolveTask, Task, TaskId, TaskQuery,
 };
 use utoipa_axum::routes;
 
@@ -20,17 +21,23 @@ pub(super) fn routes() -> Routes {
         .routes(routes!(cancel_task))
         .routes(routes!(retry_task))
         .routes(routes!(resolve_task))
+        .routes(routes!(cancel_tasks))
+        .routes(routes!(retry_tasks))
 }
 
 /// Create a task
-#[utoipa::path(post, path = "/api/v1/tasks", tag = "tasks", security(("bearer" = ["tasks:write"])), request_body = CreateTask,
-    responses((status = 201, description = "The task, committed.", body = Task)))]
+#[utoipa::path(post, path = "/api/v1/tasks", tag = "tasks", security(("bearer" = ["tasks:write"])), request_body = CreateTask, responses(
+    (status = 200, description = "It was dropped. This is the unfinished task that has its concurrency key.", body = Task),
+    (status = 201, description = "The task, committed.", body = Task),
+))]
 async fn create_task(
     Auth(engine, caller): Auth<WriteTasks>,
     Key(key): Key,
     Body(request): Body<CreateTask>,
 ) -> Reply {
-    reply::created(engine.create_task(&caller, request, key).await?)
+    let submitted = engine.create_task(&caller, request, key).await?;
+    let status = if submitted.value.created { StatusCode::CREATED } else { StatusCode::OK };
+    reply::replayable(status, submitted.map(|submitted| submitted.task))
 }
 
 /// List tasks
@@ -119,10 +126,36 @@ async fn retry_task(
     (status = 409, description = "It is not uncertain, or the fence is not the last one."),
 ))]
 async fn resolve_task(
-    Auth(engine, caller): Auth<Work>,
+    Auth(engine, caller): Auth<Report>,
     Target(id): Target<TaskId>,
     Key(key): Key,
     Body(request): Body<ResolveTask>,
 ) -> Reply {
     reply::ok(engine.resolve_task(&caller, id, request, key).await?)
+}
+
+/// Cancel the tasks that fit a filter
+///
+/// Up to 1,000 in a call, newest first. Uncertain tasks are cancelled only if the filter names that state.
+#[utoipa::path(post, path = "/api/v1/bulk/cancel", tag = "tasks", security(("bearer" = ["tasks:write"])), request_body = BulkCancel,
+    responses((status = 200, description = "What was cancelled.", body = BulkOutcome)))]
+async fn cancel_tasks(
+    Auth(engine, caller): Auth<WriteTasks>,
+    Key(key): Key,
+    Body(request): Body<BulkCancel>,
+) -> Reply {
+    reply::ok(engine.cancel_tasks(&caller, request, key).await?)
+}
+
+/// Retry the tasks that fit a filter
+///
+/// Up to 1,000 in a call, newest first. It takes failed tasks, unless the filter names `cancelled` or `uncertain`.
+#[utoipa::path(post, path = "/api/v1/bulk/retry", tag = "tasks", security(("bearer" = ["tasks:write"])), request_body = BulkRetry,
+    responses((status = 200, description = "What was reopened.", body = BulkOutcome)))]
+async fn retry_tasks(
+    Auth(engine, caller): Auth<WriteTasks>,
+    Key(key): Key,
+    Body(request): Body<BulkRetry>,
+) -> Reply {
+    reply::ok(engine.retry_tasks(&caller, request, key).await?)
 }

@@ -1,4 +1,4 @@
-use fencepost_engine::permission::Work;
+use fencepost_engine::permission::{Report, Work};
 use fencepost_wire::{
     AttemptId, Claim, Claimed, Complete, Ended, Heartbeat, Lease, Name, NoFields, Release, Renewed, TaskId,
 };
@@ -21,7 +21,7 @@ pub(super) fn routes() -> Routes {
 
 /// Claim an agent's next tasks
 ///
-/// The highest priority goes first, then the oldest. It returns fewer leases rather than a huge reply.
+/// The highest priority goes first, then fairness keys in turn, then the oldest. It returns fewer leases rather than a huge reply.
 #[utoipa::path(post, path = "/api/v1/agents/{name}/claim", tag = "work", security(("bearer" = ["tasks:work"])),
     params(("name" = Name, Path)), request_body = Option<Claim>,
     responses((status = 200, description = "The leases, perhaps none.", body = Claimed)))]
@@ -36,7 +36,7 @@ async fn claim(
 
 /// Start exactly this task
 ///
-/// It skips what is left of a backoff, but respects `run_at`, `paused` and `max_concurrency`.
+/// It skips what is left of a backoff, and the turns of fairness keys. Whatever else is in `blocked_by` refuses it.
 #[utoipa::path(post, path = "/api/v1/tasks/{id}/attempts", tag = "work", security(("bearer" = ["tasks:work"])),
     params(("id" = TaskId, Path)), request_body = Option<NoFields>, responses(
     (status = 201, description = "The lease.", body = Lease),
@@ -55,10 +55,10 @@ async fn start_task(
 #[utoipa::path(post, path = "/api/v1/attempts/{id}/heartbeat", tag = "work", security(("bearer" = ["tasks:work"])),
     params(("id" = AttemptId, Path)), request_body = Heartbeat, responses(
     (status = 200, description = "The attempt.", body = Renewed),
-    (status = 409, description = "The fence no longer holds. Stop the work."),
+    (status = 409, description = "The fence no longer holds, or a budget is spent. Stop the work."),
 ))]
 async fn heartbeat(
-    Auth(engine, caller): Auth<Work>,
+    Auth(engine, caller): Auth<Report>,
     Target(id): Target<AttemptId>,
     Key(key): Key,
     Body(request): Body<Heartbeat>,
@@ -75,7 +75,7 @@ async fn heartbeat(
     (status = 409, description = "The fence no longer holds."),
 ))]
 async fn complete(
-    Auth(engine, caller): Auth<Work>,
+    Auth(engine, caller): Auth<Report>,
     Target(id): Target<AttemptId>,
     Key(key): Key,
     Body(request): Body<Complete>,
@@ -92,7 +92,7 @@ async fn complete(
     (status = 409, description = "The fence no longer holds."),
 ))]
 async fn release(
-    Auth(engine, caller): Auth<Work>,
+    Auth(engine, caller): Auth<Report>,
     Target(id): Target<AttemptId>,
     Key(key): Key,
     Body(request): Body<Release>,

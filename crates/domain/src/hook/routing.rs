@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use fencepost_wire::{
-    Conditions, CreateTask, DeliveryId, HookSpec, Json, Name, Route, Scheme, Source, SourceKind, limits,
-    parse_time,
+    Concurrency, Conditions, CreateTask, DeliveryId, HookSpec, Json, Name, Route, Scheme, Source, SourceKind,
+    limits, parse_time,
 };
 use minijinja::value::{Enumerator, Object, ValueKind};
 use minijinja::{Value, context};
@@ -182,6 +182,12 @@ fn render(route: &Route, context: &Value, task: &mut CreateTask) -> Result<(), S
     task.instruction =
         text("instruction", route.instruction.as_ref())?.map(|text| check::tame(&text, usize::MAX));
     task.reference = text("reference", route.reference.as_ref())?.filter(|text| !text.is_empty());
+    task.fairness_key = text("fairness_key", route.fairness_key.as_ref())?.filter(|key| !key.is_empty());
+    if let Some(concurrency) = &route.concurrency {
+        let key = text("concurrency.key", Some(&concurrency.key))?.filter(|key| !key.is_empty());
+        task.concurrency = key.map(|key| Concurrency { key, ..*concurrency });
+    }
+    task.budgets.clone_from(&route.budgets);
     if let Some(time) = text("run_at", route.run_at.as_ref())? {
         task.run_at = Some(parse_time(&time).map_err(|why| format!("run_at: {why}"))?);
     }

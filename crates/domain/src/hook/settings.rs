@@ -6,7 +6,7 @@ use minijinja::value::ValueKind;
 
 use super::routing::{self, VARIABLES};
 use super::signature;
-use crate::{check, task, template};
+use crate::{budget, check, flow, task, template};
 
 pub fn check_spec(spec: &HookSpec) -> Result<()> {
     check::description(spec.description.as_deref())?;
@@ -24,9 +24,7 @@ pub fn check_spec(spec: &HookSpec) -> Result<()> {
     if let Some(prefix) = &spec.prefix {
         check::short_text("prefix", prefix, limits::KEY_CHARS)?;
     }
-    if spec.routes.len() > limits::HOOK_ROUTES {
-        return Err(Error::invalid("routes", format_args!("more than the limit of {}", limits::HOOK_ROUTES)));
-    }
+    check::count("routes", spec.routes.len(), limits::HOOK_ROUTES)?;
     for (position, route) in spec.routes.iter().enumerate() {
         check_route(route, spec.default_agent.is_some())
             .map_err(|error| Error::new(error.code, format!("routes[{position}].{}", error.detail)))?;
@@ -44,13 +42,7 @@ pub fn check_secrets(scheme: Scheme, secrets: &[Secret]) -> Result<()> {
         (_, 0) => {
             return Err(Error::invalid("secrets", format_args!("the `{scheme}` scheme needs at least one")));
         }
-        (_, count) if count > limits::HOOK_SECRETS => {
-            return Err(Error::invalid(
-                "secrets",
-                format_args!("more than the limit of {}", limits::HOOK_SECRETS),
-            ));
-        }
-        _ => {}
+        (_, count) => check::count("secrets", count, limits::HOOK_SECRETS)?,
     }
     secrets.iter().enumerate().try_for_each(|(position, secret)| {
         let field = format!("secrets[{position}]");
@@ -95,7 +87,15 @@ fn check_route(route: &Route, has_default_agent: bool) -> Result<()> {
         ("instruction", &route.instruction),
         ("run_at", &route.run_at),
         ("reference", &route.reference),
+        ("fairness_key", &route.fairness_key),
     ];
+    if let Some(concurrency) = &route.concurrency {
+        check::line("concurrency.key", &concurrency.key, limits::PAYLOAD_BYTES)?;
+        template::check(&concurrency.key, &VARIABLES)
+            .map_err(|why| Error::invalid("concurrency.key", why))?;
+        flow::check_concurrency(concurrency)?;
+    }
+    budget::check_all(route.budgets.as_deref().unwrap_or_default(), budget::Owner::Task)?;
     for (field, source) in texts {
         template::check(source.as_deref().unwrap_or_default(), &VARIABLES)
             .map_err(|why| Error::invalid(field, why))?;

@@ -1,22 +1,24 @@
-//! Puts a file's agents and hooks. The whole file is checked before anything is changed.
+//! Puts a file's agents, hooks and budgets. The whole file is checked before anything is changed.
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, bail};
 use fencepost_client::{Client, Error};
-use fencepost_domain::{agent, hook};
-use fencepost_wire::{AgentSpec, Code, HookSpec, Json, Name, Secret, decode, suggestion};
+use fencepost_domain::{agent, budget, hook};
+use fencepost_wire::{
+    AgentSpec, Budget, Code, HookSpec, Json, Name, Secret, TenantBudgets, decode, suggestion,
+};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::output::{Output, table};
+use crate::output::{Output, or_dash, table};
 use crate::remote::Remote;
 use crate::{files, misuse};
 
 #[derive(clap::Args)]
 pub struct Arguments {
-    /// A YAML or JSON file with `agents:` and `hooks:` maps, or - for standard input
+    /// A YAML or JSON file with `agents:` and `hooks:` maps and a `budgets:` list, or - for standard input
     #[arg(short, long)]
     file: PathBuf,
     #[command(flatten)]
@@ -31,14 +33,16 @@ struct Manifest {
     /// A name with nothing after it takes the defaults.
     agents: Option<BTreeMap<Name, Option<AgentSpec>>>,
     hooks: Option<BTreeMap<Name, HookSpec>>,
+    /// The tenant's own.
+    budgets: Option<Vec<Budget>>,
 }
 
 #[derive(Serialize)]
 struct Applied {
     kind: &'static str,
-    name: Name,
+    name: Option<Name>,
     created: bool,
-    version: u32,
+    version: Option<u32>,
     #[serde(skip_serializing_if = "Option::is_none")]
     url: Option<String>,
 }
@@ -58,18 +62,34 @@ pub async fn run(Arguments { file, output, remote }: Arguments) -> Result<()> {
 
     let mut applied = Vec::new();
     let outcome = async {
-        // Agents first, since hooks name them.
+        // Budgets first, so that nothing runs without them. Then agents, since hooks name them.
+        if let Some(budgets) = manifest.budgets {
+            client.put_budgets(&TenantBudgets { budgets }).await.context("cannot put budgets")?;
+            applied.push(Applied { kind: "budgets", name: None, created: false, version: None, url: None });
+        }
         for (name, spec) in manifest.agents.into_iter().flatten() {
             let (agent, created) = client
                 .put_agent(&name, &spec.unwrap_or_default())
                 .await
                 .map_err(|error| explain("agents", &name, error))?;
-            applied.push(Applied { kind: "agent", name, created, version: agent.version, url: None });
+            applied.push(Applied {
+                kind: "agent",
+                name: Some(name),
+                created,
+                version: Some(agent.version),
+                url: None,
+            });
         }
         for (name, spec) in manifest.hooks.into_iter().flatten() {
             let (hook, created) =
                 client.put_hook(&name, &spec).await.map_err(|error| explain("hooks", &name, error))?;
-            applied.push(Applied { kind: "hook", name, created, version: hook.version, url: Some(hook.url) });
+            applied.push(Applied {
+                kind: "hook",
+                name: Some(name),
+                created,
+                version: Some(hook.version),
+                url: Some(hook.url),
+            });
         }
         anyhow::Ok(())
     }
@@ -78,8 +98,12 @@ pub async fn run(Arguments { file, output, remote }: Arguments) -> Result<()> {
     if !applied.is_empty() {
         output.one(&BTreeMap::from([("items", &applied)]), |_| {
             table(applied.iter().map(|item| {
-                let state = if item.created { "created".into() } else { format!("version {}", item.version) };
-                [item.kind.into(), item.name.to_string(), state, item.url.clone().unwrap_or_default()]
+                let state = match item.version {
+                    _ if item.created => "created".into(),
+                    Some(version) => format!("version {version}"),
+                    None => "set".into(),
+                };
+                [item.kind.into(), or_dash(item.name.as_ref()), state, item.url.clone().unwrap_or_default()]
             }))
         });
     }
@@ -93,7 +117,7 @@ fn read(text: &str, is_json_file: bool) -> Result<Manifest, String> {
             .map_err(|as_yaml| if is_json_file { format!("it is not JSON: {as_json}") } else { as_yaml })
     })?;
     if !json.as_str().starts_with('{') {
-        return Err("expected a map with `agents:` or `hooks:`".into());
+        return Err("expected a map with `agents:`, `hooks:` or `budgets:`".into());
     }
     let mut manifest: Manifest = decode(json.as_str().as_bytes()).map_err(|error| match error.detail {
         detail
@@ -104,9 +128,13 @@ fn read(text: &str, is_json_file: bool) -> Result<Manifest, String> {
         }
         detail => detail,
     })?;
-    if manifest.agents.iter().flatten().count() + manifest.hooks.iter().flatten().count() == 0 {
-        return Err("there is nothing under `agents:` or `hooks:`".into());
+    if manifest.agents.iter().flatten().count() + manifest.hooks.iter().flatten().count() == 0
+        && manifest.budgets.is_none()
+    {
+        return Err("there is nothing under `agents:`, `hooks:` or `budgets:`".into());
     }
+    budget::check_all(manifest.budgets.as_deref().unwrap_or_default(), budget::Owner::Shared)
+        .map_err(|error| error.detail)?;
     for (name, spec) in manifest.agents.iter().flatten() {
         spec.iter().try_for_each(agent::check_spec).map_err(|error| format!("agents.{name}.{error}"))?;
     }

@@ -1,8 +1,11 @@
 pub mod apply;
+pub mod budget;
 pub mod demo;
 pub mod hook;
 pub mod key;
 pub mod runner;
+pub mod stats;
 pub mod task;
 pub mod tenant;
 pub mod token;
+pub mod usage;

@@ -1,11 +1,21 @@
 -- The calls that a worker makes under its fence. In each, `p_reach` is the agent that the caller's token is
 -- bound to, if any, and `p_generations` is what the fence proved.
 
-create function routines.lock_tasks_of(p_attempts uuid[]) returns void language plpgsql as $$
+-- Locks the attempts' tasks. An ending may free a concurrency key, and then needs the flow lock first. Returns
+-- whether it took that.
+create function routines.lock_tasks_of(p_attempts uuid[], p_to_end boolean) returns boolean language plpgsql as $$
+declare
+    v_tasks uuid[];
+    v_keyed_tenants uuid[];
 begin
-    perform from fencepost.tasks
-    where id = any (array(select task_id from fencepost.attempts where id = any (p_attempts)))
-    order by id for no key update;
+    select array_agg(task_id), array_agg(tenant_id) filter (where p_to_end and concurrency_key is not null)
+    into v_tasks, v_keyed_tenants
+    from fencepost.attempts where id = any (p_attempts);
+    if v_keyed_tenants is not null then
+        perform routines.lock_flow(v_keyed_tenants);
+    end if;
+    perform from fencepost.tasks where id = any (v_tasks) order by id for no key update;
+    return v_keyed_tenants is not null;
 end $$;
 
 -- Each item with its attempt, which is null if the caller cannot see it.
@@ -20,26 +30,35 @@ returns table (n integer, attempt fencepost.attempts) language sql stable as $$
     ) seen on true
 $$;
 
+-- Renews leases. `spent` tells of a budget that the attempt must now be ended for, which is the caller's to do,
+-- and `policy` is the `on_expiry` that its task is to follow.
 create function routines.heartbeat(
-    p_tenants uuid[], p_reach text[], p_attempts uuid[], p_generations integer[], p_progress text[]
-) returns table (item integer, objection text, attempt fencepost.attempts) language plpgsql as $$
+    p_tenants uuid[], p_reach text[], p_attempts uuid[], p_generations integer[],
+    p_input_tokens bigint[], p_output_tokens bigint[], p_cost_micros bigint[], p_progress text[]
+) returns table (
+    item integer, objection text, attempt fencepost.attempts, spent text, policy text
+) language plpgsql as $$
 declare
     v_now timestamptz;
     v_clock timestamptz;
     v_ids uuid[];
     v_items integer[];
+    v_by_item uuid[];
+    v_budgeted boolean;
 begin
     perform routines.enter(p_tenants);
-    perform routines.lock_tasks_of(p_attempts);
+    perform routines.lock_tasks_of(p_attempts, false);
     v_now := clock_timestamp();
     v_clock := routines.lease_clock(v_now);
 
     -- Of several items for one attempt, `array_position` finds the last that reported progress.
-    select array_agg((i.attempt).id order by p_progress[i.n] is null, i.n desc),
-        array_agg(i.n order by p_progress[i.n] is null, i.n desc)
-    into v_ids, v_items
-    from routines.fenced_items(p_tenants, p_reach, p_attempts) i
-    where routines.objection(i.attempt, p_generations[i.n], v_clock) is null;
+    select array_agg(id order by p_progress[n] is null, n desc), array_agg(n order by p_progress[n] is null, n desc),
+        array_agg(id order by n)
+    into v_ids, v_items, v_by_item
+    from (
+        select i.n, case when routines.objection(i.attempt, p_generations[i.n], v_clock) is null then (i.attempt).id end as id
+        from routines.fenced_items(p_tenants, p_reach, p_attempts) i
+    ) judged;
 
     update fencepost.attempts set
         lease_expires_at = least(v_now + make_interval(secs => lease_seconds), timeout_at),
@@ -47,9 +66,21 @@ begin
         progress = coalesce(p_progress[v_items[array_position(v_ids, id)]], progress)
     where id = any (v_ids);
 
+    v_budgeted := routines.meter(p_tenants, v_by_item, p_input_tokens, p_output_tokens, p_cost_micros, v_now);
+
     return query
-    select i.n, routines.objection(i.attempt, p_generations[i.n], v_clock), i.attempt
-    from routines.fenced_items(p_tenants, p_reach, p_attempts) i;
+    select i.n, routines.objection(i.attempt, p_generations[i.n], v_clock), i.attempt, overspent.*
+    from routines.fenced_items(p_tenants, p_reach, p_attempts) i
+    left join lateral (
+        select budget.detail, case when budget.fails then 'fail' else (
+            select a.on_expiry from fencepost.agents a where a.tenant_id = (i.attempt).tenant_id and a.name = (i.attempt).agent
+        ) end
+        from routines.spent_budget(
+            (i.attempt).tenant_id, array['', (i.attempt).agent, routines.task_owner((i.attempt).task_id)], v_now, false
+        ) budget
+        where v_budgeted
+        offset 0
+    ) overspent on true;
 end $$;
 
 -- The wait after the given number of used attempts: doubling up to an hour, plus up to a quarter as jitter.
@@ -64,6 +95,7 @@ $$;
 -- The verdict is `ended`, `repeated` (this very ending was recorded before), or an objection.
 create function routines.end_attempts(
     p_tenants uuid[], p_reach text[], p_attempts uuid[], p_generations integer[],
+    p_input_tokens bigint[], p_output_tokens bigint[], p_cost_micros bigint[],
     p_states text[], p_next_if_left text[], p_next_if_spent text[],
     p_results text[], p_reasons text[], p_observed text[], p_digests bytea[],
     p_issuers text[], p_subjects text[], p_with_input boolean[]
@@ -71,7 +103,7 @@ create function routines.end_attempts(
     item integer,
     verdict text,
     wake boolean, -- a waiting worker may now have something to claim
-    task fencepost.tasks, attempt fencepost.attempts, instruction text, input text
+    task fencepost.tasks, attempt fencepost.attempts, blocked_by text, instruction text, input text
 ) language plpgsql as $$
 declare
     v_now timestamptz;
@@ -79,16 +111,24 @@ declare
     v_ids uuid[];
     v_tasks uuid[];
     v_items integer[];
+    v_input_tokens bigint[];
+    v_output_tokens bigint[];
+    v_cost_micros bigint[];
+    v_running_ms bigint[];
+    v_keyed boolean;
 begin
     perform routines.enter(p_tenants);
-    perform routines.lock_tasks_of(p_attempts);
+    v_keyed := routines.lock_tasks_of(p_attempts, true);
     v_now := clock_timestamp();
     v_clock := routines.lease_clock(v_now);
 
     -- The first acceptable item for an attempt wins. Any other is judged at the end, against what that did.
-    select array_agg(id), array_agg(task_id), array_agg(n) into v_ids, v_tasks, v_items
+    select array_agg(id), array_agg(task_id), array_agg(n), array_agg(running_ms),
+        array_agg(p_input_tokens[n]), array_agg(p_output_tokens[n]), array_agg(p_cost_micros[n])
+    into v_ids, v_tasks, v_items, v_running_ms, v_input_tokens, v_output_tokens, v_cost_micros
     from (
-        select distinct on ((i.attempt).id) (i.attempt).id, (i.attempt).task_id, i.n
+        select distinct on ((i.attempt).id) (i.attempt).id, (i.attempt).task_id, i.n,
+            routines.running_ms(i.attempt, v_now) as running_ms
         from routines.fenced_items(p_tenants, p_reach, p_attempts) i
         where (i.attempt).leased and case p_states[i.n]
             when 'expired' then not routines.lease_holds((i.attempt).lease_expires_at, v_clock)
@@ -98,6 +138,7 @@ begin
         end
         order by (i.attempt).id, i.n
     ) winner;
+    perform routines.meter(p_tenants, v_ids, v_input_tokens, v_output_tokens, v_cost_micros, v_now);
 
     with let_go as (
         -- A cancelled attempt has ended already, and only gives up its lease.
@@ -117,7 +158,7 @@ begin
             (state, attempts_used, ready_at, finished_at, result, reason) = (
                 select next.state, used,
                     case when next.state = 'ready' and used > t.attempts_used
-                        then v_now + routines.backoff(a.retry_backoff_seconds, used) else t.ready_at end,
+                        then v_now + routines.backoff(a.retry_backoff_seconds, used) else v_now end,
                     case when next.state in ('succeeded', 'failed') then v_now end,
                     case when next.state <> 'ready' then p_results[n] end,
                     case when next.state <> 'ready' then p_reasons[n] end
@@ -130,22 +171,25 @@ begin
                 where a.tenant_id = t.tenant_id and a.name = t.agent
             )
         where t.id = any (v_tasks) and t.state = 'active'
-        returning t.id, t.tenant_id, t.agent, t.state, t.priority, t.ready_at, t.latest_attempt_id,
-            t.attempts_made, v_items[array_position(v_tasks, t.id)] as n
+        returning t, t.id, t.tenant_id, t.agent, t.state, t.latest_attempt_id, t.attempts_made,
+            array_position(v_tasks, t.id) as place
     ), requeued as (
-        insert into fencepost.queue (task_id, tenant_id, due_at, priority, agent)
-        select id, tenant_id, case when ready_at > v_now then ready_at end, priority, agent
-        from moved where state = 'ready'
+        insert into fencepost.queue select q.* from moved, routines.queue_row(moved.t, v_now) q
     )
     insert into fencepost.staged_events (tenant_id, at, task_id, type, agent, subject_id, actor_issuer, actor_subject, data)
     select tenant_id, v_now, id, event.type, agent, latest_attempt_id, p_issuers[n], p_subjects[n],
-        format('{"number":%s,"result_bytes":%s}', attempts_made, coalesce(octet_length(p_results[n]), 0))
-    from moved cross join lateral (values
+        format('{"number":%s,"running_ms":%s,"result_bytes":%s}',
+            attempts_made, v_running_ms[place], coalesce(octet_length(p_results[n]), 0))
+    from moved cross join lateral (select v_items[place]) winner(n) cross join lateral (values
         -- `task.succeeded` says all there is to say of its attempt.
         ('attempt.' || nullif(p_states[n], 'succeeded')),
         ('task.' || case state when 'ready' then 'requeued' else state end)
     ) as event(type)
     where event.type is not null;
+
+    if v_keyed then
+        perform routines.unpark_behind(v_tasks);
+    end if;
 
     return query
     select i.n,
@@ -155,7 +199,7 @@ begin
             when judged.objection = 'cancelled' and p_states[i.n] = 'released' then 'repeated'
             else judged.objection
         end,
-        (whole.task).state = 'ready' or exists (
+        (whole.task).state = 'ready' or (i.attempt).concurrency_key is not null or exists (
             select from fencepost.agents a
             where a.tenant_id = (i.attempt).tenant_id and a.name = (i.attempt).agent and a.max_concurrency is not null
             offset 0

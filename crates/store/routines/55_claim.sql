@@ -1,51 +1,3 @@
--- Starts an attempt on each task. The caller holds their locks, and has checked that they may start.
-create function routines.start_attempts(p_tasks uuid[], p_issuers text[], p_subjects text[], p_now timestamptz)
-returns void language plpgsql as $$
-begin
-    with dequeued as (
-        delete from fencepost.queue where task_id = any (p_tasks)
-    ), task as (
-        update fencepost.tasks set
-            state = 'active', version = version + 1, updated_at = p_now,
-            attempts_made = attempts_made + 1, latest_attempt_id = routines.new_id(p_now)
-        where id = any (p_tasks)
-        returning id, tenant_id, agent, attempts_made, latest_attempt_id, array_position(p_tasks, id) as n
-    ), attempt as (
-        insert into fencepost.attempts (
-            id, tenant_id, task_id, number, agent, worker_issuer, worker_subject,
-            started_at, lease_seconds, lease_expires_at, timeout_at
-        )
-        select task.latest_attempt_id, task.tenant_id, task.id, task.attempts_made, task.agent,
-            p_issuers[task.n], p_subjects[task.n], p_now, agent.lease_seconds,
-            p_now + make_interval(secs => least(agent.lease_seconds, agent.timeout_seconds)),
-            p_now + make_interval(secs => agent.timeout_seconds)
-        from task cross join lateral (
-            select a.lease_seconds, a.timeout_seconds from fencepost.agents a
-            where a.tenant_id = task.tenant_id and a.name = task.agent offset 0
-        ) agent
-        returning *
-    )
-    insert into fencepost.staged_events (tenant_id, at, task_id, type, agent, subject_id, actor_issuer, actor_subject, data)
-    select tenant_id, p_now, task_id, 'attempt.started', agent, id, worker_issuer, worker_subject,
-        format('{"number":%s}', number)
-    from attempt;
-end $$;
-
--- How many more attempts the agent may start, or null for any number. Slots are counted from the leases
--- themselves, so none can leak. To act on a limit, hold the agent's lock.
-create function routines.free_slots(p_agent fencepost.agents) returns integer language plpgsql stable as $$
-begin
-    if p_agent.paused then
-        return 0;
-    elsif p_agent.max_concurrency is null then
-        return null;
-    end if;
-    return greatest(0, p_agent.max_concurrency - (
-        select count(*) from fencepost.attempts
-        where leased and tenant_id = p_agent.tenant_id and agent = p_agent.name
-    ));
-end $$;
-
 -- Serves claims in the order given. Each gets a row for every lease, or one row without a task.
 --
 -- A claim stops once its inputs reach `p_claim_bytes`, and the call once all reach `p_call_bytes`.
@@ -58,7 +10,7 @@ create function routines.claim(
     held_back boolean, -- the size limits left a task unclaimed
     next_in_seconds double precision, -- until the agent has another task to give, as far as is known
     agent_instruction text,
-    task fencepost.tasks, attempt fencepost.attempts, instruction text, input text
+    task fencepost.tasks, attempt fencepost.attempts, blocked_by text, instruction text, input text
 ) language plpgsql as $$
 declare
     v_now timestamptz;
@@ -67,17 +19,33 @@ declare
     v_issuers text[];
     v_subjects text[];
     v_held_back boolean;
+    v_bytes bigint;
+    -- Of the agents that flow control applies to: their tenants, and their claims.
+    v_limited_tenants uuid[];
+    v_limited_items bigint[];
+    v_agent record;
+    v_pick record;
+    v_turns integer[];
 begin
     perform routines.enter(p_tenants);
 
-    -- Claims on an agent with a limit take turns, on every replica. Other agents are not locked.
-    perform
-    from (select distinct * from unnest(p_tenants, p_agents) as ask(tenant_id, agent) order by 1, 2) wanted
+    select array_agg(wanted.tenant_id), coalesce(array_agg(n), '{}') into v_limited_tenants, v_limited_items
+    from (
+        select tenant_id, agent, array_agg(n) as items
+        from unnest(p_tenants, p_agents) with ordinality as ask(tenant_id, agent, n)
+        group by tenant_id, agent
+    ) wanted
     cross join lateral (
-        select from fencepost.agents a
-        where a.tenant_id = wanted.tenant_id and a.name = wanted.agent and a.max_concurrency is not null
-        for no key update
-    ) locked;
+        select from fencepost.agents a, routines.is_limited(a) limited
+        where a.tenant_id = wanted.tenant_id and a.name = wanted.agent and (limited or exists (
+            select from fencepost.queue q where q.controlled and q.tenant_id = a.tenant_id and q.agent = a.name offset 0
+        ))
+        offset 0
+    ) agent
+    cross join unnest(wanted.items) as n;
+    if v_limited_tenants is not null then
+        perform routines.lock_flow(v_limited_tenants);
+    end if;
     v_now := clock_timestamp();
 
     update fencepost.queue set due_at = null
@@ -91,18 +59,20 @@ begin
         ) due
     ));
 
+    -- The other agents are served together, in one statement.
     with wanted as (
         -- `turns` names the claim that gets each task, best first.
         select tenant_id, agent, array_agg(n order by n) as turns
         from unnest(p_tenants, p_agents, p_max) with ordinality as ask(tenant_id, agent, max, n),
             generate_series(1, max)
+        where n <> all (v_limited_items)
         group by tenant_id, agent
     ), picked as (
         select pick.id, pick.bytes, pick.place, wanted.turns[pick.place]::integer as n
         from wanted
         cross join lateral (
-            select routines.free_slots(a) as slots, coalesce(octet_length(a.instruction), 0) as bytes
-            from fencepost.agents a where a.tenant_id = wanted.tenant_id and a.name = wanted.agent offset 0
+            select coalesce(octet_length(a.instruction), 0) as bytes from fencepost.agents a
+            where a.tenant_id = wanted.tenant_id and a.name = wanted.agent and not a.paused offset 0
         ) agent
         cross join lateral (
             select best.id, best.input_bytes + agent.bytes as bytes, row_number() over () as place
@@ -110,15 +80,16 @@ begin
                 select t.id, t.input_bytes
                 from fencepost.queue q
                 cross join lateral (
-                    -- The queue row may be stale by the time that the lock is ours, so the task has the last word.
+                    -- `lock_if_startable`, written out, since a call for each row would cost more than the row.
                     select t.id, t.input_bytes from fencepost.tasks t
                     where t.id = q.task_id and t.state = 'ready' and t.agent = q.agent
                         and t.ready_at <= clock_timestamp()
                     for no key update skip locked
                 ) t
                 where q.tenant_id = wanted.tenant_id and q.agent = wanted.agent and q.due_at is null
-                order by q.priority desc, q.task_id
-                limit least(cardinality(wanted.turns), agent.slots)
+                    and q.controlled is not true
+                order by q.priority desc, q.lane, q.task_id
+                limit cardinality(wanted.turns)
             ) best
         ) pick
     ), sized as (
@@ -131,19 +102,46 @@ begin
     )
     select array_agg(id) filter (where fits), array_agg(n) filter (where fits),
         array_agg(p_issuers[n]) filter (where fits), array_agg(p_subjects[n]) filter (where fits),
-        coalesce(bool_or(not fits), false)
-    into v_tasks, v_items, v_issuers, v_subjects, v_held_back
+        coalesce(bool_or(not fits), false), coalesce(sum(bytes) filter (where fits), 0)
+    into v_tasks, v_items, v_issuers, v_subjects, v_held_back, v_bytes
     from judged;
 
     if v_tasks is not null then
-        v_now := clock_timestamp();
-        perform routines.start_attempts(v_tasks, v_issuers, v_subjects, v_now);
+        perform routines.start_attempts(v_tasks, v_issuers, v_subjects, false);
     end if;
 
+    -- One after another, since they may share their tenant's budget.
+    if v_limited_tenants is not null then
+        for v_agent in
+            select agent.a as whole, wanted.turns
+            from (
+                select p_tenants[n] as tenant_id, p_agents[n] collate "C" as agent, array_agg(n::integer order by n) as turns
+                from unnest(v_limited_items) n, generate_series(1, p_max[n]) group by 1, 2
+            ) wanted
+            cross join lateral (
+                select a from fencepost.agents a where a.tenant_id = wanted.tenant_id and a.name = wanted.agent offset 0
+            ) agent
+            order by wanted.tenant_id, wanted.agent
+        loop
+            select * into v_pick from routines.pick_in_turn(
+                v_agent.whole, cardinality(v_agent.turns), least(p_claim_bytes, p_call_bytes - v_bytes)::integer
+            );
+            v_held_back := v_held_back or v_pick.held_back;
+            continue when v_pick.tasks = '{}';
+            v_turns := v_agent.turns[1 : cardinality(v_pick.tasks)];
+            perform routines.start_attempts(
+                v_pick.tasks, array(select p_issuers[n] from unnest(v_turns) n),
+                array(select p_subjects[n] from unnest(v_turns) n), true
+            );
+            select v_tasks || v_pick.tasks, v_items || v_turns, v_bytes + v_pick.bytes into v_tasks, v_items, v_bytes;
+        end loop;
+    end if;
+
+    v_now := clock_timestamp();
     return query
     select claim.n::integer, agent.known is not null, v_held_back, agent.next_in_seconds,
         case when lease.task_id is not null then agent.instruction end,
-        lease.task, lease.attempt, lease.instruction, lease.input
+        lease.task, lease.attempt, lease.blocked_by, lease.instruction, lease.input
     from (
         select tenant_id, agent, array_agg(n) as items
         from unnest(p_tenants, p_agents) with ordinality as ask(tenant_id, agent, n)
@@ -151,17 +149,21 @@ begin
     ) wanted
     left join lateral (
         select true as known, a.instruction, case
-            when routines.free_slots(a) = 0 then null
+            when a.paused then null
+            when (limits.gate).slots = 0 and not (limits.gate).fails then date_part('epoch', (limits.gate).until - v_now)
             else coalesce(
                 (select 0 from fencepost.queue q
                  where q.tenant_id = a.tenant_id and q.agent = a.name and q.due_at is null
-                 order by q.priority desc, q.task_id limit 1),
+                 order by q.priority desc, q.lane, q.task_id limit 1),
                 (select greatest(0, date_part('epoch', q.due_at - v_now)) from fencepost.queue q
-                 where q.tenant_id = a.tenant_id and q.agent = a.name and q.due_at is not null
+                 where q.tenant_id = a.tenant_id and q.agent = a.name and q.due_at < 'infinity'
                  order by q.due_at limit 1)
             )
         end as next_in_seconds
-        from fencepost.agents a where a.tenant_id = wanted.tenant_id and a.name = wanted.agent offset 0
+        from fencepost.agents a, lateral (
+            select case when wanted.items[1] = any (v_limited_items) then routines.gate_of(a, v_now) end as gate offset 0
+        ) limits
+        where a.tenant_id = wanted.tenant_id and a.name = wanted.agent offset 0
     ) agent on true
     cross join unnest(wanted.items) as claim(n)
     left join lateral (

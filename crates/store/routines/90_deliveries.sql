@@ -1,10 +1,11 @@
--- The hook at a public address, with the database's time for judging signed timestamps.
+-- The hook at a public address, its tenant's limits, and the database's time for judging signed timestamps.
 create function routines.find_hook(p_slug text, p_name text)
-returns table (hook fencepost.hooks, now timestamptz) language plpgsql as $$
+returns table (hook fencepost.hooks, limits fencepost.tenant_limits, now timestamptz) language plpgsql as $$
 begin
     perform routines.enter(null);
     return query
-    select h, clock_timestamp() from fencepost.hooks h
+    select h, (select l from fencepost.tenant_limits l where l.tenant_id = h.tenant_id), clock_timestamp()
+    from fencepost.hooks h
     where h.tenant_id = (select tenant_id from fencepost.tenants where slug = p_slug) and h.name = p_name;
 end $$;
 
@@ -17,10 +18,10 @@ create function routines.record_deliveries(
 ) returns table (item integer, id uuid, outcome text, task_id uuid, detail text) language plpgsql as $$
 #variable_conflict use_column
 declare
-    v_refused uuid[];
+    v_refusals text[];
 begin
     perform routines.enter(p_tenants);
-    v_refused := routines.without_agent(p_tenants, p_agents, p_ids);
+    select refusals into v_refusals from routines.vet_submissions(p_tenants, p_agents, p_issuers, p_subjects);
 
     with stored as (
         insert into fencepost.deliveries (
@@ -31,9 +32,13 @@ begin
             p_events[n], p_paths[n], p_queries[n], p_headers[n], p_bodies[n], clock_timestamp(),
             case when refused then 'error' else p_outcomes[n] end,
             case when not refused then p_tasks[n] end,
-            case when refused then format('agent: there is no agent `%s`', p_agents[n]) else p_details[n] end
+            case v_refusals[n]
+                when 'no_agent' then format('agent: there is no agent `%s`', p_agents[n])
+                when 'not_submitter' then format('agent: the sender is not among the submitters of `%s`', p_agents[n])
+                else p_details[n]
+            end
         from (
-            select n, p_ids[n] = any (v_refused) as refused from generate_subscripts(p_ids, 1) n
+            select n, v_refusals[n] is not null as refused from generate_subscripts(p_ids, 1) n
             order by p_body_keys[n], p_id_keys[n], n
         ) given
         on conflict do nothing
@@ -56,4 +61,16 @@ begin
     cross join lateral (
         select d.id, d.outcome, d.task_id, d.detail from fencepost.deliveries d where d.id = chosen.id offset 0
     ) kept;
+end $$;
+
+-- Corrects deliveries of this transaction whose tasks were not made after all. One that was dropped points to the
+-- task that has its key. One that found the queue full, and so has no such task, is undone, to be sent again.
+create function routines.amend_deliveries(p_ids uuid[], p_holders uuid[]) returns void language plpgsql as $$
+declare
+    v_undone uuid[] := array(select id from unnest(p_ids, p_holders) as item(id, holder) where holder is null);
+begin
+    delete from fencepost.deliveries where id = any (v_undone);
+    delete from fencepost.staged_events where subject_id = any (v_undone);
+    update fencepost.deliveries set task_id = p_holders[array_position(p_ids, id)] where id = any (p_ids);
+    update fencepost.staged_events set task_id = p_holders[array_position(p_ids, subject_id)] where subject_id = any (p_ids);
 end $$;

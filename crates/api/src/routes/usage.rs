@@ -1,0 +1,60 @@
+use axum::Json;
+use fencepost_engine::permission::{ReadBudgets, ReadTasks, WriteConfig};
+use fencepost_wire::{
+    BudgetQuery, BudgetStatuses, Stats, StatsQuery, TenantBudgets, UsageQuery, UsageReport,
+};
+use utoipa_axum::routes;
+
+use super::Routes;
+use crate::body::Body;
+use crate::extract::{Auth, Params};
+use crate::reply::Reply;
+
+pub(super) fn routes() -> Routes {
+    Routes::new().routes(routes!(put_budgets, get_budgets)).routes(routes!(usage)).routes(routes!(stats))
+}
+
+/// Set the tenant's budgets
+///
+/// One whose window stays the same keeps its count. An agent's and a task's budgets are fields of their own.
+#[utoipa::path(put, path = "/api/v1/budgets", tag = "usage", security(("bearer" = ["config:write"])), request_body = TenantBudgets,
+    responses((status = 200, description = "The budgets, and what is used of them.", body = BudgetStatuses)))]
+async fn put_budgets(
+    Auth(engine, caller): Auth<WriteConfig>,
+    Body(request): Body<TenantBudgets>,
+) -> Reply<Json<BudgetStatuses>> {
+    Ok(Json(engine.put_budgets(&caller, request).await?))
+}
+
+/// Read the budgets of the tenant, an agent or a task
+#[utoipa::path(get, path = "/api/v1/budgets", tag = "usage", security(("bearer" = ["tasks:read"]), ("bearer" = ["config:read"])),
+    params(BudgetQuery), responses(
+    (status = 200, description = "The budgets, and what is used of them.", body = BudgetStatuses),
+    (status = 404, description = "There is no such agent or task."),
+))]
+async fn get_budgets(
+    Auth(engine, caller): Auth<ReadBudgets>,
+    Params(query): Params<BudgetQuery>,
+) -> Reply<Json<BudgetStatuses>> {
+    Ok(Json(engine.budgets(&caller, &query).await?))
+}
+
+/// Sum usage by day, agent and label
+#[utoipa::path(get, path = "/api/v1/usage", tag = "usage", security(("bearer" = ["tasks:read"])), params(UsageQuery),
+    responses((status = 200, description = "The sums.", body = UsageReport)))]
+async fn usage(
+    Auth(engine, caller): Auth<ReadTasks>,
+    Params(query): Params<UsageQuery>,
+) -> Reply<Json<UsageReport>> {
+    Ok(Json(engine.usage(&caller, &query).await?))
+}
+
+/// Counts, outcomes and waiting times over a period
+#[utoipa::path(get, path = "/api/v1/stats", tag = "usage", security(("bearer" = ["tasks:read"])), params(StatsQuery),
+    responses((status = 200, description = "The statistics.", body = Stats)))]
+async fn stats(
+    Auth(engine, caller): Auth<ReadTasks>,
+    Params(query): Params<StatsQuery>,
+) -> Reply<Json<Stats>> {
+    Ok(Json(engine.stats(&caller, &query).await?))
+}

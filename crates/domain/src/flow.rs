@@ -1,0 +1,85 @@
+//! The rules of flow control that do not depend on other tasks.
+
+use fencepost_wire::{
+    Actor, Code, Concurrency, Error, Name, OnConflict, Rate, Result, Submitter, TenantLimits, limits,
+};
+
+use crate::check;
+
+/// What a new task does about older ones with its key, other than wait for them.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Clash {
+    /// It is not made.
+    Drop,
+    /// It cancels them, whether they wait or run.
+    Replace,
+    /// It cancels those that wait.
+    Supersede,
+}
+
+pub fn clash(concurrency: &Concurrency) -> Option<Clash> {
+    match concurrency.on_conflict {
+        OnConflict::Drop => Some(Clash::Drop),
+        OnConflict::Replace => Some(Clash::Replace),
+        OnConflict::Queue => debounces(concurrency).then_some(Clash::Supersede),
+    }
+}
+
+fn debounces(concurrency: &Concurrency) -> bool {
+    concurrency.debounce_seconds.is_some_and(|seconds| seconds > 0)
+}
+
+/// Checks all but the key, which in a hook is a template.
+pub fn check_concurrency(concurrency: &Concurrency) -> Result<()> {
+    let field = "concurrency.debounce_seconds";
+    check::range(field, concurrency.debounce_seconds.unwrap_or(0), 0..=86_400)?;
+    if debounces(concurrency) && concurrency.on_conflict == OnConflict::Drop {
+        return Err(Error::invalid(field, "keeps the last task and `drop` keeps the first, so choose one"));
+    }
+    Ok(())
+}
+
+pub fn check_rate(field: &str, rate: Option<Rate>, max_limit: u32) -> Result<()> {
+    if let Some(Rate { limit, per_seconds }) = rate {
+        check::range(format_args!("{field}.limit"), limit, 1..=max_limit)?;
+        check::range(format_args!("{field}.per_seconds"), per_seconds, 1..=86_400)?;
+    }
+    Ok(())
+}
+
+pub fn check_limits(limits: &TenantLimits) -> Result<()> {
+    check_rate("request_rate", limits.request_rate, 1_000_000_000)?;
+    check::range("max_queued_tasks", limits.max_queued_tasks.unwrap_or(1), 1..=10_000_000).map(drop)
+}
+
+pub fn check_submitters(submitters: &[Submitter]) -> Result<()> {
+    check::count("submitters", submitters.len(), limits::SUBMITTERS)?;
+    for (position, submitter) in submitters.iter().enumerate() {
+        let (issuer, subject) = issuer_and_subject(submitter);
+        check::line(format_args!("submitters[{position}]"), subject, limits::KEY_CHARS)?;
+        let field = format!("submitters[{position}].issuer");
+        check::line(&field, issuer, limits::KEY_CHARS)?;
+        if issuer.contains(' ') {
+            return Err(Error::invalid(field, "must not contain a space"));
+        }
+    }
+    Ok(())
+}
+
+/// An issuer has no space in it, so the two can be joined by one.
+pub fn issuer_and_subject(submitter: &Submitter) -> (&str, &str) {
+    match submitter {
+        Submitter::Subject(subject) => (Actor::OWN_ISSUER, subject),
+        Submitter::Issued(issued) => (&issued.issuer, &issued.subject),
+    }
+}
+
+pub fn not_a_submitter(caller: &Actor, agent: &Name) -> Error {
+    let detail = format!("`{}` is not among the `submitters` of the agent `{agent}`", caller.subject);
+    Error::new(Code::InsufficientScope, detail)
+}
+
+pub fn queue_full() -> Error {
+    let detail = "the tenant has reached its `max_queued_tasks`; there will be room once some have started";
+    Error { retry_after_seconds: Some(5), ..Error::new(Code::QuotaExceeded, detail) }
+}

@@ -1,0 +1,58 @@
+//! Setting a tenant's budgets, and reading anyone's. The store counts and enforces them.
+
+use fencepost_domain::access;
+use fencepost_domain::budget::{self, Owner};
+use fencepost_store::{BudgetOwner, NewEvent, Subject};
+use fencepost_wire::{BudgetQuery, BudgetStatuses, Error, Result, Scope, TenantBudgets};
+use serde_json::json;
+
+use crate::paging::bad_query;
+use crate::permission::{ReadBudgets, WriteConfig};
+use crate::{Can, Engine, tasks};
+
+impl Engine {
+    pub async fn put_budgets(
+        &self,
+        caller: &Can<WriteConfig>,
+        request: TenantBudgets,
+    ) -> Result<BudgetStatuses> {
+        budget::check_all(&request.budgets, Owner::Shared)?;
+        let budgets = budget::with_defaults(&request.budgets, Owner::Shared);
+        let slug = caller.slug().ok_or_else(|| Error::not_found("tenant"))?;
+        let mut tx = self.begin(caller).await?;
+        tx.lock_name("budgets", slug).await?;
+        let before = tx.budgets(BudgetOwner::Tenant).await?;
+        if before.len() == budgets.len() && before.iter().all(|status| budgets.contains(&status.budget)) {
+            return Ok(BudgetStatuses { items: before });
+        }
+        tx.set_budgets(BudgetOwner::Tenant, &budgets).await?;
+        let (subject, data) = (Subject::Named(slug), json!({ "budgets": budgets }));
+        tx.stage_event(NewEvent { kind: "tenant.budgets_updated", subject, actor: caller.actor(), data })
+            .await?;
+        let items = tx.budgets(BudgetOwner::Tenant).await?;
+        self.commit(tx).await?;
+        Ok(BudgetStatuses { items })
+    }
+
+    pub async fn budgets(&self, caller: &Can<ReadBudgets>, query: &BudgetQuery) -> Result<BudgetStatuses> {
+        let mut tx = self.begin(caller).await?;
+        let owner = match (query.task_id, caller.narrow(query.agent.as_ref())?) {
+            (Some(_), _) if query.agent.is_some() => {
+                return Err(bad_query("agent", "cannot go with `task_id`"));
+            }
+            (Some(_), _) if !caller.has(Scope::TasksRead) => {
+                return Err(access::missing(&[Scope::TasksRead]));
+            }
+            (Some(id), reach) => {
+                tx.task(id, reach, false).await?.ok_or_else(tasks::missing)?;
+                BudgetOwner::Task(id)
+            }
+            (None, Some(agent)) => {
+                tx.agent(agent).await?.ok_or_else(|| Error::not_found("agent"))?;
+                BudgetOwner::Agent(agent)
+            }
+            (None, None) => BudgetOwner::Tenant,
+        };
+        Ok(BudgetStatuses { items: tx.budgets(owner).await? })
+    }
+}

@@ -1,0 +1,120 @@
+//! Changes to one task. Each locks it, lets `domain::lifecycle` decide, and writes.
+
+use fencepost_domain::check;
+use fencepost_domain::lifecycle::{self, Command, Standing};
+use fencepost_store::{LockedTask, NewEvent, Subject, TaskChange, Tx};
+use fencepost_wire::{
+    Attempt, AttemptState, BlockKind, Code, Error, Json, Name, ResolveTask, Result, Task, TaskId, TaskState,
+};
+use serde_json::{Value, json};
+
+use crate::{Caller, attempts, tasks};
+
+/// A retry gives an agent work, unless the agent has been deleted. The outer error is the database's.
+pub(crate) async fn check_may_retry(tx: &mut Tx, caller: &Caller, agent: &Name) -> Result<Result<()>> {
+    let vetted = tx.vet_submission(agent, caller.actor()).await?;
+    Ok(vetted.or_else(|refusal| if refusal.code == Code::InsufficientScope { Err(refusal) } else { Ok(()) }))
+}
+
+/// A task under its lock, on behalf of a caller.
+pub(crate) struct OpenTask<'a> {
+    tx: &'a mut Tx,
+    caller: &'a Caller,
+    locked: LockedTask,
+}
+
+impl<'a> OpenTask<'a> {
+    /// Ends a lease that has run out first, so that no answer depends on when the expiry pass last ran.
+    pub async fn lock(tx: &'a mut Tx, caller: &'a Caller, id: TaskId) -> Result<Self> {
+        tx.lock_flow().await?;
+        let mut locked = tx.lock_task(id, caller.reach()).await?.ok_or_else(tasks::missing)?;
+        if locked.leased
+            && let Some(lapsed) = tx.lapsed_leases(Some((caller.tenant(), id)), 1).await?.first()
+        {
+            tx.end_attempts(&[&attempts::expiry(lapsed)]).await?;
+            locked = tx.lock_task(id, caller.reach()).await?.ok_or_else(tasks::missing)?;
+        }
+        Ok(Self { tx, caller, locked })
+    }
+
+    pub fn task(&self) -> &Task {
+        &self.locked.task
+    }
+
+    fn decide(&self, command: Command) -> Result<TaskState> {
+        let LockedTask { task, leased } = &self.locked;
+        lifecycle::decide(
+            command,
+            Standing { state: task.state, assigned: task.agent.is_some(), leased: *leased },
+        )
+    }
+
+    async fn write(&mut self, change: TaskChange<'_>, kind: &str, data: Value) -> Result<()> {
+        let id = self.task().id;
+        let subject = Subject::Task { id, agent: change.agent, attempt: None };
+        self.tx.stage_event(NewEvent { kind, subject, actor: self.caller.actor(), data }).await?;
+        Ok(self.tx.change_task(id, change).await?)
+    }
+
+    pub async fn assign(&mut self, agent: &Name) -> Result<()> {
+        let state = self.decide(Command::Assign)?;
+        self.tx.vet_submission(agent, self.caller.actor()).await??;
+        let from = self.task().agent.clone();
+        if from.as_ref() == Some(agent) {
+            return Ok(());
+        }
+        let change = TaskChange { state, agent: Some(agent), result: None, reason: None };
+        self.write(change, "task.assigned", json!({ "from": from })).await
+    }
+
+    pub async fn cancel(&mut self, reason: Option<&str>) -> Result<()> {
+        if self.decide(Command::Cancel)? == self.task().state {
+            return Ok(());
+        }
+        Ok(self.tx.cancel_tasks(&[self.locked.task.id], reason, self.caller.actor()).await?)
+    }
+
+    pub async fn retry(&mut self) -> Result<()> {
+        self.decide(Command::Retry)?;
+        if let Some(agent) = &self.locked.task.agent {
+            check_may_retry(self.tx, self.caller, agent).await??;
+        }
+        Ok(self.tx.reopen_tasks(&[self.locked.task.id], self.caller.actor()).await?)
+    }
+
+    pub async fn resolve(&mut self, request: &ResolveTask) -> Result<()> {
+        let task = self.locked.task.clone();
+        let (result, reason) =
+            (request.result.clone().unwrap_or_else(Json::null), check::reason(request.reason.as_ref()));
+        let resolved_so_already = task.latest_attempt.is_some_and(|last| last.state == AttemptState::Expired)
+            && (task.state.as_str(), task.result.as_ref(), &task.reason)
+                == (request.outcome.as_str(), Some(&result), &reason);
+        if resolved_so_already {
+            return Ok(());
+        }
+        let state = self.decide(Command::Resolve(request.outcome))?;
+        let change = TaskChange {
+            result: request.result.as_ref(),
+            reason: reason.as_deref(),
+            state,
+            agent: task.agent.as_ref(),
+        };
+        let by = if request.fence.is_some() { "worker" } else { "admin" };
+        self.write(change, &format!("task.{state}"), json!({ "resolved_by": by })).await
+    }
+
+    pub async fn start(&mut self) -> Result<Attempt> {
+        self.decide(Command::Start)?;
+        let Task { id, blocked_by, .. } = self.task().clone();
+        if let Some(blocked) = blocked_by.filter(|blocked| blocked.kind != BlockKind::Backoff) {
+            let until = blocked.until.map(|until| format!("; try again at {}", until.to_rfc3339()));
+            return Err(Error::conflict(blocked.detail + &until.unwrap_or_default()));
+        }
+        self.tx.start_attempt(id, self.caller.actor()).await?;
+        self.tx
+            .task(id, None, false)
+            .await?
+            .and_then(|task| task.latest_attempt)
+            .ok_or_else(attempts::missing)
+    }
+}

@@ -1,0 +1,95 @@
+use std::collections::BTreeMap;
+
+use anyhow::Result;
+use fencepost_wire::{
+    Budget, BudgetQuery, BudgetStatus, BudgetStatuses, Json, Name, TaskId, TenantBudgets, decode,
+};
+use serde_json::Value;
+
+use crate::output::{Output, or_dash, table, time};
+use crate::remote::Remote;
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    #[command(subcommand)]
+    action: Action,
+    #[command(flatten)]
+    output: Output,
+    #[command(flatten)]
+    remote: Remote,
+}
+
+#[derive(clap::Subcommand)]
+enum Action {
+    /// Show what is used of the tenant's budgets, or an agent's or a task's
+    Show {
+        #[arg(long)]
+        agent: Option<Name>,
+        #[arg(long, conflicts_with = "agent", value_name = "ID")]
+        task: Option<TaskId>,
+    },
+    /// Replace the tenant's budgets. An agent's are part of the agent: see `apply`
+    Set {
+        /// One for each window, such as cost_micros=50000000,window_seconds=86400
+        #[arg(required = true, value_name = "CAPS", value_parser = parse)]
+        budgets: Vec<Budget>,
+    },
+    /// Remove the tenant's budgets, and what they have counted
+    Clear,
+}
+
+pub async fn run(Arguments { action, output, remote }: Arguments) -> Result<()> {
+    let client = remote.client()?;
+    let statuses = match action {
+        Action::Show { agent, task } => client.budgets(&BudgetQuery { agent, task_id: task }).await?,
+        Action::Set { budgets } => client.put_budgets(&TenantBudgets { budgets }).await?,
+        Action::Clear => client.put_budgets(&TenantBudgets { budgets: Vec::new() }).await?,
+    };
+    output.one(&statuses, |BudgetStatuses { items }| {
+        if items.is_empty() {
+            return "No budgets.".into();
+        }
+        let header =
+            ["WINDOW", "TOKENS", "COST_MICROS", "ATTEMPTS", "RUNNING_SECONDS", "ON_SPENT", "STATE", "RESETS"];
+        table(std::iter::once(header.map(String::from)).chain(items.iter().map(row)))
+    });
+    Ok(())
+}
+
+fn row(BudgetStatus { budget, used, spent, resets_at }: &BudgetStatus) -> [String; 8] {
+    let of = |used: u64, cap: Option<u64>| cap.map_or(used.to_string(), |cap| format!("{used} of {cap}"));
+    [
+        budget.window_seconds.map_or("life".into(), |seconds| format!("{seconds} s")),
+        of(used.tokens, budget.tokens),
+        of(used.cost_micros, budget.cost_micros),
+        of(used.attempts, budget.attempts),
+        of(used.running_seconds, budget.running_seconds),
+        or_dash(budget.on_spent),
+        if *spent { "spent" } else { "open" }.into(),
+        or_dash(resets_at.map(time)),
+    ]
+}
+
+/// Reads a budget's fields as `name=value,name=value`.
+pub fn parse(text: &str) -> Result<Budget, String> {
+    let mut fields = BTreeMap::new();
+    for pair in text.split(',') {
+        let (name, value) =
+            pair.split_once('=').ok_or("expected NAME=VALUE,…, with no commas inside a number")?;
+        let value = value.trim().parse::<u64>().map_or(Value::from(value.trim()), Value::from);
+        if fields.insert(name.trim(), value).is_some() {
+            return Err(format!("`{name}` is given twice"));
+        }
+    }
+    decode(Json::of(&fields).as_str().as_bytes()).map_err(|error| error.detail)
+}
+
+/// The text that [`parse`] reads.
+pub fn spell(budget: &Budget) -> String {
+    let fields = serde_json::json!(budget);
+    let given = fields.as_object().into_iter().flatten().filter(|(_, value)| !value.is_null());
+    given
+        .map(|(name, value)| format!("{name}={}", value.to_string().trim_matches('"')))
+        .collect::<Vec<_>>()
+        .join(",")
+}

@@ -1,0 +1,87 @@
+use anyhow::Result;
+use chrono::{DateTime, Utc};
+use fencepost_client::Client;
+use fencepost_wire::{Budget, Concurrency, CreateTask, Json, Name, OnConflict};
+
+use super::describe::describe;
+use super::watch::watch_and_report;
+use super::{json, label};
+use crate::commands::budget;
+use crate::output::Output;
+
+#[derive(clap::Args)]
+pub struct Create {
+    #[arg(long)]
+    title: String,
+    #[arg(long)]
+    agent: Option<Name>,
+    #[arg(long)]
+    instruction: Option<String>,
+    /// JSON, or @FILE, or @- for standard input
+    #[arg(long, value_parser = json)]
+    input: Option<Json>,
+    /// Higher goes first [default: 0]
+    #[arg(long, allow_negative_numbers = true, value_name = "N")]
+    priority: Option<i32>,
+    /// Do not start before this RFC 3339 time, such as 2027-01-31T09:00:00+01:00
+    #[arg(long, value_name = "TIME", value_parser = fencepost_wire::parse_time)]
+    run_at: Option<DateTime<Utc>>,
+    #[arg(long = "label", value_name = "NAME:VALUE", value_parser = label)]
+    labels: Vec<(String, String)>,
+    /// Your own id for the task
+    #[arg(long)]
+    reference: Option<String>,
+    /// One of the agent's tasks with this key runs at a time
+    #[arg(long, value_name = "KEY")]
+    concurrency_key: Option<String>,
+    /// If an unfinished task has the key: queue, drop or replace [default: queue]
+    #[arg(long, requires = "concurrency_key", value_name = "POLICY")]
+    on_conflict: Option<OnConflict>,
+    /// Wait this long, and cancel the older tasks with the key that are still waiting
+    #[arg(long, requires = "concurrency_key", value_name = "N")]
+    debounce_seconds: Option<u32>,
+    /// The keys of an agent's tasks take turns
+    #[arg(long, value_name = "KEY")]
+    fairness_key: Option<String>,
+    /// Caps for this task, such as tokens=500000,running_seconds=900
+    #[arg(long = "budget", value_name = "CAPS", value_parser = budget::parse)]
+    budgets: Vec<Budget>,
+    /// Running the command again with this key makes no second task
+    #[arg(long, value_name = "KEY")]
+    idempotency_key: Option<String>,
+    /// Then follow it, as `watch` does
+    #[arg(long)]
+    watch: bool,
+}
+
+impl Create {
+    pub async fn run(self, client: &Client, output: Output) -> Result<()> {
+        let concurrency = self.concurrency_key.map(|key| Concurrency {
+            key,
+            on_conflict: self.on_conflict.unwrap_or_default(),
+            debounce_seconds: self.debounce_seconds,
+        });
+        let request = CreateTask {
+            title: self.title,
+            agent: self.agent,
+            instruction: self.instruction,
+            input: self.input,
+            priority: self.priority,
+            run_at: self.run_at,
+            labels: Some(self.labels.into_iter().collect()),
+            reference: self.reference,
+            concurrency,
+            fairness_key: self.fairness_key,
+            budgets: Some(self.budgets),
+        };
+        let (task, created) = client.create_task(&request, self.idempotency_key.as_deref()).await?;
+        if !created {
+            eprintln!("Dropped: this unfinished task has the same concurrency key.");
+        }
+        if self.watch {
+            return watch_and_report(client, task.id, output).await;
+        }
+        output.one(&task, describe);
+        Ok(())
+    }
+}

@@ -1,0 +1,141 @@
+mod bulk;
+mod create;
+mod describe;
+mod watch;
+
+use std::path::Path;
+
+use anyhow::Result;
+use bulk::Selection;
+use create::Create;
+use describe::describe;
+use fencepost_wire::{
+    AssignTask, BulkCancel, BulkRetry, CancelTask, Json, LossyText, Name, Outcome, ResolveTask, TaskId,
+    TaskQuery, TaskState,
+};
+pub use watch::watch;
+use watch::watch_and_report;
+
+use crate::files;
+use crate::output::{Output, or_dash, time};
+use crate::remote::{Paging, Remote};
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    #[command(subcommand)]
+    action: Action,
+    #[command(flatten)]
+    output: Output,
+    #[command(flatten)]
+    remote: Remote,
+}
+
+#[derive(clap::Subcommand)]
+enum Action {
+    /// Create a task
+    Create(Box<Create>),
+    /// List tasks, newest first
+    List {
+        #[arg(long)]
+        state: Option<TaskState>,
+        #[arg(long)]
+        agent: Option<Name>,
+        /// Only tasks with this label. Repeat it to require several
+        #[arg(long = "label", value_name = "NAME:VALUE", value_parser = label)]
+        labels: Vec<(String, String)>,
+        #[command(flatten)]
+        paging: Paging,
+    },
+    /// Show a task
+    Get { id: TaskId },
+    /// Follow a task until it is finished or uncertain. Exits with 0 only if it succeeded
+    Watch { id: TaskId },
+    /// Give a task to an agent
+    Assign {
+        id: TaskId,
+        #[arg(long)]
+        agent: Name,
+    },
+    /// Cancel a task, or all that fit a filter. A filter takes uncertain tasks only if it names that state
+    Cancel {
+        #[command(flatten)]
+        selection: Selection,
+        #[arg(long)]
+        reason: Option<String>,
+    },
+    /// Reopen a failed, cancelled or uncertain task, or all that fit a filter: by default, the failed ones
+    Retry(Selection),
+    /// Settle an uncertain task, as an admin
+    Resolve {
+        id: TaskId,
+        /// succeeded or failed
+        #[arg(long)]
+        outcome: Outcome,
+        /// JSON, or @FILE
+        #[arg(long, value_parser = json)]
+        result: Option<Json>,
+        #[arg(long)]
+        reason: Option<String>,
+    },
+}
+
+pub fn label(text: &str) -> Result<(String, String), &'static str> {
+    text.split_once([':', '=']).map(|(name, value)| (name.into(), value.into())).ok_or("expected NAME:VALUE")
+}
+
+fn json(text: &str) -> Result<Json> {
+    let text = text.strip_prefix('@').map_or(Ok(text.into()), |file| files::read_text(Path::new(file)))?;
+    serde_json::from_str(&text)
+        .map_err(|error| anyhow::anyhow!("it is not JSON ({error}); plain text needs double quotes"))
+}
+
+pub async fn run(Arguments { action, output, remote }: Arguments) -> Result<()> {
+    let client = remote.client()?;
+    let task = match action {
+        Action::Create(create) => return create.run(&client, output).await,
+        Action::List { state, agent, labels, paging: Paging { limit, cursor } } => {
+            let label = labels.iter().map(|(name, value)| format!("{name}:{value}")).collect();
+            let tasks = client.tasks(&TaskQuery { state, agent, label, limit, cursor }).await?;
+            output.page(&tasks, ["ID", "STATE", "BLOCKED BY", "AGENT", "CREATED", "TITLE"], |task| {
+                [
+                    task.id.to_string(),
+                    task.state.to_string(),
+                    or_dash(task.blocked_by.as_ref().map(|blocked| blocked.kind)),
+                    or_dash(task.agent.as_ref()),
+                    time(task.created_at),
+                    task.title.clone(),
+                ]
+            });
+            return Ok(());
+        }
+        Action::Get { id } => client.task(id).await?,
+        Action::Watch { id } => return watch_and_report(&client, id, output).await,
+        Action::Assign { id, agent } => client.assign_task(id, &AssignTask { agent }).await?,
+        Action::Cancel { selection: Selection { id: Some(id), .. }, reason } => {
+            client.cancel_task(id, &CancelTask { reason: reason.map(LossyText) }).await?
+        }
+        Action::Cancel { selection, reason } => {
+            let cancel = async |filter, cursor| {
+                client
+                    .cancel_tasks(&BulkCancel { filter, reason: reason.clone().map(LossyText), cursor })
+                    .await
+            };
+            return selection.for_all(output, "Cancelled", cancel).await;
+        }
+        Action::Retry(Selection { id: Some(id), .. }) => client.retry_task(id).await?,
+        Action::Retry(selection) => {
+            let retry = async |filter, cursor| client.retry_tasks(&BulkRetry { filter, cursor }).await;
+            return selection.for_all(output, "Retried", retry).await;
+        }
+        Action::Resolve { id, outcome, result, reason } => {
+            client
+                .resolve_task(
+                    id,
+                    &ResolveTask { outcome, result, reason: reason.map(LossyText), fence: None },
+                )
+                .await?
+        }
+    };
+    output.one(&task, describe);
+    Ok(())
+}

@@ -1,0 +1,162 @@
+-- Budgets. An owner is '' for the tenant, an agent's name, or `task_owner` of a task. Rows are locked after
+-- tasks, in the order of their key.
+
+-- No agent's name starts so.
+create function routines.task_owner(p_task uuid) returns text language sql immutable as $$
+    select '~' || p_task::text
+$$;
+
+-- Windows are fixed, and counted from 1970, so that one of 86,400 seconds is a UTC day.
+create function routines.window_start(p_seconds integer, p_now timestamptz) returns timestamptz
+language sql stable as $$
+    select case when p_seconds = 0 then 'epoch' else date_bin(make_interval(secs => p_seconds), p_now, 'epoch') end
+$$;
+
+-- Makes an owner's budgets those in the JSON list. One whose window stays the same keeps its count.
+create function routines.set_budgets(p_tenant uuid, p_owner text, p_budgets text) returns void
+language plpgsql as $$
+begin
+    perform from fencepost.budgets where tenant_id = p_tenant and owner = p_owner order by window_seconds for update;
+    with given as (
+        select * from json_to_recordset(coalesce(p_budgets, '[]')::json) as given(
+            window_seconds integer, on_spent text, tokens bigint, cost_micros bigint, attempts bigint,
+            running_seconds bigint
+        )
+    ), dropped as (
+        delete from fencepost.budgets
+        where tenant_id = p_tenant and owner = p_owner
+            and window_seconds not in (select coalesce(window_seconds, 0) from given)
+    )
+    insert into fencepost.budgets as b (
+        tenant_id, owner, window_seconds, on_spent, max_tokens, max_cost_micros, max_attempts, max_running_seconds
+    )
+    select p_tenant, p_owner, coalesce(window_seconds, 0), on_spent, tokens, cost_micros, attempts, running_seconds
+    from given
+    on conflict (tenant_id, owner, window_seconds) do update set
+        on_spent = excluded.on_spent, max_tokens = excluded.max_tokens, max_cost_micros = excluded.max_cost_micros,
+        max_attempts = excluded.max_attempts, max_running_seconds = excluded.max_running_seconds;
+end $$;
+
+-- These owners' budgets, with what has been spent in the current window. `exhausted` names a cap that stops
+-- running work too, which the cap on attempts does not.
+create function routines.budgets_of(p_tenant uuid, p_owners text[], p_now timestamptz) returns table (
+    budget fencepost.budgets, resets_at timestamptz,
+    tokens bigint, cost_micros bigint, attempts bigint, running_ms bigint, exhausted text
+) language sql stable as $$
+    select b, case when b.window_seconds > 0 then began + make_interval(secs => b.window_seconds) end, spent.*,
+        case
+            when spent.tokens >= b.max_tokens then format('%s tokens', b.max_tokens)
+            when spent.cost_micros >= b.max_cost_micros then format('%s cost_micros', b.max_cost_micros)
+            when spent.running_ms >= b.max_running_seconds * 1000 then format('%s running_seconds', b.max_running_seconds)
+        end
+    from fencepost.budgets b,
+        lateral (select routines.window_start(b.window_seconds, p_now)) current(began),
+        lateral (select (b.window_start >= began)::integer) counted(kept),
+        lateral (
+            select b.tokens * kept, b.cost_micros * kept, b.attempts * kept, b.running_ms * kept
+        ) spent(tokens, cost_micros, attempts, running_ms)
+    where b.tenant_id = p_tenant and b.owner = any (p_owners)
+$$;
+
+-- Of these owners' spent budgets, the one that matters most: one that fails tasks, or else the last to reset.
+create function routines.spent_budget(p_tenant uuid, p_owners text[], p_now timestamptz, p_for_a_start boolean)
+returns table (detail text, fails boolean, resets_at timestamptz) language sql stable as $$
+    select
+        format('the %s budget of %s%s is spent',
+            case when (s.budget).owner = '' then 'tenant''s' when (s.budget).owner ^@ '~' then 'task''s' else 'agent''s' end,
+            coalesce(s.exhausted, format('%s attempts', (s.budget).max_attempts)),
+            ' per ' || nullif((s.budget).window_seconds, 0) || ' seconds'),
+        (s.budget).on_spent = 'fail', s.resets_at
+    from routines.budgets_of(p_tenant, p_owners, p_now) s
+    where s.exhausted is not null or (p_for_a_start and s.attempts >= (s.budget).max_attempts)
+    order by 2 desc, 3 desc nulls first limit 1
+$$;
+
+create type routines.spending as (
+    tenant_id uuid, agent text, task_id uuid, tokens bigint, cost_micros bigint, attempts integer, running_ms bigint
+);
+
+-- Counts spending against the budgets of its tenant, agent and task.
+create function routines.charge(p_spending routines.spending[], p_now timestamptz) returns void
+language plpgsql as $$
+declare
+    -- Far above any cap. Stopping there keeps an absurd report from overflowing the count.
+    v_most constant bigint := 4e18;
+    v record;
+begin
+    for v in
+        select * from (
+            select s.tenant_id, owner collate "C" as owner, sum(s.tokens) as tokens, sum(s.cost_micros) as cost_micros,
+                sum(s.attempts) as attempts, sum(s.running_ms) as running_ms
+            from unnest(p_spending) s, unnest(array['', s.agent, routines.task_owner(s.task_id)]) owner
+            group by 1, 2
+        ) total
+        where exists (
+            select from fencepost.budgets b where b.tenant_id = total.tenant_id and b.owner = total.owner offset 0
+        )
+        order by tenant_id, owner
+    loop
+        update fencepost.budgets b set (window_start, tokens, cost_micros, attempts, running_ms) = (
+            select greatest(b.window_start, began), least(v_most, b.tokens * kept + v.tokens),
+                least(v_most, b.cost_micros * kept + v.cost_micros), b.attempts * kept + v.attempts,
+                b.running_ms * kept + v.running_ms
+            from routines.window_start(b.window_seconds, p_now) began,
+                lateral (select (b.window_start >= began)::integer) counted(kept)
+        )
+        where b.tenant_id = v.tenant_id and b.owner = v.owner;
+    end loop;
+end $$;
+
+-- Records the usage that live attempts report, and charges what is new of it and of their running time. The
+-- caller holds their tasks' locks. Usage is cumulative, so a report that is repeated or late adds nothing.
+-- Returns whether the tenants have any budget.
+create function routines.meter(
+    p_tenants uuid[], p_attempts uuid[], p_input_tokens bigint[], p_output_tokens bigint[], p_cost_micros bigint[],
+    p_now timestamptz
+) returns boolean language plpgsql as $$
+declare
+    v_budgeted boolean := exists (select from fencepost.budgets where tenant_id = any (p_tenants));
+    v_spending routines.spending[];
+begin
+    if not v_budgeted and (0 < any (p_input_tokens || p_output_tokens || p_cost_micros)) is not true then
+        return false;
+    end if;
+
+    with fresh as materialized (
+        select a.id, a.tenant_id, a.agent, a.task_id, a.worker_issuer, a.worker_subject,
+            greatest(0, reported.input_tokens - a.input_tokens) as input_tokens,
+            greatest(0, reported.output_tokens - a.output_tokens) as output_tokens,
+            greatest(0, reported.cost_micros - a.cost_micros) as cost_micros,
+            greatest(0, a.running_ms - a.metered_ms) as running_ms
+        from (
+            select id, max(i) as input_tokens, max(o) as output_tokens, max(c) as cost_micros
+            from unnest(p_attempts, p_input_tokens, p_output_tokens, p_cost_micros) as report(id, i, o, c)
+            group by id
+        ) reported
+        cross join lateral (
+            select a.*, routines.running_ms(a, p_now) as running_ms from fencepost.attempts a where a.id = reported.id offset 0
+        ) a
+        where a.state = 'active'
+    ), recorded as (
+        update fencepost.attempts a set (input_tokens, output_tokens, cost_micros, metered_ms) = (
+            select a.input_tokens + f.input_tokens, a.output_tokens + f.output_tokens, a.cost_micros + f.cost_micros,
+                a.metered_ms + f.running_ms
+            from fresh f where f.id = a.id
+        )
+        where a.id = any (array(select id from fresh))
+    ), event as (
+        insert into fencepost.staged_events (
+            tenant_id, at, task_id, type, agent, subject_id, actor_issuer, actor_subject, data
+        )
+        select tenant_id, p_now, task_id, 'attempt.usage', agent, id, worker_issuer, worker_subject,
+            format('{"input_tokens":%s,"output_tokens":%s,"cost_micros":%s}', input_tokens, output_tokens, cost_micros)
+        from fresh where input_tokens + output_tokens + cost_micros > 0
+    )
+    select array_agg((tenant_id, agent, task_id, input_tokens + output_tokens, cost_micros, 0, running_ms)::routines.spending)
+    into v_spending from fresh;
+
+    if v_budgeted then
+        perform routines.charge(v_spending, p_now);
+    end if;
+    return v_budgeted;
+end $$;

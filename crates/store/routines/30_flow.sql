@@ -1,0 +1,172 @@
+-- Flow control: what holds a ready task back.
+--
+-- Whatever acts on a limit, or changes who holds a concurrency key, first takes its tenant's flow lock. Creating,
+-- claiming, heartbeating and completing tasks that no limit applies to never does.
+
+create function routines.lock_flow(p_tenants uuid[]) returns void language plpgsql as $$
+begin
+    perform pg_advisory_xact_lock(hashtext('fencepost flow'), lock_id)
+    from (select distinct hashtext(tenant::text) as lock_id from unnest(p_tenants) tenant order by 1) locks;
+end $$;
+
+-- The queue row of a task that is ready and has an agent.
+create function routines.queue_row(p_task fencepost.tasks, p_now timestamptz) returns setof fencepost.queue
+language sql stable as $$
+    select p_task.id, p_task.tenant_id, case when p_task.ready_at > p_now then p_task.ready_at end, p_task.priority,
+        coalesce(hashtext(p_task.fairness_key) & 2147483647 | 1, 0),
+        coalesce(p_task.concurrency_key, p_task.fairness_key, p_task.budgets) is not null,
+        p_task.agent, p_task.concurrency_key
+    where p_task.state = 'ready' and p_task.agent is not null
+$$;
+
+-- The task that holds a key: by a lease, which outlasts a cancellation, or by being uncertain.
+create function routines.key_holder(p_tenant uuid, p_agent text, p_key text) returns uuid language sql stable as $$
+    select coalesce(
+        (select task_id from fencepost.attempts
+         where leased and tenant_id = p_tenant and agent = p_agent and concurrency_key = p_key),
+        (select id from fencepost.tasks
+         where finished_at is null and tenant_id = p_tenant and agent = p_agent and concurrency_key = p_key
+            and state = 'uncertain' limit 1)
+    )
+$$;
+
+-- A claim parks the tasks that wait for a held key, so that no later claim walks over them. Whenever one of
+-- these tasks gives up its key or its place in the queue, this lets the best of those behind it try again.
+create function routines.unpark_behind(p_tasks uuid[]) returns void language plpgsql as $$
+begin
+    update fencepost.queue set due_at = null
+    where task_id = any (array(
+        select next.task_id
+        from (select * from fencepost.tasks where id = any (p_tasks) offset 0) t
+        cross join lateral (
+            select q.task_id from fencepost.queue q
+            where q.tenant_id = t.tenant_id and q.agent = t.agent and q.concurrency_key = t.concurrency_key
+                and q.due_at = 'infinity' and q.controlled
+            order by q.priority desc, q.task_id limit 1
+        ) next
+        where t.concurrency_key is not null
+    ));
+end $$;
+
+-- Whether the agent has any limit on its starts, besides being paused.
+create function routines.is_limited(p_agent fencepost.agents) returns setof boolean language sql stable as $$
+    select coalesce(p_agent.max_concurrency, p_agent.start_limit) is not null or exists (
+        select from fencepost.budgets b where b.tenant_id = p_agent.tenant_id and b.owner in ('', p_agent.name)
+    )
+$$;
+
+-- `slots` is how many attempts may start. At 0 the rest says why, and `fails` that the
+-- waiting tasks are to be failed.
+create type routines.gate as (slots integer, kind text, detail text, until timestamptz, fails boolean);
+
+-- An agent's limits. Slots and starts are counted from the attempts themselves, so none can leak.
+create function routines.gate_of(p_agent fencepost.agents, p_now timestamptz) returns routines.gate
+language plpgsql stable as $$
+declare
+    v_owners text[] := array['', p_agent.name];
+    v_slots bigint;
+    v_window interval := make_interval(secs => p_agent.start_seconds);
+    v_oldest timestamptz;
+    v_spent record;
+begin
+    if p_agent.paused then
+        return (0, 'paused', format('the agent `%s` is paused', p_agent.name), null, false)::routines.gate;
+    end if;
+
+    for v_spent in select * from routines.spent_budget(p_agent.tenant_id, v_owners, p_now, true) loop
+        return (0, 'budget', v_spent.detail, v_spent.resets_at, v_spent.fails)::routines.gate;
+    end loop;
+    select least(min((s.budget).max_attempts - s.attempts), 1000000) into v_slots
+    from routines.budgets_of(p_agent.tenant_id, v_owners, p_now) s;
+
+    if p_agent.max_concurrency is not null then
+        select least(v_slots, p_agent.max_concurrency - count(*)) into v_slots from fencepost.attempts
+        where leased and tenant_id = p_agent.tenant_id and agent = p_agent.name;
+        if v_slots <= 0 then
+            return (0, 'max_concurrency',
+                format('the agent `%s` is at its max_concurrency of %s', p_agent.name, p_agent.max_concurrency),
+                null, false)::routines.gate;
+        end if;
+    end if;
+
+    if p_agent.start_limit is not null then
+        select least(v_slots, p_agent.start_limit - count(*)), min(started_at) into v_slots, v_oldest
+        from (
+            select started_at from fencepost.attempts
+            where paced and tenant_id = p_agent.tenant_id and agent = p_agent.name and started_at > p_now - v_window
+            order by started_at desc limit p_agent.start_limit
+        ) recent;
+        if v_slots <= 0 then
+            return (0, 'start_rate',
+                format('the agent `%s` is at its start_rate of %s per %s seconds',
+                    p_agent.name, p_agent.start_limit, p_agent.start_seconds),
+                v_oldest + v_window, false)::routines.gate;
+        end if;
+    end if;
+    return (v_slots, null, null, null, false)::routines.gate;
+end $$;
+
+-- Why a ready task cannot start, as JSON, or null if it only lacks a worker. `p_gate` is its agent's.
+create function routines.blocked_by(p_task fencepost.tasks, p_gate routines.gate, p_now timestamptz) returns text
+language plpgsql stable as $$
+declare
+    v_kind text;
+    v_detail text;
+    v_until timestamptz;
+    v_holder uuid;
+begin
+    if p_task.concurrency_key is not null then
+        v_holder := routines.key_holder(p_task.tenant_id, p_task.agent, p_task.concurrency_key);
+    end if;
+    if p_task.budgets is not null then
+        select 'budget', detail, resets_at into v_kind, v_detail, v_until
+        from routines.spent_budget(p_task.tenant_id, array[routines.task_owner(p_task.id)], p_now, true);
+    end if;
+
+    -- A backoff comes last, because starting a task by its id skips that and nothing else.
+    if p_task.agent is null then
+        select 'unassigned', 'the task has no agent', null into v_kind, v_detail, v_until;
+    elsif p_task.run_at > p_now then
+        select 'run_at', 'the task is not due before its run_at', p_task.run_at into v_kind, v_detail, v_until;
+    elsif p_task.ready_at > p_now and p_task.attempts_used = 0 then
+        select 'debounce', 'the task waits for newer ones with its key', p_task.ready_at into v_kind, v_detail, v_until;
+    elsif v_holder is not null then
+        return json_build_object('kind', 'concurrency_key', 'holder', v_holder,
+            'detail', format('another task holds the key `%s`', p_task.concurrency_key));
+    elsif v_kind is not null then
+        null;
+    elsif p_gate.slots = 0 then
+        select p_gate.kind, p_gate.detail, p_gate.until into v_kind, v_detail, v_until;
+    elsif p_task.ready_at > p_now then
+        select 'backoff', 'the task waits after a failed attempt', p_task.ready_at into v_kind, v_detail, v_until;
+    else
+        return null;
+    end if;
+    return json_build_object('kind', v_kind, 'detail', v_detail,
+        'until', to_char(v_until at time zone 'UTC', 'YYYY-MM-DD"T"HH24:MI:SS.US"Z"'));
+end $$;
+
+-- Takes up to `p_wanted` requests from the tenant's token bucket, which every replica draws on. With none
+-- granted, `retry_in_seconds` says when there will be one.
+create function routines.take_requests(p_tenant uuid, p_wanted integer, out granted integer, out retry_in_seconds double precision)
+language plpgsql as $$
+declare
+    v fencepost.tenant_limits;
+    v_now timestamptz;
+    v_per_second double precision;
+    v_tokens double precision;
+begin
+    perform routines.enter(array[p_tenant]);
+    set local lock_timeout = '10s';
+    -- A crash that loses this only hands out a few requests twice.
+    set local synchronous_commit = off;
+    select * into v from fencepost.tenant_limits where tenant_id = p_tenant for no key update;
+    v_now := clock_timestamp();
+    v_per_second := v.request_limit::double precision / v.request_seconds;
+    v_tokens := least(v.request_limit, v.request_tokens + date_part('epoch', v_now - v.refilled_at) * v_per_second);
+    -- If the limit has just been lifted, all of these are null.
+    granted := least(p_wanted, floor(v_tokens));
+    retry_in_seconds := coalesce(greatest(0, 1 - v_tokens) / v_per_second, 0);
+    update fencepost.tenant_limits set request_tokens = v_tokens - granted, refilled_at = v_now
+    where tenant_id = p_tenant and granted > 0;
+end $$;

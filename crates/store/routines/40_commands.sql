@@ -1,0 +1,96 @@
+-- Changes to tasks that no worker asked for. The caller holds the flow lock and the tasks' locks, and has decided
+-- that their states allow the change.
+
+-- Cancels or fails unfinished tasks. A live attempt is cancelled, and keeps its lease, since its worker may still
+-- be running.
+create function routines.stop_tasks(p_tasks uuid[], p_state text, p_reasons text[], p_issuers text[], p_subjects text[])
+returns void language plpgsql as $$
+declare
+    v_now timestamptz := clock_timestamp();
+    v_tenants uuid[];
+    v_live uuid[];
+begin
+    select array_agg(tenant_id), array_agg(latest_attempt_id) into v_tenants, v_live
+    from (select * from fencepost.tasks where id = any (p_tasks) offset 0) t where state = 'active';
+    if v_live is not null then
+        perform routines.meter(v_tenants, v_live, null, null, null, v_now);
+        with cancelled as (
+            update fencepost.attempts a
+            set state = 'cancelled', finished_at = v_now, reason = p_reasons[array_position(p_tasks, task_id)]
+            where id = any (v_live)
+            returning a.*, routines.running_ms(a, v_now) as running_ms, array_position(p_tasks, task_id) as n
+        )
+        insert into fencepost.staged_events (
+            tenant_id, at, task_id, type, agent, subject_id, actor_issuer, actor_subject, data
+        )
+        select tenant_id, v_now, task_id, 'attempt.cancelled', agent, id, p_issuers[n], p_subjects[n],
+            format('{"number":%s,"running_ms":%s}', number, running_ms)
+        from cancelled;
+    end if;
+
+    with dequeued as (
+        delete from fencepost.queue where task_id = any (p_tasks)
+    ), stopped as (
+        update fencepost.tasks set
+            state = p_state, reason = p_reasons[array_position(p_tasks, id)], result = null,
+            version = version + 1, updated_at = v_now, finished_at = v_now
+        where id = any (p_tasks)
+    )
+    insert into fencepost.staged_events (tenant_id, at, task_id, type, agent, actor_issuer, actor_subject, data)
+    select tenant_id, v_now, id, 'task.' || p_state, agent, p_issuers[array_position(p_tasks, id)],
+        p_subjects[array_position(p_tasks, id)], format('{"from":"%s"}', state)
+    from fencepost.tasks where id = any (p_tasks);
+
+    perform routines.unpark_behind(p_tasks);
+end $$;
+
+-- Makes tasks ready again, with a fresh allowance of attempts and fresh budgets of their own. One whose agent has
+-- been deleted waits to be assigned to another.
+create function routines.reopen_tasks(p_tasks uuid[], p_issuer text, p_subject text) returns void
+language plpgsql as $$
+declare
+    v_now timestamptz := clock_timestamp();
+begin
+    with reopened as (
+        update fencepost.tasks t set
+            state = 'ready', result = null, reason = null, finished_at = null, attempts_used = 0,
+            ready_at = greatest(run_at, v_now), version = version + 1, updated_at = v_now,
+            agent = (select a.name from fencepost.agents a where a.tenant_id = t.tenant_id and a.name = t.agent)
+        where id = any (p_tasks)
+        returning t
+    ), queued as (
+        insert into fencepost.queue select q.* from reopened, routines.queue_row(reopened.t, v_now) q
+    ), recounted as (
+        update fencepost.tenant_limits set queue_room = 0
+        where tenant_id = any (array(select distinct (t).tenant_id from reopened)) and queue_room > 0
+    ), refilled as (
+        update fencepost.budgets set tokens = 0, cost_micros = 0, attempts = 0, running_ms = 0
+        where tenant_id = any (array(select distinct (t).tenant_id from reopened))
+            and owner = any (array(select routines.task_owner((t).id) from reopened where (t).budgets is not null))
+    )
+    insert into fencepost.staged_events (tenant_id, at, task_id, type, agent, actor_issuer, actor_subject, data)
+    select (t).tenant_id, v_now, (t).id, 'task.retried', (t).agent, p_issuer, p_subject,
+        format('{"from":"%s"}', (select before.state from fencepost.tasks before where before.id = (t).id))
+    from reopened;
+
+    perform routines.unpark_behind(p_tasks);
+end $$;
+
+-- Gives a task another agent, or settles an uncertain one.
+create function routines.change_task(p_task uuid, p_state text, p_agent text, p_result text, p_reason text)
+returns void language plpgsql as $$
+declare
+    v_now timestamptz := clock_timestamp();
+begin
+    delete from fencepost.queue where task_id = p_task;
+    perform routines.unpark_behind(array[p_task]);
+    with changed as (
+        update fencepost.tasks t set
+            state = p_state, agent = p_agent, result = p_result, reason = p_reason,
+            finished_at = case when p_state in ('succeeded', 'failed') then v_now end,
+            version = version + 1, updated_at = v_now
+        where id = p_task
+        returning t
+    )
+    insert into fencepost.queue select q.* from changed, routines.queue_row(changed.t, v_now) q;
+end $$;

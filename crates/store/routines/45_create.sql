@@ -1,0 +1,247 @@
+-- Whether each of these callers may give work to its agent: null, `no_agent` or `not_submitter`. The agents cannot
+-- be deleted until the commit. `any_gated` says that one of them is paused or has a limit.
+create function routines.vet_submissions(
+    p_tenants uuid[], p_agents text[], p_issuers text[], p_subjects text[],
+    out refusals text[], out any_gated boolean
+) language plpgsql as $$
+begin
+    select
+        array_agg(case
+            when wanted.agent is null then null
+            when agent.gated is null then 'no_agent'
+            when p_issuers[n] || ' ' || p_subjects[n] <> all (agent.submitter_keys) then 'not_submitter'
+        end order by n),
+        bool_or(agent.gated) is true
+    into refusals, any_gated
+    from (
+        select tenant_id, agent, array_agg(n) as items
+        from unnest(p_tenants, p_agents) with ordinality as item(tenant_id, agent, n)
+        group by tenant_id, agent
+    ) wanted
+    left join lateral (
+        select a.submitter_keys, a.paused or (select * from routines.is_limited(a)) as gated from fencepost.agents a
+        where a.tenant_id = wanted.tenant_id and a.name = wanted.agent for key share
+    ) agent on true
+    cross join unnest(wanted.items) as n;
+end $$;
+
+-- For how many of `p_wanted` more tasks a capped tenant has room, at least. The caller holds the flow lock.
+--
+-- Counting a long queue is slow, so it is done only once the known room runs out, and then no more often than
+-- every 10 microseconds for each task allowed. That bounds what a tenant who floods a full queue can cost.
+create function routines.queue_room(p_tenant uuid, p_wanted integer) returns integer language plpgsql as $$
+declare
+    v fencepost.tenant_limits;
+begin
+    select * into v from fencepost.tenant_limits where tenant_id = p_tenant;
+    if v.queue_room < p_wanted and clock_timestamp() > v.counted_at + v.max_queued_tasks * interval '10 microseconds' then
+        update fencepost.tenant_limits set counted_at = clock_timestamp(), queue_room = v.max_queued_tasks - (
+            select count(*) from (
+                select from fencepost.tasks
+                where version > 0 and tenant_id = p_tenant and state = 'ready' limit v.max_queued_tasks
+            ) queued
+        )
+        where tenant_id = p_tenant
+        returning queue_room into v.queue_room;
+    end if;
+    return v.queue_room;
+end $$;
+
+-- Applies `drop` and the tenants' caps on queued tasks, to one item after another, under the flow lock. Adds
+-- `dropped` and `queue_full` to the verdicts, and for each dropped item gives the task that has its key.
+--
+-- An item's clash says what it does about older tasks with its key: `drop`, `replace`, or for a debounce that
+-- leaves a running task alone, `supersede`.
+create function routines.admit(
+    p_tenants uuid[], p_ids uuid[], p_agents text[], p_keys text[], p_clashes text[], p_capped uuid[],
+    inout verdicts text[], out holders uuid[]
+) language plpgsql as $$
+declare
+    v_rooms integer[];
+    v_cap integer;
+    v_key text;
+    v_older uuid;
+    -- The keys and ids of the items admitted so far, the latest first.
+    v_keys text[] := '{}';
+    v_ids uuid[] := '{}';
+begin
+    v_rooms := array(
+        select routines.queue_room(tenant, cardinality(array_positions(p_tenants, tenant))) from unnest(p_capped) tenant
+    );
+    holders := array_fill(null::uuid, array[cardinality(p_ids)]);
+
+    for n in 1 .. cardinality(p_ids) loop
+        continue when verdicts[n] is not null;
+        v_key := p_tenants[n] || p_agents[n] || ' ' || p_keys[n];
+        v_cap := array_position(p_capped, p_tenants[n]);
+        v_older := null;
+        if p_clashes[n] = 'drop' or (p_clashes[n] is not null and v_cap is not null) then
+            v_older := coalesce(v_ids[array_position(v_keys, v_key)], (
+                select t.id from fencepost.tasks t
+                where t.finished_at is null and t.tenant_id = p_tenants[n] and t.agent = p_agents[n]
+                    and t.concurrency_key = p_keys[n] and (p_clashes[n] = 'drop' or t.state = 'ready')
+                order by t.state limit 1
+            ));
+        end if;
+
+        if v_older is not null and p_clashes[n] = 'drop' then
+            verdicts[n] := 'dropped';
+            holders[n] := v_older;
+            continue;
+        -- A task that takes the place of a queued one needs no room.
+        elsif v_older is null and v_rooms[v_cap] <= 0 then
+            verdicts[n] := 'queue_full';
+            continue;
+        elsif v_older is null and v_cap is not null then
+            v_rooms[v_cap] := v_rooms[v_cap] - 1;
+        end if;
+        if v_key is not null then
+            v_keys := v_key || v_keys;
+            v_ids := p_ids[n] || v_ids;
+        end if;
+    end loop;
+
+    update fencepost.tenant_limits set queue_room = v_rooms[array_position(p_capped, tenant_id)]
+    where tenant_id = any (p_capped) and queue_room <> v_rooms[array_position(p_capped, tenant_id)];
+end $$;
+
+-- Cancels the tasks that these new ones replace. An uncertain task stays, since only a resolution can say what
+-- became of it.
+create function routines.cancel_replaced(
+    p_tenants uuid[], p_ids uuid[], p_agents text[], p_keys text[], p_clashes text[], p_verdicts text[],
+    p_issuers text[], p_subjects text[]
+) returns void language plpgsql as $$
+declare
+    v_tasks uuid[];
+    v_reasons text[];
+    v_issuers text[];
+    v_subjects text[];
+begin
+    select array_agg(id), array_agg('a newer task with the same concurrency key replaced it'::text),
+        array_agg(p_issuers[n]), array_agg(p_subjects[n])
+    into v_tasks, v_reasons, v_issuers, v_subjects
+    from (
+        select older.id, max(newer.n)::integer as n
+        from (
+            select tenant_id, agent, key, clash, max(n) as n
+            from unnest(p_tenants, p_agents, p_keys, p_clashes, p_verdicts)
+                with ordinality as item(tenant_id, agent, key, clash, verdict, n)
+            where verdict is null and clash in ('replace', 'supersede')
+            group by tenant_id, agent, key, clash
+        ) newer
+        cross join lateral (
+            select t.id, t.state from fencepost.tasks t
+            where t.finished_at is null and t.tenant_id = newer.tenant_id and t.agent = newer.agent
+                and t.concurrency_key = newer.key
+            offset 0
+        ) older
+        where coalesce(array_position(p_ids, older.id), 0) < newer.n
+            and (older.state in ('waiting', 'ready') or (older.state = 'active' and newer.clash = 'replace'))
+        group by older.id
+    ) replaced;
+
+    if v_tasks is not null then
+        perform from fencepost.tasks where id = any (v_tasks) order by id for no key update;
+        perform routines.stop_tasks(v_tasks, 'cancelled', v_reasons, v_issuers, v_subjects);
+    end if;
+end $$;
+
+-- Makes tasks. An item's verdict is null if it was made, and otherwise one of `vet_submissions` or `admit`.
+create function routines.create_tasks(
+    p_tenants uuid[], p_ids uuid[], p_agents text[], p_titles text[], p_instructions text[], p_inputs text[],
+    p_priorities integer[], p_run_ats timestamptz[], p_labels text[], p_references text[], p_sources text[],
+    p_issuers text[], p_subjects text[],
+    p_keys text[], p_on_conflicts text[], p_debounces integer[], p_clashes text[], p_fairness_keys text[], p_budgets text[]
+) returns table (item integer, verdict text, holder uuid, created_at timestamptz, blocked_by text) language plpgsql as $$
+#variable_conflict use_column
+declare
+    v_now timestamptz;
+    v_verdicts text[];
+    v_holders uuid[];
+    v_gated boolean;
+    v_capped uuid[];
+    v_clashing boolean := array_remove(p_clashes, null) <> '{}';
+    v_blocked text[];
+begin
+    perform routines.enter(p_tenants);
+    select refusals, any_gated,
+        array(select tenant_id from fencepost.tenant_limits where tenant_id = any (p_tenants) and max_queued_tasks is not null)
+    into v_verdicts, v_gated, v_capped
+    from routines.vet_submissions(p_tenants, p_agents, p_issuers, p_subjects);
+
+    if v_clashing or v_capped <> '{}' then
+        perform routines.lock_flow(v_capped || array(
+            select tenant_id from unnest(p_tenants, p_clashes) as item(tenant_id, clash) where clash is not null
+        ));
+        select verdicts, holders into v_verdicts, v_holders
+        from routines.admit(p_tenants, p_ids, p_agents, p_keys, p_clashes, v_capped, v_verdicts);
+    end if;
+    v_now := clock_timestamp();
+
+    with item as materialized (
+        select *, coalesce(octet_length(input), 0) as input_bytes
+        from unnest(
+            p_tenants, p_ids, p_agents, p_titles, p_instructions, p_inputs, p_priorities, p_run_ats, p_labels,
+            p_references, p_sources, p_issuers, p_subjects, p_keys, p_on_conflicts, p_debounces, p_fairness_keys,
+            p_budgets, v_verdicts
+        ) as item(
+            tenant_id, id, agent, title, instruction, input, priority, run_at, labels,
+            reference, source, issuer, subject, key, on_conflict, debounce_seconds, fairness_key,
+            budgets, verdict
+        )
+        where verdict is null
+    ), task as (
+        insert into fencepost.tasks as t (
+            id, tenant_id, created_at, updated_at, ready_at, run_at, priority, input_bytes, state, agent, title,
+            labels, reference, source, creator_issuer, creator_subject,
+            concurrency_key, on_conflict, debounce_seconds, fairness_key, budgets
+        )
+        select id, tenant_id, v_now, v_now, greatest(run_at, v_now, v_now + make_interval(secs => debounce_seconds)),
+            run_at, priority, input_bytes + coalesce(octet_length(instruction), 0), 'ready', agent, title,
+            labels, reference, source, issuer, subject, key, on_conflict, debounce_seconds, fairness_key, budgets
+        from item
+        returning t
+    ), input as (
+        insert into fencepost.task_inputs (task_id, tenant_id, instruction, input)
+        select id, tenant_id, instruction, input from item
+    ), label as (
+        insert into fencepost.task_labels (tenant_id, name, value, created_at, task_id)
+        select tenant_id, label.key, label.value, v_now, id
+        from item, json_each_text(labels::json) as label
+        where labels is not null
+    ), queued as (
+        insert into fencepost.queue select q.* from task, routines.queue_row(task.t, v_now) q
+    )
+    insert into fencepost.staged_events (tenant_id, at, task_id, type, agent, actor_issuer, actor_subject, data)
+    select tenant_id, v_now, id, 'task.created', agent, issuer, subject,
+        format('{"priority":%s,"input_bytes":%s}', priority, input_bytes)
+    from item;
+
+    if array_remove(p_budgets, null) <> '{}' then
+        perform routines.set_budgets(tenant_id, routines.task_owner(id), budgets)
+        from unnest(p_tenants, p_ids, p_budgets, v_verdicts) as item(tenant_id, id, budgets, verdict)
+        where budgets is not null and verdict is null;
+    end if;
+    if v_clashing then
+        perform routines.cancel_replaced(p_tenants, p_ids, p_agents, p_keys, p_clashes, v_verdicts, p_issuers, p_subjects);
+    end if;
+
+    if v_gated or array_remove(p_keys, null) <> '{}' or v_now < any (p_run_ats) or array_position(p_agents, null) > 0 then
+        select array_agg(routines.blocked_by(made.t, agent.gate, v_now) order by n) into v_blocked
+        from (
+            select tenant_id, agent, array_agg(n) as items
+            from unnest(p_tenants, p_agents) with ordinality as item(tenant_id, agent, n)
+            group by tenant_id, agent
+        ) wanted
+        left join lateral (
+            select routines.gate_of(a, v_now) as gate from fencepost.agents a
+            where a.tenant_id = wanted.tenant_id and a.name = wanted.agent offset 0
+        ) agent on true
+        cross join unnest(wanted.items) as n
+        left join lateral (select t from fencepost.tasks t where t.id = p_ids[n] offset 0) made on true;
+    end if;
+
+    return query
+    select n::integer, verdict, holder, v_now, blocked_by
+    from unnest(v_verdicts, v_holders, v_blocked) with ordinality as outcome(verdict, holder, blocked_by, n);
+end $$;

@@ -1,0 +1,163 @@
+-- Starts an attempt on each task. The caller holds their locks, and has checked that they may start. With
+-- `p_limited` it holds the flow lock too, and the attempts count against budgets.
+create function routines.start_attempts(p_tasks uuid[], p_issuers text[], p_subjects text[], p_limited boolean)
+returns void language plpgsql as $$
+declare
+    v_now timestamptz := clock_timestamp();
+begin
+    with dequeued as (
+        delete from fencepost.queue where task_id = any (p_tasks)
+    ), task as (
+        update fencepost.tasks set
+            state = 'active', version = version + 1, updated_at = v_now,
+            attempts_made = attempts_made + 1, latest_attempt_id = routines.new_id(v_now)
+        where id = any (p_tasks)
+        returning id, tenant_id, agent, attempts_made, latest_attempt_id, concurrency_key, ready_at,
+            array_position(p_tasks, id) as n
+    ), attempt as (
+        insert into fencepost.attempts (
+            id, tenant_id, task_id, number, agent, concurrency_key, paced, worker_issuer, worker_subject,
+            started_at, lease_seconds, lease_expires_at, timeout_at
+        )
+        select task.latest_attempt_id, task.tenant_id, task.id, task.attempts_made, task.agent, task.concurrency_key,
+            agent.start_limit is not null, p_issuers[task.n], p_subjects[task.n], v_now, agent.lease_seconds,
+            v_now + make_interval(secs => least(agent.lease_seconds, agent.timeout_seconds)),
+            v_now + make_interval(secs => agent.timeout_seconds)
+        from task cross join lateral (
+            select a.lease_seconds, a.timeout_seconds, a.start_limit from fencepost.agents a
+            where a.tenant_id = task.tenant_id and a.name = task.agent offset 0
+        ) agent
+    )
+    insert into fencepost.staged_events (tenant_id, at, task_id, type, agent, subject_id, actor_issuer, actor_subject, data)
+    select tenant_id, v_now, id, 'attempt.started', agent, latest_attempt_id, p_issuers[n], p_subjects[n],
+        format('{"number":%s,"waited_ms":%s}', attempts_made, routines.ms_between(ready_at, v_now))
+    from task;
+
+    if p_limited then
+        perform routines.charge(array(
+            select (tenant_id, agent, id, 0, 0, 1, 0)::routines.spending from fencepost.tasks where id = any (p_tasks)
+        ), v_now);
+    end if;
+end $$;
+
+-- Locks a task that the queue offered. The queue row may be stale by then, so the task has the last word.
+create function routines.lock_if_startable(p_task uuid, p_agent text) returns setof fencepost.tasks
+language plpgsql as $$
+begin
+    return query
+    select * from fencepost.tasks
+    where id = p_task and state = 'ready' and agent = p_agent and ready_at <= clock_timestamp()
+    for no key update skip locked;
+end $$;
+
+-- The next due row of an agent's queue: of the highest priority, from the lane after the one last served there.
+create function routines.next_in_turn(p_agent fencepost.agents, p_except uuid[]) returns fencepost.queue
+language plpgsql as $$
+declare
+    v_first fencepost.queue;
+    v_next fencepost.queue;
+    v_last_lane integer;
+begin
+    select * into v_first from fencepost.queue
+    where tenant_id = p_agent.tenant_id and agent = p_agent.name and due_at is null and task_id <> all (p_except)
+    order by priority desc, lane, task_id limit 1;
+
+    select lane into v_last_lane from fencepost.turns
+    where tenant_id = p_agent.tenant_id and agent = p_agent.name and priority = v_first.priority;
+    v_last_lane := coalesce(v_last_lane, 0);
+
+    select * into v_next from fencepost.queue
+    where tenant_id = p_agent.tenant_id and agent = p_agent.name and due_at is null and task_id <> all (p_except)
+        and priority = v_first.priority and lane > v_last_lane
+    order by priority desc, lane, task_id limit 1;
+    return case when found then v_next else v_first end;
+end $$;
+
+-- Picks and locks up to `p_wanted` tasks of an agent that flow control applies to, one at a time and best first,
+-- under the flow lock. `held_back` says that it stopped for the size or the work, and not for want of tasks.
+create function routines.pick_in_turn(
+    p_agent fencepost.agents, p_wanted integer, p_max_bytes integer,
+    out tasks uuid[], out bytes integer, out held_back boolean
+) language plpgsql as $$
+declare
+    v_now timestamptz := clock_timestamp();
+    v_gate routines.gate := routines.gate_of(p_agent, v_now);
+    v_row fencepost.queue;
+    v_task fencepost.tasks;
+    v_spent record;
+    v_busy uuid[] := '{}';
+    v_keys text[] := '{}';
+begin
+    select '{}', 0, false into tasks, bytes, held_back;
+    if v_gate.fails then
+        perform routines.fail_for_budget(array(
+            select t.id from (
+                select task_id from fencepost.queue
+                where tenant_id = p_agent.tenant_id and agent = p_agent.name and due_at is null
+                order by priority desc, lane, task_id limit 500
+            ) q, routines.lock_if_startable(q.task_id, p_agent.name) t
+        ), v_gate.detail);
+    end if;
+
+    for step in 1 .. p_wanted + 500 loop
+        if cardinality(tasks) >= least(p_wanted, v_gate.slots) then
+            return;
+        end if;
+        v_row := routines.next_in_turn(p_agent, v_busy);
+        if v_row.task_id is null then
+            return;
+        end if;
+        exit when bytes >= p_max_bytes;
+
+        if v_row.concurrency_key is not null and (v_row.concurrency_key = any (v_keys)
+            or routines.key_holder(p_agent.tenant_id, p_agent.name, v_row.concurrency_key) is not null)
+        then
+            update fencepost.queue set due_at = 'infinity'
+            where tenant_id = p_agent.tenant_id and agent = p_agent.name and concurrency_key = v_row.concurrency_key
+                and due_at is null and controlled;
+            continue;
+        end if;
+
+        select * into v_task from routines.lock_if_startable(v_row.task_id, p_agent.name);
+        if not found then
+            v_busy := v_busy || v_row.task_id;
+            continue;
+        end if;
+
+        if v_task.budgets is not null then
+            select * into v_spent from routines.spent_budget(v_task.tenant_id, array[routines.task_owner(v_task.id)], v_now, true);
+            if v_spent.fails then
+                perform routines.fail_for_budget(array[v_task.id], v_spent.detail);
+                continue;
+            elsif found then
+                update fencepost.queue set due_at = v_spent.resets_at where task_id = v_task.id;
+                perform routines.unpark_behind(array[v_task.id]);
+                continue;
+            end if;
+        end if;
+
+        delete from fencepost.queue where task_id = v_task.id;
+        -- Without fairness keys the only lane is 0, which needs no row.
+        if v_row.lane = 0 then
+            delete from fencepost.turns
+            where tenant_id = p_agent.tenant_id and agent = p_agent.name and priority = v_row.priority;
+        else
+            insert into fencepost.turns (tenant_id, agent, priority, lane)
+            values (p_agent.tenant_id, p_agent.name, v_row.priority, v_row.lane)
+            on conflict (tenant_id, agent, priority) do update set lane = excluded.lane;
+        end if;
+        tasks := tasks || v_task.id;
+        v_keys := v_keys || v_row.concurrency_key;
+        bytes := bytes + v_task.input_bytes + coalesce(octet_length(p_agent.instruction), 0);
+    end loop;
+    held_back := true;
+end $$;
+
+create function routines.fail_for_budget(p_tasks uuid[], p_reason text) returns void language plpgsql as $$
+declare
+    v_each integer[] := array[cardinality(p_tasks)];
+begin
+    perform routines.stop_tasks(
+        p_tasks, 'failed', array_fill(p_reason, v_each), array_fill('system'::text, v_each), array_fill('budget'::text, v_each)
+    );
+end $$;

@@ -1,0 +1,66 @@
+use fencepost_wire::{Budget, BudgetStatus, BudgetUse, Json, Name, TaskId};
+use sqlx::query;
+
+use crate::rows::Columns;
+use crate::{Result, Tx};
+
+#[derive(Clone, Copy)]
+pub enum BudgetOwner<'a> {
+    Tenant,
+    Agent(&'a Name),
+    Task(TaskId),
+}
+
+impl BudgetOwner<'_> {
+    /// As in the column `owner`.
+    fn key(self) -> String {
+        match self {
+            Self::Tenant => String::new(),
+            Self::Agent(name) => name.to_string(),
+            Self::Task(id) => format!("~{}", id.0),
+        }
+    }
+}
+
+fn status(row: &mut Columns<'_>) -> Result<BudgetStatus> {
+    Ok(BudgetStatus {
+        budget: Budget {
+            tokens: row.next()?,
+            cost_micros: row.next()?,
+            attempts: row.next()?,
+            running_seconds: row.next()?,
+            on_spent: row.next()?,
+            window_seconds: row.next()?,
+        },
+        used: BudgetUse {
+            tokens: row.next()?,
+            cost_micros: row.next()?,
+            attempts: row.next()?,
+            running_seconds: row.next()?,
+        },
+        spent: row.next()?,
+        resets_at: row.next()?,
+    })
+}
+
+impl Tx {
+    /// A budget whose window stays the same keeps its count. Each must have its `on_spent`.
+    pub async fn set_budgets(&mut self, owner: BudgetOwner<'_>, budgets: &[Budget]) -> Result<()> {
+        let call = query(concat!("select ", routine!("set_budgets($1, $2, $3)")));
+        let call = call.bind(self.tenant.0).bind(owner.key()).bind(Json::of(&budgets).as_str());
+        self.calls.execute(call).await.map(drop)
+    }
+
+    /// The shortest window first.
+    pub async fn budgets(&mut self, owner: BudgetOwner<'_>) -> Result<Vec<BudgetStatus>> {
+        let select = query(concat!(
+            "select ",
+            columns!("(s.budget)": max_tokens max_cost_micros max_attempts max_running_seconds on_spent),
+            ", nullif((s.budget).window_seconds, 0) as window_seconds, tokens, cost_micros, attempts, running_ms / 1000,
+               exhausted is not null or (attempts >= (s.budget).max_attempts) is true, resets_at from ",
+            routine!("budgets_of($1, array[$2], now()) s"),
+            " order by window_seconds"
+        ));
+        self.calls.all(select.bind(self.tenant.0).bind(owner.key()), status).await
+    }
+}

@@ -1,0 +1,126 @@
+//! Making tasks.
+
+use chrono::{DateTime, SubsecRound, Utc};
+use fencepost_domain::budget::{self, Owner};
+use fencepost_domain::flow::{self, Clash};
+use fencepost_wire::{
+    Actor, BlockedBy, Budget, CreateTask, Error as Refusal, Json, Source, Task, TaskId, TaskState, TenantId,
+};
+use sqlx::query;
+
+use crate::rows::{self, each};
+use crate::{Calls, Error, Result};
+
+pub struct NewTask {
+    pub tenant: TenantId,
+    pub id: TaskId,
+    pub fields: CreateTask,
+    pub source: Option<Source>,
+    pub creator: Actor,
+}
+
+pub enum Created {
+    Made {
+        at: DateTime<Utc>,
+        blocked_by: Option<BlockedBy>,
+    },
+    /// This unfinished task has its key.
+    Dropped(TaskId),
+}
+
+impl NewTask {
+    /// Postgres keeps microseconds.
+    fn run_at(&self) -> Option<DateTime<Utc>> {
+        self.fields.run_at.map(|at| at.trunc_subsecs(6))
+    }
+
+    fn budgets(&self) -> Vec<Budget> {
+        budget::with_defaults(self.fields.budgets.as_deref().unwrap_or_default(), Owner::Task)
+    }
+
+    fn clash(&self) -> Option<&'static str> {
+        Some(match flow::clash(self.fields.concurrency.as_ref()?)? {
+            Clash::Drop => "drop",
+            Clash::Replace => "replace",
+            Clash::Supersede => "supersede",
+        })
+    }
+
+    /// The task as `create_tasks` stored it, which saves reading it back.
+    pub fn into_task(self, created_at: DateTime<Utc>, blocked_by: Option<BlockedBy>) -> Task {
+        Task {
+            run_at: self.run_at(),
+            budgets: self.budgets(),
+            id: self.id,
+            state: TaskState::Ready,
+            version: 1,
+            title: self.fields.title,
+            agent: self.fields.agent,
+            priority: self.fields.priority.unwrap_or(0),
+            labels: self.fields.labels.unwrap_or_default(),
+            reference: self.fields.reference,
+            concurrency: self.fields.concurrency,
+            fairness_key: self.fields.fairness_key,
+            source: self.source,
+            blocked_by,
+            reason: None,
+            latest_attempt: None,
+            created_by: self.creator,
+            created_at,
+            updated_at: created_at,
+            finished_at: None,
+            instruction: Some(self.fields.instruction),
+            input: Some(self.fields.input.unwrap_or_else(Json::null)),
+            result: Some(Json::null()),
+        }
+    }
+}
+
+impl Calls {
+    pub async fn create_tasks(&mut self, tasks: &[&NewTask]) -> Result<Vec<Result<Created, Refusal>>> {
+        let labels =
+            each(tasks, |task| task.fields.labels.as_ref().filter(|labels| !labels.is_empty()).map(Json::of));
+        let sources = each(tasks, |task| task.source.as_ref().map(Json::of));
+        let budgets =
+            each(tasks, |task| Some(task.budgets()).filter(|all| !all.is_empty()).map(|all| Json::of(&all)));
+        let concurrency = each(tasks, |task| task.fields.concurrency.as_ref());
+        let call = query(concat!(
+            "select item, verdict, holder, created_at, blocked_by from ",
+            routine!("create_tasks($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16, $17, $18, $19)"),
+            " order by item"
+        ))
+        .bind(each(tasks, |task| task.tenant.0))
+        .bind(each(tasks, |task| task.id.0))
+        .bind(each(tasks, |task| rows::name(task.fields.agent.as_ref())))
+        .bind(each(tasks, |task| task.fields.title.as_str()))
+        .bind(each(tasks, |task| task.fields.instruction.as_deref()))
+        .bind(each(tasks, |task| rows::json(task.fields.input.as_ref())))
+        .bind(each(tasks, |task| task.fields.priority.unwrap_or(0)))
+        .bind(each(tasks, |task| task.run_at()))
+        .bind(each(&labels, |labels| rows::json(labels.as_ref())))
+        .bind(each(tasks, |task| task.fields.reference.as_deref()))
+        .bind(each(&sources, |source| rows::json(source.as_ref())))
+        .bind(each(tasks, |task| &*task.creator.issuer))
+        .bind(each(tasks, |task| &*task.creator.subject))
+        .bind(each(&concurrency, |given| given.map(|given| given.key.as_str())))
+        .bind(each(&concurrency, |given| given.map(|given| given.on_conflict.as_str())))
+        .bind(each(&concurrency, |given| given.and_then(|given| given.debounce_seconds).map(rows::int)))
+        .bind(each(tasks, |task| task.clash()))
+        .bind(each(tasks, |task| task.fields.fairness_key.as_deref()))
+        .bind(each(&budgets, |budgets| rows::json(budgets.as_ref())));
+        self.all(call, |row| {
+            let (task, verdict, holder): (_, Option<String>, _) =
+                (tasks[row.item()?], row.next()?, row.next()?);
+            Ok(match (verdict.as_deref(), holder, &task.fields.agent) {
+                (None, ..) => Ok(Created::Made { at: row.next()?, blocked_by: row.blocked_by()? }),
+                (Some("dropped"), Some(holder), _) => Ok(Created::Dropped(holder)),
+                (Some("queue_full"), ..) => Err(flow::queue_full()),
+                (Some(refusal), _, Some(agent)) => {
+                    Err(crate::agents::refusal(refusal, agent, &task.creator)?)
+                }
+                (Some(other), ..) => return Err(Error::Failed(format!("unknown verdict `{other}`"))),
+            })
+        })
+        .await
+    }
+}
