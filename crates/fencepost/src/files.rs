@@ -5,6 +5,8 @@ use std::path::Path;
 
 use anyhow::Result;
 
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
+
 use crate::misuse;
 
 /// The bytes of a file, or of standard input for `-`.
@@ -53,4 +55,10 @@ pub fn invisible_trouble(text: &str) -> String {
     let hint =
         |offset| format!("; line {} has a no-break space, which is not a space here", line_at(text, offset));
     text.find('\u{a0}').map(hint).unwrap_or_default()
+}
+
+/// The usual soft limit of 1,024 files is a few hundred long polls. If it cannot be raised, it has to do.
+pub fn allow_many_open() {
+    let _ = getrlimit(Resource::RLIMIT_NOFILE)
+        .and_then(|(soft, hard)| setrlimit(Resource::RLIMIT_NOFILE, soft.max(hard.min(65_536)), hard));
 }

@@ -15,7 +15,7 @@ mod signals;
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
-use commands::{apply, budget, demo, hook, key, runner, stats, task, tenant, token, usage};
+use commands::{apply, bench, budget, demo, hook, key, runner, stats, task, tenant, token, usage};
 
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
@@ -59,6 +59,8 @@ enum Command {
     /// Make a master key
     #[command(subcommand)]
     Key(key::Action),
+    /// Measure a running server
+    Bench(bench::Arguments),
     /// Print the OpenAPI document
     Openapi,
     /// The script that the demo's runner runs
@@ -99,6 +101,7 @@ async fn run(command: Command) -> anyhow::Result<()> {
         Command::Token(action) => token::run(action).await,
         Command::Tenant(arguments) => tenant::run(arguments).await,
         Command::Key(action) => key::run(action),
+        Command::Bench(arguments) => bench::run(arguments).await,
         Command::Openapi => {
             say!("{}", fencepost_api::document().trim_end());
             Ok(())

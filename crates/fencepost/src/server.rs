@@ -5,13 +5,12 @@ use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use anyhow::{Context, Result};
 use fencepost_engine::{Engine, MasterKey, OpenError, Store, StoreError, has_keys};
 use fencepost_localdb::LocalPostgres;
-use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use tokio::net::{TcpListener, TcpSocket};
 use tokio_util::sync::CancellationToken;
 
 use crate::config::{self, Config};
 use crate::data_dir::{self, DataDir};
-use crate::{misuse, signals};
+use crate::{files, misuse, signals};
 
 pub const DEFAULT_TENANT: &str = "default";
 
@@ -82,9 +81,7 @@ async fn serve(
 }
 
 fn bind(address: SocketAddr) -> Result<TcpListener> {
-    // The usual soft limit of 1,024 files is a few hundred long polls. If it cannot be raised, it has to do.
-    let _ = getrlimit(Resource::RLIMIT_NOFILE)
-        .and_then(|(soft, hard)| setrlimit(Resource::RLIMIT_NOFILE, soft.max(hard.min(65_536)), hard));
+    files::allow_many_open();
     let listening =
         if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }.and_then(|socket| {
             socket.set_reuseaddr(true)?;

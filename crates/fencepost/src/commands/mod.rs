@@ -1,4 +1,5 @@
 pub mod apply;
+pub mod bench;
 pub mod budget;
 pub mod demo;
 pub mod hook;

@@ -1,0 +1,115 @@
+// What is measured. Each case makes one run on a new database, and returns its figures.
+import { readFile } from "node:fs/promises";
+import { setTimeout as sleep } from "node:timers/promises";
+import { fileURLToPath } from "node:url";
+
+import pg from "pg";
+
+import { report, sql } from "./rig.js";
+
+/** @typedef {(postgres: import("./rig.js").Postgres, seconds: string) => Promise<Record<string, number>>} Case */
+
+/** @param {number[]} values */
+export function median(values) {
+  const sorted = values.toSorted((a, b) => a - b);
+  return (sorted[Math.floor((sorted.length - 1) / 2)] + sorted[Math.floor(sorted.length / 2)]) / 2;
+}
+
+/**
+ * @param {string} name
+ * @returns {Case}
+ */
+const peer = (name) => (postgres, seconds) =>
+  postgres.withDatabase(async (url) => {
+    const run = await report(process.execPath, [fileURLToPath(new URL("peer.js", import.meta.url)), name, url, seconds]);
+    return { rate: run.lifecycles_per_second, start_ms: run.start_latency_ms.p50 };
+  });
+
+/**
+ * @param {string[]} flags
+ * @returns {Case}
+ */
+const lifecycles = (...flags) => (postgres, seconds) =>
+  postgres.withServer(async (server) => {
+    const run = await server.bench(["--seconds", seconds, ...flags]);
+    return { rate: run.lifecycles_per_second, start_ms: run.start_latency_ms.p50, mb: await server.peakMegabytes() };
+  });
+
+/** @type {Case} */
+const snapshot = (postgres) =>
+  postgres.withServer(async (server, url) => {
+    const holder = new pg.Client(url);
+    await holder.connect();
+    await holder.query("begin isolation level repeatable read; select count(*) from fencepost.tenants");
+    try {
+      return { rate: (await server.bench(["--seconds", "30"])).lifecycles_per_second };
+    } finally {
+      await holder.end();
+    }
+  });
+
+/**
+ * @param {number} count
+ * @returns {Case}
+ */
+const filled = (count) => (postgres, seconds) =>
+  postgres.withServer(async (server, url) => {
+    await server.bench(["--seconds", "1"], "default");
+    const fill = await readFile(new URL("fill.sql", import.meta.url), "utf8");
+    await sql(url, fill.replaceAll("$COUNT", String(count)));
+    await sql(url, "vacuum analyze");
+    await sql(url, "checkpoint");
+
+    const headers = { authorization: `Bearer ${await server.token("default")}` };
+    const times = [];
+    for (let round = 0; round < 100; round += 1) {
+      const began = performance.now();
+      for (const filter of ["", "state=ready", "state=succeeded", "agent=fencepost-bench"]) {
+        const page = await (await fetch(`${server.url}/api/v1/tasks?${filter}`, { headers })).text();
+        if (JSON.parse(page).items?.length !== 50) throw new Error(`a list is not full: ${page.slice(0, 300)}`);
+      }
+      times.push((performance.now() - began) / 4);
+    }
+    const run = await server.bench(["--seconds", seconds], "default");
+    return { rate: run.lifecycles_per_second, list_ms: median(times) };
+  });
+
+/** @type {Case} */
+const polls = (postgres, seconds) =>
+  postgres.withServer(async (server, url) => {
+    const busy = async () => {
+      await sleep(750 * Number(seconds));
+      const samples = [];
+      while (samples.length < 9) {
+        const activity = "pg_stat_activity where datname = current_database() and application_name = 'fencepost'";
+        samples.push((await sql(url, `select from ${activity} and state <> 'idle'`)).length);
+      }
+      return median(samples);
+    };
+    const flags = ["--scenario", "idle-polls", "--workers", "5000", "--seconds", seconds];
+    const [, connections] = await Promise.all([server.bench(flags), busy()]);
+    return { mb: await server.peakMegabytes(), busy_connections: connections };
+  });
+
+/** @type {Record<string, Case>} */
+export const CASES = {
+  default: lifecycles(),
+  "pg-boss": peer("pg-boss"),
+  "graphile-worker": peer("graphile-worker"),
+  tenants: lifecycles("--tenants", "50"),
+  keys: lifecycles("--idempotency-keys"),
+  batch: lifecycles("--batch", "32"),
+  webhooks: (postgres, seconds) =>
+    postgres.withServer(async (server) => ({
+      rate: (await server.bench(["--scenario", "webhooks", "--seconds", seconds])).webhooks_per_second,
+    })),
+  flood: (postgres, seconds) =>
+    postgres.withServer(async (server) => {
+      const run = await server.bench(["--scenario", "flood", "--seconds", seconds]);
+      return { idle_p99_ms: run.idle_latency_ms.p99, flooded_p99_ms: run.flooded_latency_ms.p99 };
+    }),
+  polls,
+  snapshot,
+  tenth: filled(100_000),
+  million: filled(1_000_000),
+};

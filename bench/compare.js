@@ -1,0 +1,73 @@
+// Runs Fencepost and its peers in turn on one Postgres, and prints medians and ratios.
+// node compare.js [--rounds 3] [--seconds 10] [CASE…]
+import { cpus, totalmem } from "node:os";
+import { parseArgs } from "node:util";
+
+import { CASES, median } from "./cases.js";
+import { Postgres, sql } from "./rig.js";
+
+/** @typedef {(name: string, figure?: string) => number} Figures NaN for a case that was not run */
+
+/** @type {[title: string, value: (of: Figures) => number, target: "≥" | "≤", bound: number][]} */
+const TARGETS = [
+  ["default / the faster peer", (of) => of("default") / Math.max(of("pg-boss"), of("graphile-worker")), "≥", 2],
+  ["idle start / graphile-worker's", (of) => of("default", "start_ms") / of("graphile-worker", "start_ms"), "≤", 1],
+  ["50 tenants / default", (of) => of("tenants") / of("default"), "≥", 0.75],
+  ["idempotency keys / default", (of) => of("keys") / of("default"), "≥", 0.75],
+  ["batches of 32 / default", (of) => of("batch") / of("default"), "≥", 2],
+  ["open snapshot / default", (of) => of("snapshot") / of("default"), "≥", 0.85],
+  ["a million / a tenth: throughput", (of) => of("million") / of("tenth"), "≥", 0.85],
+  ["a million / a tenth: list time", (of) => of("million", "list_ms") / of("tenth", "list_ms"), "≤", 1.15],
+  ["quiet p99: flooded / idle", (of) => of("flood", "flooded_p99_ms") / of("flood", "idle_p99_ms"), "≤", 3],
+  ["MB in the default run", (of) => of("default", "mb"), "≤", 60],
+  ["MB with 5,000 long polls", (of) => of("polls", "mb"), "≤", 200],
+  ["connections that they hold", (of) => of("polls", "busy_connections"), "≤", 0],
+  ["webhooks / default", (of) => of("webhooks") / of("default"), "≥", 1],
+];
+
+const { values, positionals } = parseArgs({
+  allowPositionals: true,
+  options: { rounds: { type: "string", default: "3" }, seconds: { type: "string", default: "10" } },
+});
+const names = positionals.length ? positionals : Object.keys(CASES);
+if (!names.every((name) => Object.hasOwn(CASES, name)) || !(Number(values.rounds) >= 1 && Number(values.seconds) >= 1)) {
+  console.error(`usage: node compare.js [--rounds N] [--seconds N] [${Object.keys(CASES).join(" | ")}]…`);
+  process.exit(2);
+}
+
+/** @type {Record<string, Record<string, number>[]>} */
+const runs = Object.fromEntries(names.map((name) => [name, []]));
+const postgres = await Postgres.start();
+try {
+  const [{ server_version: version }] = await sql(postgres.url("postgres"), "show server_version");
+  console.log(`${cpus().length} × ${cpus()[0].model}, ${Math.round(totalmem() / 2 ** 30)} GiB, Postgres ${version}`);
+  for (let round = 1; round <= Number(values.rounds); round += 1) {
+    for (const name of names) {
+      const figures = await CASES[name](postgres, String(values.seconds));
+      console.error(`round ${round}  ${name}  ${describe(Object.keys(figures), (figure) => figures[figure])}`);
+      runs[name].push(figures);
+    }
+  }
+} finally {
+  await postgres.owner.stop();
+}
+
+/** @type {Figures} */
+const of = (name, figure = "rate") => median((runs[name] ?? []).map((run) => run[figure]));
+console.log(`\nMedians of ${values.rounds}`);
+for (const name of names) {
+  console.log(`  ${name.padEnd(17)}${describe(Object.keys(runs[name][0]), (figure) => of(name, figure))}`);
+}
+console.log("\nTargets");
+for (const [title, value, target, bound] of TARGETS.filter(([, value]) => !Number.isNaN(value(of)))) {
+  const met = target === "≥" ? value(of) >= bound : value(of) <= bound;
+  console.log(`  ${title.padEnd(34)}${value(of).toFixed(2).padStart(7)}  ${target} ${bound}\t${met ? "met" : "MISSED"}`);
+}
+
+/**
+ * @param {string[]} figures
+ * @param {(figure: string) => number} value
+ */
+function describe(figures, value) {
+  return figures.map((figure) => `${figure} ${Number(value(figure).toFixed(2))}`).join(", ");
+}

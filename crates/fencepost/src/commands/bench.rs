@@ -1,0 +1,122 @@
+use std::io::IsTerminal;
+use std::time::Duration;
+
+use anyhow::Result;
+use clap::value_parser;
+use fencepost_bench::{Counter, Percentiles, Report, Scenario, Settings};
+use tokio::time::{Instant, sleep};
+
+use crate::output::{Output, table};
+use crate::remote::Remote;
+use crate::{files, misuse};
+
+#[derive(clap::Args)]
+#[command(after_help = "What it makes stays in the database, so use a server that you can throw away. \
+    With an operator's token it makes tenants of its own; with an admin's it works in that tenant.")]
+pub struct Arguments {
+    #[arg(long, value_enum, default_value = "lifecycles")]
+    scenario: Kind,
+    /// How long producers run. Workers then finish the rest
+    #[arg(long, default_value_t = 10, value_name = "N", value_parser = value_parser!(u32).range(1..=86_400))]
+    seconds: u32,
+    #[arg(long, default_value_t = 64, value_name = "N", value_parser = value_parser!(u16).range(1..))]
+    producers: u16,
+    #[arg(long, default_value_t = 64, value_name = "N", value_parser = value_parser!(u16).range(1..))]
+    workers: u16,
+    /// Tasks in each call. Above 1, it uses the batch routes
+    #[arg(long, default_value_t = 1, value_name = "N", value_parser = value_parser!(u16).range(1..=1_000))]
+    batch: u16,
+    /// Spread the producers and workers over this many tenants
+    #[arg(long, default_value_t = 1, value_name = "N", value_parser = value_parser!(u16).range(1..))]
+    tenants: u16,
+    /// Send an Idempotency-Key with every create
+    #[arg(long)]
+    idempotency_keys: bool,
+    #[command(flatten)]
+    output: Output,
+    #[command(flatten)]
+    remote: Remote,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Kind {
+    /// Create, claim and complete tasks with a 1 KB input
+    Lifecycles,
+    /// Post signed 10 KB webhooks
+    Webhooks,
+    /// Time a quiet tenant while another floods past its request rate
+    Flood,
+    /// Hold a long poll open for each worker
+    IdlePolls,
+}
+
+pub async fn run(arguments: Arguments) -> Result<()> {
+    let Arguments { scenario, seconds, producers, workers, batch, tenants, idempotency_keys, output, remote } =
+        arguments;
+    if tenants > producers.min(workers) {
+        return Err(misuse(
+            "each of the --tenants needs at least one of the --producers and one of the --workers",
+        ));
+    }
+    let (scenario, counted) = match scenario {
+        Kind::Lifecycles => (Scenario::Lifecycles, "tasks completed"),
+        Kind::Webhooks => (Scenario::Webhooks, "webhooks accepted"),
+        Kind::Flood => (Scenario::Flood, "requests refused"),
+        Kind::IdlePolls => (Scenario::IdlePolls, "long polls open"),
+    };
+    let settings = Settings {
+        scenario,
+        duration: Duration::from_secs(seconds.into()),
+        producers: producers.into(),
+        workers: workers.into(),
+        batch: batch.into(),
+        tenants: tenants.into(),
+        idempotency_keys,
+    };
+    files::allow_many_open();
+    let (client, progress) = (remote.operator()?, Counter::default());
+    let report = tokio::select! {
+        report = fencepost_bench::run(&client, settings, progress.clone()) => report?,
+        never = show(&progress, counted) => match never {},
+    };
+    output.one(&report, describe);
+    Ok(())
+}
+
+async fn show(progress: &Counter, counted: &str) -> std::convert::Infallible {
+    let (started, on_terminal) = (Instant::now(), std::io::stderr().is_terminal());
+    loop {
+        sleep(Duration::from_secs(if on_terminal { 1 } else { 5 })).await;
+        eprintln!("{:>4} s  {} {counted}", started.elapsed().as_secs(), progress.get());
+    }
+}
+
+fn describe(report: &Report) -> String {
+    let latency = |Percentiles { p50, p99 }: &Percentiles| format!("p50 {p50} ms, p99 {p99} ms");
+    let rows = match report {
+        Report::Lifecycles { lifecycles_per_second, lifecycles, seconds, start_latency_ms } => vec![
+            (
+                "lifecycles",
+                format!(
+                    "{lifecycles_per_second} a second ({lifecycles} in {seconds} s, confirmed as stored)"
+                ),
+            ),
+            ("idle start", latency(start_latency_ms)),
+        ],
+        Report::Webhooks { webhooks_per_second, webhooks, seconds } => {
+            vec![(
+                "webhooks",
+                format!("{webhooks_per_second} a second ({webhooks} in {seconds} s, confirmed as stored)"),
+            )]
+        }
+        Report::Flood { idle_latency_ms, flooded_latency_ms, flood_accepted, flood_refused } => vec![
+            ("quiet tenant, alone", latency(idle_latency_ms)),
+            ("during the flood", latency(flooded_latency_ms)),
+            ("the flood", format!("{flood_accepted} accepted, {flood_refused} refused")),
+        ],
+        Report::IdlePolls { idle_polls, start_latency_ms } => {
+            vec![("long polls", idle_polls.to_string()), ("idle start", latency(start_latency_ms))]
+        }
+    };
+    table(rows.into_iter().map(|(name, value)| [name.into(), value]))
+}
