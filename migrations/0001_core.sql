@@ -1,8 +1,9 @@
 -- Tables only. The functions over them live in crates/store/routines.
 --
 -- Users' JSON is `text`, because `jsonb` refuses \u0000 and rewrites what it keeps. The hot tables have no
--- foreign keys, whose per-row triggers would cost more than the writes. Their primary keys are one column, and
--- their other indexes are partial, so that a plan made while they were empty cannot pick the wrong index.
+-- foreign keys, whose per-row triggers would cost more than the writes, and few checks, which every statement has to
+-- compile. Their primary keys are one column, and their other indexes are partial, so that a plan made while they
+-- were empty cannot pick the wrong index.
 
 -- The installation ---------------------------------------------------------------------------------------------
 
@@ -126,15 +127,14 @@ create table fencepost.tasks (
     input_bytes integer not null, -- with the instruction's, to bound a claim's reply
     attempts_made integer not null default 0,
     attempts_used integer not null default 0, -- against `max_attempts`; a retry resets it
-    state text collate "C" not null
-        check (state in ('waiting', 'ready', 'active', 'uncertain', 'succeeded', 'failed', 'cancelled')),
+    state text collate "C" not null,
     agent text collate "C",
     title text not null,
     labels text, -- JSON
     reference text,
     source text, -- JSON
     concurrency_key text collate "C",
-    on_conflict text check (on_conflict in ('queue', 'drop', 'replace')),
+    on_conflict text,
     debounce_seconds integer,
     fairness_key text,
     budgets text, -- JSON
@@ -180,8 +180,9 @@ create table fencepost.queue (
 ) with (autovacuum_vacuum_scale_factor = 0, autovacuum_vacuum_threshold = 5000, vacuum_truncate = false);
 create index queue_due on fencepost.queue (tenant_id, agent, priority desc, lane, task_id) where due_at is null;
 create index queue_delayed on fencepost.queue (tenant_id, agent, due_at) where due_at is not null;
-create index queue_controlled on fencepost.queue (tenant_id, agent, concurrency_key, due_at, priority desc, task_id)
-    where controlled;
+create index queue_controlled on fencepost.queue (tenant_id, agent, due_at) where controlled;
+create index queue_by_key on fencepost.queue (tenant_id, agent, concurrency_key, due_at, priority desc, lane, task_id)
+    where concurrency_key is not null;
 
 -- The lane that was last served, for each priority of an agent that has used fairness keys.
 create table fencepost.turns (
@@ -210,8 +211,7 @@ create table fencepost.attempts (
     leased boolean not null default true, -- outlasts a cancellation, until the worker lets go or the lease ends
     graced boolean not null default false, -- an outage has renewed the lease since the last heartbeat
     paced boolean not null, -- it counts against its agent's start rate
-    state text not null default 'active'
-        check (state in ('active', 'succeeded', 'failed', 'expired', 'released', 'cancelled')),
+    state text not null default 'active',
     agent text collate "C" not null,
     concurrency_key text collate "C",
     worker_issuer text not null,
@@ -242,45 +242,64 @@ create table fencepost.deliveries (
     -- Digests of the tenant, hook and path with the sender's id, and with the body. A match is a duplicate.
     id_key bytea,
     body_key bytea,
-    outcome text not null check (outcome in ('routed', 'unmatched', 'ignored', 'error')),
+    outcome text not null,
     agent text,
     event text,
     detail text,
     path text not null,
     query text not null,
     headers text not null, -- JSON pairs, without credentials
-    body bytea not null
+    body_bytes integer not null,
+    body bytea -- null when it is its task's input, byte for byte
 );
 create unique index deliveries_by_id_key on fencepost.deliveries (id_key) where id_key is not null;
 create unique index deliveries_by_body_key on fencepost.deliveries (body_key) where body_key is not null;
 create index deliveries_listing on fencepost.deliveries (tenant_id, hook, received_at, id) where hook <> '';
 
+-- The default compression is several times slower.
+do $$ begin
+    alter table fencepost.deliveries alter body set compression lz4;
+    alter table fencepost.task_inputs alter input set compression lz4, alter instruction set compression lz4;
+    alter table fencepost.tasks alter result set compression lz4;
+exception when feature_not_supported then null;
+end $$;
+
 -- Events -------------------------------------------------------------------------------------------------------
 
--- Writers commit here, in any order. A pass moves the rows to `events` and numbers them without gaps.
+create type fencepost.staged_event as (
+    tenant_id uuid,
+    at timestamptz,
+    task_id uuid,
+    subject_id uuid, -- an attempt, a delivery or a token, as the type says
+    type text,
+    agent text,
+    subject_name text, -- an agent, a hook or a tenant
+    actor_issuer text,
+    actor_subject text,
+    data text -- JSON
+);
+
+-- Writers commit here, in any order. A pass moves the events to `events` and numbers them without gaps. A row holds
+-- all that one call staged for a tenant, so that few dead rows pile up while an old snapshot keeps vacuum away.
 create table fencepost.staged_events (
     seq bigint generated always as identity primary key,
     tenant_id uuid not null,
-    at timestamptz not null,
-    task_id uuid,
-    subject_id uuid, -- an attempt, a delivery or a token, as the type says
-    type text not null,
-    agent text,
-    subject_name text, -- an agent, a hook or a tenant
-    actor_issuer text not null,
-    actor_subject text not null,
-    data text not null -- JSON
-) with (autovacuum_vacuum_scale_factor = 0, autovacuum_vacuum_threshold = 5000, vacuum_truncate = false);
+    events fencepost.staged_event[] not null
+) with (
+    autovacuum_vacuum_scale_factor = 0, autovacuum_vacuum_threshold = 1000, vacuum_truncate = false,
+    toast_tuple_target = 8160
+);
+alter table fencepost.staged_events alter events set storage external;
 
 create table fencepost.events (
     tenant_id uuid not null,
     position bigint not null,
     at timestamptz not null,
     task_id uuid,
-    subject_id uuid, -- an attempt, a delivery or a token, as the type says
+    subject_id uuid,
     type text not null,
     agent text,
-    subject_name text, -- an agent, a hook or a tenant
+    subject_name text,
     actor_issuer text not null,
     actor_subject text not null,
     data text not null, -- JSON
@@ -345,15 +364,15 @@ create index idempotency_keys_by_age on fencepost.idempotency_keys (created_at);
 
 -- Tenancy ------------------------------------------------------------------------------------------------------
 
--- A transaction sees the tenants that it has entered, and no row before that. The subqueries make Postgres
--- read each setting once per statement.
+-- A transaction sees the tenants that it has entered, and no row before that. The subquery makes Postgres
+-- parse the list once per statement.
 create procedure fencepost.isolate_tenants(tenant_table regclass) language plpgsql as $$
 begin
     execute format('alter table %s enable row level security, force row level security', tenant_table);
     execute format($policy$
         create policy tenant_isolation on %s using (
             tenant_id = any ((select nullif(current_setting('fencepost.tenants', true), '')::uuid[])::uuid[])
-            or (select current_setting('fencepost.all_tenants', true) = 'on')
+            or current_setting('fencepost.all_tenants', true) = 'on'
         )$policy$, tenant_table);
 end $$;
 

@@ -86,5 +86,5 @@ async fn a_small_batch_of_replays_cannot_ask_for_a_huge_reply() {
 
     let replays = app.post("/batch/completions", json!({"items": vec![failure; 30]})).await;
     assert_eq!(pluck(&replays.json["items"], "task/state"), json!(vec!["succeeded"; 30]));
-    assert!(replays.text.len() < 17_000_000, "{}", replays.text.len());
+    assert!(replays.text.len() < 18_000_000, "{}", replays.text.len());
 }

@@ -200,3 +200,32 @@ async fn a_bad_budget_is_refused_by_name() {
     );
     app.get("/budgets?agent=nobody").await.refused(404, "not_found", "agent");
 }
+
+#[tokio::test]
+async fn a_release_reports_usage_and_a_takeover_cannot_outrun_a_spent_budget() {
+    let app = App::with_agent(json!({"budgets": [{"tokens": 100}]})).await;
+    let (released, running) = (app.new_lease().await, app.new_lease().await);
+    app.fenced(&released, "release", json!({"usage": {"input_tokens": 100}})).await.expect(200);
+    assert_eq!(used(&app, "agent=worker").await["tokens"], 100);
+    app.take_over(&running).await.stale("budget_spent");
+}
+
+#[tokio::test]
+async fn a_new_budget_is_not_charged_with_earlier_running_time() {
+    let app = App::with_agent(json!({})).await;
+    let lease = app.new_lease().await;
+    app.database.rewind("attempts", "started_at", "1 hour").await;
+    app.heartbeat(&lease).await.expect(200);
+    app.agent("worker", json!({"budgets": [{"running_seconds": 1_800}]})).await;
+    app.heartbeat(&lease).await.expect(200);
+}
+
+#[tokio::test]
+async fn a_task_that_a_budget_left_uncertain_can_be_resolved_twice() {
+    let app = App::with_agent(json!({"on_expiry": "hold", "budgets": [{"tokens": 1}]})).await;
+    let lease = app.new_lease().await;
+    report(&app, &lease, json!({"input_tokens": 1})).await.stale("budget_spent");
+    for _ in 0..2 {
+        app.command(&lease["task"], "resolve", json!({"outcome": "succeeded"})).await.expect(200);
+    }
+}

@@ -190,3 +190,51 @@ async fn a_bad_key_or_policy_is_refused_by_name() {
     let refused = app.put("/hooks/ci", json!({"scheme": "bearer", "routes": [route]})).await;
     refused.refused(422, "invalid_request", "routes[0].concurrency.key");
 }
+
+#[tokio::test]
+async fn a_failed_task_does_not_run_again_after_a_newer_debounced_one() {
+    let app = App::with_agent(json!({})).await;
+    let older = app.create(keyed("older", "k", "queue")).await;
+    let lease = app.next_lease().await;
+    app.create(json!({"concurrency": {"key": "k", "debounce_seconds": 600}})).await;
+    app.fail(&lease).await.expect(200);
+    assert_eq!(app.task(&older).await["state"], "cancelled");
+}
+
+#[tokio::test]
+async fn fairness_keys_take_turns_at_one_concurrency_key() {
+    let app = App::with_agent(json!({})).await;
+    for (team, count) in [("busy", 5), ("quiet", 1)] {
+        app.create_alike(count, json!({"fairness_key": team, "concurrency": {"key": "k"}})).await;
+    }
+    let mut served = Vec::new();
+    for _ in 0..2 {
+        let lease = app.claim(json!({"max": 9})).await.remove(0);
+        app.succeed(&lease).await.expect(200);
+        served.push(lease["task"]["fairness_key"].clone());
+    }
+    assert!(served.contains(&json!("quiet")), "{served:?}");
+}
+
+#[tokio::test]
+async fn a_token_that_cannot_read_learns_no_payload_from_a_drop_or_a_command() {
+    let app = App::with_agent(json!({})).await;
+    let task =
+        app.create(json!({"input": "private", "instruction": "private", "concurrency": {"key": "k"}})).await;
+    let writer = app.mint(json!({"subject": "writer", "scopes": ["tasks:write"]})).await;
+    for reply in
+        [writer.submit(keyed("t", "k", "drop")).await, writer.command(&task, "cancel", json!({})).await]
+    {
+        assert!(reply.expect(200)["id"] == task["id"] && !reply.text.contains("private"), "{}", reply.text);
+    }
+}
+
+#[tokio::test]
+async fn a_key_with_a_null_in_it_is_an_error_and_not_everybodys_key() {
+    let app = App::with_agent(json!({})).await;
+    let route = json!({"agent": "worker", "concurrency": {"key": "pr-{{ body.number }}"}});
+    app.put("/hooks/ci", json!({"scheme": "bearer", "routes": [route]})).await.expect(201);
+    let request = app.request(Method::POST, "/hooks/default/ci").header("content-type", "application/json");
+    let refused = Reply::of(request.body(r#"{"number": null}"#)).await.expect(202);
+    assert!(refused["detail"].as_str().unwrap().contains("a part of the key is null"), "{refused}");
+}

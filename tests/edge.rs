@@ -86,7 +86,9 @@ async fn every_error_is_a_problem() {
     );
     raw("Application/JSON; charset=utf-8", b"\xef\xbb\xbf{\"title\": \"t\"}\r\n").await.expect(201);
 
-    app.post("/tasks", " ".repeat((2 << 20) + 1)).await.refused(413, "too_large", "2 MiB");
+    let unread = app.post("/tasks", " ".repeat((2 << 20) + 1)).await;
+    unread.refused(413, "too_large", "2 MiB");
+    assert_eq!(unread.header("connection"), Some("close"));
     app.post("/batch/tasks", " ".repeat((16 << 20) + 1)).await.refused(413, "too_large", "16 MiB");
 }
 

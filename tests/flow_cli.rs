@@ -21,6 +21,9 @@ async fn tasks_are_made_with_keys_and_steered_in_bulk() {
     cli(&app, "task create --title t --budget token=5").await.fails(2, &["did you mean `tokens`"]);
     cli(&app, "task create --title t --debounce-seconds 5").await.fails(2, &["--concurrency-key"]);
 
+    cli(&app, "task cancel --label a:1 --label a:2").await.fails(2, &["--label a is given twice"]);
+    cli(&app, "task cancel --agent wroker").await.fails(1, &["filter.agent", "wroker"]);
+
     app.create_many(1_000).await;
     cli(&app, "task cancel").await.fails(2, &["required"]);
     cli(&app, &format!("task cancel {} --agent worker", id(&task))).await.fails(2, &["cannot be used with"]);
@@ -54,8 +57,15 @@ async fn budgets_and_limits_are_set_and_shown() {
     }
     let limits = cli(&app, "tenant limits default --request-rate none --json").await.json();
     assert_eq!(limits, json!({"request_rate": null, "max_queued_tasks": 9}));
-    app.write("bad.yaml", "budgets: [{window_seconds: 60}]");
-    cli(&app, "apply -f bad.yaml").await.fails(2, &["bad.yaml: budgets[0]: needs one of"]);
+    for (text, phrase) in [
+        ("budgets: [{window_seconds: 60}]", "bad.yaml: budgets[0]: needs one of"),
+        ("budgets:\n  - tokens: 1\n    window_seconds:\n", "window_seconds: it is blank"),
+        ("agents:\n  worker:\n    submitters: # nobody\n", "submitters: it is blank"),
+        ("agents:\n  worker:\n    description: PR #{{ number }}\n", "starts a comment"),
+    ] {
+        app.write("bad.yaml", text);
+        cli(&app, "apply -f bad.yaml").await.fails(2, &[phrase]);
+    }
 }
 
 #[tokio::test]

@@ -5,6 +5,7 @@
 
 mod access;
 mod batches;
+mod bench;
 mod budgets;
 mod bulk;
 mod claims;
@@ -19,9 +20,11 @@ mod flow_mix;
 mod hooks;
 mod idempotency;
 mod leases;
+mod metrics;
 mod model;
 #[cfg(feature = "outside-tests")]
 mod outside;
+mod overload;
 mod plans;
 mod reports;
 mod routes;

@@ -55,6 +55,8 @@ fn table() -> Vec<(&'static str, Access, &'static str)> {
         ("GET /.well-known/jwks.json", Public, ""),
         ("POST /hooks/{tenant}/{hook}", Webhook, "{}"),
         ("POST /hooks/{tenant}/{hook}/{rest}", Webhook, "{}"),
+        ("GET /metrics", Token(&["metrics:read"], Forbidden), ""),
+        ("GET /api/v1/metrics", Token(&["metrics:read"], Forbidden), ""),
         ("GET /api/v1/me", Token(&[], OwnTenant), ""),
         ("GET /api/v1/tenants", Token(operator, Forbidden), ""),
         ("POST /api/v1/tenants", Token(operator, Forbidden), r#"{"slug": "third"}"#),
@@ -89,8 +91,8 @@ fn table() -> Vec<(&'static str, Access, &'static str)> {
         ("POST /api/v1/attempts/{id}/takeover", Token(work, NotFound), ""),
         ("POST /api/v1/batch/heartbeats", Token(work, ItemsNotFound), r#"{"items": [{"attempt_id": "$ATTEMPT", "fence": "$FENCE"}]}"#),
         ("POST /api/v1/batch/completions", Token(work, ItemsNotFound), r#"{"items": [{"attempt_id": "$ATTEMPT", "fence": "$FENCE", "outcome": "failed"}]}"#),
-        ("POST /api/v1/bulk/cancel", Token(write, OwnTenant), r#"{"filter": {"agent": "worker"}}"#),
-        ("POST /api/v1/bulk/retry", Token(write, OwnTenant), r#"{"filter": {"agent": "worker"}}"#),
+        ("POST /api/v1/bulk/cancel", Token(write, OwnTenant), r#"{"filter": {"state": "active"}}"#),
+        ("POST /api/v1/bulk/retry", Token(write, OwnTenant), r#"{"filter": {"state": "uncertain"}}"#),
         ("GET /api/v1/budgets", Token(&["tasks:read", "config:read"], OwnTenant), ""),
         ("PUT /api/v1/budgets", Token(write_config, OwnTenant), r#"{"budgets": [{"attempts": 1}]}"#),
         ("GET /api/v1/usage", Token(read, OwnTenant), ""),
@@ -211,7 +213,7 @@ async fn every_route_guards_its_tenant() {
         assert!(anonymous.header("www-authenticate").unwrap().starts_with("Bearer"));
         if let Some(scope) = scopes.first() {
             things.call(&lacking, route, body).await.refused(403, "insufficient_scope", scope);
-            if !scopes.contains(&"operator") {
+            if !scopes.contains(&"operator") && *scope != "metrics:read" {
                 things.call(&app.operator(), route, body).await.refused(403, "insufficient_scope", scope);
             }
         }
@@ -246,6 +248,6 @@ async fn check_stranger(things: &Things, stranger: &Api, route: &str, body: &str
         }
         Stranger::NoSuchAgent => reply.refused(422, "invalid_request", "no agent `worker`"),
         Stranger::OwnTenant => assert!(reply.status < 300, "{}", reply.text),
-        Stranger::Forbidden => reply.refused(403, "insufficient_scope", "operator"),
+        Stranger::Forbidden => reply.refused(403, "insufficient_scope", "needs the scope"),
     }
 }

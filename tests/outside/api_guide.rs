@@ -6,7 +6,7 @@ use crate::support::*;
 
 #[tokio::test]
 async fn the_guides_curl_worker_works_the_guides_task() {
-    let app = App::start().await;
+    let app = App::start_with(&["--log-level", "debug"]).await;
     let blocks = include_str!("../../docs/api.md").split("```sh\n").skip(1);
     let script: String = blocks.map(|block| block.split("```").next().unwrap()).collect();
     let mut shell = Command::new("sh");

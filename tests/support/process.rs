@@ -90,6 +90,14 @@ impl Process {
         send_signal(&self.child.id().unwrap().to_string(), signal);
     }
 
+    /// The most that it has had resident.
+    #[cfg(target_os = "linux")]
+    pub fn peak_mebibytes(&self) -> u64 {
+        let status = std::fs::read_to_string(format!("/proc/{}/status", self.child.id().unwrap())).unwrap();
+        let kibibytes = status.split_once("VmHWM:").unwrap().1.split_whitespace().next().unwrap();
+        kibibytes.parse::<u64>().unwrap() >> 10
+    }
+
     pub async fn finish(&mut self) -> Finished {
         let status = timeout(PATIENCE, self.child.wait())
             .await

@@ -12,19 +12,35 @@ use serde::de::DeserializeOwned;
 use tokio::time::{Instant, timeout_at};
 
 use crate::App;
+use crate::memory::{Budget, LARGE_BYTES};
 use crate::reply::{Refusal, Reply};
 
 /// A body may take the client timeout, and a second more for each this many bytes that have arrived.
 const MIN_BYTES_PER_SECOND: f64 = 16_384.0;
+/// One that holds a share of a [`Budget`] may take this much more at most.
+const MAX_SECONDS_EARNED: f64 = 60.0;
 
-pub(crate) async fn read(body: axum::body::Body, limit: usize, client_timeout: Duration) -> Result<Bytes> {
+pub(crate) async fn read(
+    body: axum::body::Body,
+    limit: usize,
+    budget: &Budget,
+    client_timeout: Duration,
+) -> Result<Bytes> {
     let too_large = || Error::too_large("the body", limit);
-    if body.size_hint().lower() > limit as u64 {
+    let declared = body.size_hint().exact().map(|bytes| usize::try_from(bytes).unwrap_or(usize::MAX));
+    if declared.is_some_and(|bytes| bytes > limit) {
         return Err(too_large());
     }
-    let (started, mut chunks, mut bytes) = (Instant::now(), body.into_data_stream(), Vec::new());
+    let (mut started, mut chunks, mut bytes, mut reserved) =
+        (Instant::now(), body.into_data_stream(), Vec::new(), false);
     loop {
-        let earned = Duration::from_secs_f64(bytes.len() as f64 / MIN_BYTES_PER_SECOND);
+        if !reserved && declared.unwrap_or(bytes.len()) > LARGE_BYTES {
+            budget.reserve(declared.unwrap_or(limit), client_timeout).await?;
+            (started, reserved) = (Instant::now(), true);
+            bytes.reserve_exact(declared.unwrap_or(0));
+        }
+        let earned =
+            Duration::from_secs_f64((bytes.len() as f64 / MIN_BYTES_PER_SECOND).min(MAX_SECONDS_EARNED));
         let deadline = (started + earned).min(Instant::now()) + client_timeout;
         match timeout_at(deadline, chunks.next()).await {
             Ok(None) => return Ok(bytes.into()),
@@ -52,7 +68,7 @@ impl<T: DeserializeOwned, const LIMIT: usize> FromRequest<App> for Body<T, LIMIT
             )
             .into());
         }
-        let bytes = read(body, LIMIT, app.client_timeout).await?;
+        let bytes = read(body, LIMIT, &app.api_bodies, app.client_timeout).await?;
         if bytes.is_empty() {
             return Ok(Self(decode(b"{}")?));
         }

@@ -4,12 +4,14 @@ mod body;
 mod cors;
 mod docs;
 mod extract;
+mod memory;
 mod openapi;
 mod reply;
 mod requests;
 mod routes;
 mod server;
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use axum::{Router, middleware};
@@ -29,10 +31,14 @@ pub struct Settings {
     pub max_connections: usize,
 }
 
-#[derive(Clone)]
-struct App {
+type App = Arc<Shared>;
+
+struct Shared {
     engine: Engine,
     client_timeout: Duration,
+    api_bodies: memory::Budget,
+    /// Apart, since a webhook's sender is unknown until its body has been read.
+    webhook_bodies: memory::Budget,
 }
 
 /// Serves until `closing` is cancelled, and then until the requests in flight are answered.
@@ -56,7 +62,11 @@ fn router(engine: Engine, settings: &Settings) -> Router {
     if let Some(cors) = cors::layer(&settings.cors_origins) {
         router = router.layer(cors);
     }
-    router
-        .layer(middleware::from_fn(requests::observe))
-        .with_state(App { engine, client_timeout: settings.client_timeout })
+    let app = Arc::new(Shared {
+        engine,
+        client_timeout: settings.client_timeout,
+        api_bodies: memory::Budget::new(),
+        webhook_bodies: memory::Budget::new(),
+    });
+    router.layer(middleware::from_fn_with_state(app.clone(), requests::observe)).with_state(app)
 }

@@ -24,14 +24,23 @@ use crate::routes;
         (name = "usage", description = "Budgets, usage and statistics."),
         (name = "events", description = "What happened, in order and without gaps."),
         (name = "access", description = "Tenants and tokens."),
-        (name = "health", description = "Probes. They need no token, and also answer HEAD."),
+        (name = "health", description = "Metrics and probes. The probes need no token, and also answer HEAD."),
     ),
     components(schemas(Problem)),
 )]
 struct Base;
 
-const NEVER_RATE_LIMITED: [&str; 7] =
-    ["heartbeat", "heartbeats", "complete", "completions", "release", "resolve_task", "me"];
+const NEVER_RATE_LIMITED: [&str; 9] = [
+    "heartbeat",
+    "heartbeats",
+    "complete",
+    "completions",
+    "release",
+    "resolve_task",
+    "me",
+    "metrics",
+    "metrics_at_root",
+];
 
 /// The text of `openapi/openapi.json`.
 pub fn document() -> String {

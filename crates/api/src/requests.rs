@@ -1,44 +1,91 @@
-//! Gives each request an id and a line in the log.
+//! Gives each request an id, a line in the log and a place in the metrics.
 
-use std::time::Instant;
+use std::cell::Cell;
+use std::time::{Duration, Instant};
 
-use axum::extract::{MatchedPath, Request};
-use axum::http::{HeaderName, HeaderValue, header};
+use axum::extract::{MatchedPath, Request, State};
+use axum::http::{HeaderName, HeaderValue, Method, StatusCode, header};
 use axum::middleware::Next;
 use axum::response::Response;
 use fencepost_wire::Code;
+use hyper::body::Body as _;
+use tokio::sync::OwnedSemaphorePermit;
 use tracing::Instrument;
 use uuid::Uuid;
 
+use crate::App;
+
+/// Slows a client that pays no heed to `Retry-After`, so that its flood costs other tenants little.
+const REFUSAL_PAUSE: Duration = Duration::from_millis(250);
+
+/// An unread body this small arrives with its head, and hyper skips it.
+const DRAINED_BYTES: u64 = 4 << 10;
+
 pub(crate) const REQUEST_ID: HeaderName = HeaderName::from_static("x-request-id");
 
+struct Current {
+    id: String,
+    memory: Cell<Option<OwnedSemaphorePermit>>,
+}
+
 tokio::task_local! {
-    static CURRENT_ID: String;
+    static CURRENT: Current;
 }
 
 pub(crate) fn current_id() -> String {
-    CURRENT_ID.try_with(String::clone).unwrap_or_default()
+    CURRENT.try_with(|current| current.id.clone()).unwrap_or_default()
 }
 
-pub(crate) async fn observe(request: Request, next: Next) -> Response {
+pub(crate) fn keep_until_answered(memory: OwnedSemaphorePermit) {
+    // Outside a request there is nothing to wait for.
+    let _ = CURRENT.try_with(|current| current.memory.set(Some(memory)));
+}
+
+pub(crate) async fn observe(State(app): State<App>, request: Request, next: Next) -> Response {
     let id = given_id(&request).map_or_else(|| format!("req_{}", Uuid::now_v7().simple()), String::from);
     let (method, matched, started) =
         (request.method().clone(), request.extensions().get::<MatchedPath>().cloned(), Instant::now());
+    let may_be_unread = request.body().size_hint().upper().is_none_or(|bytes| bytes > DRAINED_BYTES);
     let span = tracing::error_span!("request", request_id = id);
-    let mut response = CURRENT_ID.scope(id.clone(), next.run(request)).instrument(span).await;
+    let current = Current { id: id.clone(), memory: Cell::default() };
+    let mut response = CURRENT.scope(current, next.run(request)).instrument(span).await;
+    if response.status() == StatusCode::TOO_MANY_REQUESTS {
+        tokio::time::sleep(REFUSAL_PAUSE).await;
+    }
 
     // The route's pattern, not the path or query, which are the caller's text.
     let route = matched.as_ref().map_or("", MatchedPath::as_str);
-    if !route.contains("/health") {
-        tracing::info!(
-            request_id = id,
-            %method,
-            route,
-            status = response.status().as_u16(),
-            code = response.extensions().get::<Code>().map(|code| code.as_str()),
-            micros = started.elapsed().as_micros() as u64,
-            "request"
-        );
+    let is_known = matches!(
+        method,
+        Method::GET | Method::HEAD | Method::POST | Method::PUT | Method::DELETE | Method::OPTIONS
+    );
+    app.engine.record_request(
+        if is_known { method.as_str() } else { "other" },
+        route,
+        response.status().as_str(),
+        started.elapsed(),
+    );
+    macro_rules! log {
+        ($level:ident) => {
+            tracing::$level!(
+                request_id = id,
+                %method,
+                route,
+                status = response.status().as_u16(),
+                code = response.extensions().get::<Code>().map(|code| code.as_str()),
+                micros = started.elapsed().as_micros() as u64,
+                "request"
+            )
+        };
+    }
+    if route.contains("/health") || (response.status().is_success() && is_routine(&method, route)) {
+        log!(debug);
+    } else {
+        log!(info);
+    }
+    // A refusal can leave the body unread, and the connection useless. The client must not send more on it.
+    if may_be_unread && !response.status().is_success() {
+        response.headers_mut().insert(header::CONNECTION, HeaderValue::from_static("close"));
     }
     let headers = response.headers_mut();
     headers.extend(HeaderValue::try_from(id).map(|id| (REQUEST_ID, id)));
@@ -52,4 +99,12 @@ fn given_id(request: &Request) -> Option<&str> {
     let id = request.headers().get(REQUEST_ID)?.to_str().ok()?;
     let plain = id.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_.:".contains(&byte));
     (plain && (1..=128).contains(&id.len())).then_some(id)
+}
+
+/// The calls that every task makes. They would drown the log, and the events have them anyway.
+fn is_routine(method: &Method, route: &str) -> bool {
+    method == Method::POST
+        && ["/tasks", "/claim", "/heartbeat", "/heartbeats", "/complete", "/completions"]
+            .iter()
+            .any(|end| route.ends_with(end))
 }

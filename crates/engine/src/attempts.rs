@@ -5,7 +5,7 @@ use fencepost_domain::{budget, check, digest};
 use fencepost_store::{self as store, Beat, Calls, End, Fenced, Key, Lapsed, Renewal, Spent, Verdict};
 use fencepost_wire::{
     Actor, Attempt, AttemptId, Complete, Ended, Error, Heartbeat, Json, Outcome as Reported, Release,
-    Renewed, Result, StaleReason, TenantId, Usage, limits,
+    Renewed, Result, StaleReason, Task, TenantId, Usage, limits,
 };
 
 use crate::auth::system_actor;
@@ -120,7 +120,7 @@ impl Engine {
         self.end_one(
             caller,
             bare_end(
-                self.fenced(caller, id, &request.fence, Usage::default()),
+                self.fenced(caller, id, &request.fence, budget::check_usage(request.usage)?),
                 Ending::Released,
                 caller.actor(),
             ),
@@ -158,7 +158,8 @@ impl Engine {
     pub(crate) async fn expire_leases(&self) -> Result<bool> {
         let lapsed = self.store.calls().await?.lapsed_leases(None, EXPIRY_BATCH).await?;
         if !lapsed.is_empty() {
-            self.endings.submit(None, lapsed.iter().map(expiry).map(Ok).collect()).await?;
+            let ended = self.endings.submit(None, lapsed.iter().map(expiry).map(Ok).collect()).await?;
+            self.metrics.leases_expired.inc_by(ended.iter().flatten().count() as u64);
         }
         Ok(lapsed.len() == EXPIRY_BATCH as usize)
     }
@@ -212,6 +213,12 @@ impl Engine {
         let (mut all, mut rereader) = (Vec::new(), self.rereader(caller));
         for outcome in outcomes {
             all.push(match outcome {
+                Ok(Outcome::Fresh(Finished::Now(ended))) if with_input && ended.task.input.is_none() => {
+                    rereader.task(ended.task.id, true).await?.map(|Task { instruction, input, .. }| Ended {
+                        task: Task { instruction, input, ..ended.task },
+                        attempt: ended.attempt,
+                    })
+                }
                 Ok(Outcome::Fresh(Finished::Now(ended))) => Ok(*ended),
                 Ok(Outcome::Fresh(Finished::Before(id)) | Outcome::Recalled(id)) => {
                     match rereader.attempt(id).await? {
@@ -273,6 +280,9 @@ impl Operation for Renew {
     type Done = Renewal;
     type Memo = AttemptId;
 
+    const NAME: &str = "heartbeat";
+    const SHEDS_LOAD: bool = false;
+
     fn tenant(beat: &Beat) -> TenantId {
         beat.fenced.tenant
     }
@@ -306,6 +316,9 @@ impl Operation for Finish {
     type Stored = Verdict;
     type Done = Finished;
     type Memo = AttemptId;
+
+    const NAME: &str = "end_attempt";
+    const SHEDS_LOAD: bool = false;
 
     fn tenant(end: &End) -> TenantId {
         end.fenced.tenant

@@ -110,9 +110,7 @@ impl Engine {
             token.ok_or_else(|| Error::new(Code::Unauthenticated, "send `Authorization: Bearer <token>`"))?;
         let caller = match self.callers.get(token).await {
             Some(caller) => caller,
-            None => self
-                .callers
-                .try_get_with(token.into(), Box::pin(self.identify(token)))
+            None => Box::pin(self.callers.try_get_with(token.into(), Box::pin(self.identify(token))))
                 .await
                 .map_err(Arc::unwrap_or_clone)?,
         };

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use fencepost_domain::lifecycle::{self, Command};
-use fencepost_domain::{check, task};
+use fencepost_domain::{agent, check, task};
 use fencepost_store::{Key, Position, TaskFilter, TaskStanding, Tx};
 use fencepost_wire::{
     BulkCancel, BulkFilter, BulkOutcome, BulkRetry, Error, Json, Name, Result, Skipped, TaskState, limits,
@@ -101,6 +101,10 @@ impl Engine {
             return Ok(Replayable::replay(outcome));
         }
         let found = change.find_tasks(&filter, paging.after.unwrap_or_default(), paging.fetch()).await?;
+        // A deleted agent may still have tasks, so its name is a mistake only if it has none.
+        if let Some(agent) = filter.agent.filter(|_| found.is_empty() && cursor.is_none()) {
+            change.agent(agent).await?.ok_or_else(|| agent::unknown("filter.agent", agent))?;
+        }
         let page = paging.page(found, |position| *position);
         let ids: Vec<_> = page.items.iter().map(|position| position.id.into()).collect();
 

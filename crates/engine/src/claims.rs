@@ -67,18 +67,22 @@ impl Engine {
                     return Ok(Replayable::fresh(Claimed { leases }));
                 }
                 Outcome::Recalled(memos) => {
-                    let (mut tx, mut leases) = (self.begin(caller).await?, Vec::new());
-                    for memo in memos {
-                        match self.read_lease(&mut tx, caller, memo).await {
-                            // The task has been given to an agent that the caller cannot reach.
-                            Err(error) if error.code == Code::NotFound => {}
-                            lease => leases.push(lease?),
-                        }
-                    }
-                    return Ok(Replayable::replay(Claimed { leases }));
+                    return Box::pin(self.replay_claim(caller, memos)).await;
                 }
             }
         }
+    }
+
+    async fn replay_claim(&self, caller: &Caller, memos: Vec<LeaseMemo>) -> Result<Replayable<Claimed>> {
+        let (mut tx, mut leases) = (self.begin(caller).await?, Vec::new());
+        for memo in memos {
+            match self.read_lease(&mut tx, caller, memo).await {
+                // The task has been given to an agent that the caller cannot reach.
+                Err(error) if error.code == Code::NotFound => {}
+                lease => leases.push(lease?),
+            }
+        }
+        Ok(Replayable::replay(Claimed { leases }))
     }
 }
 
@@ -120,6 +124,8 @@ impl Operation for Serve {
     type Done = Grant;
     type Memo = Vec<LeaseMemo>;
 
+    const NAME: &str = "claim";
+
     fn tenant(claiming: &Claiming) -> TenantId {
         claiming.ask.tenant
     }
@@ -130,8 +136,14 @@ impl Operation for Serve {
 
     async fn apply(calls: &mut Calls, claims: &[&Claiming]) -> store::Result<Vec<Result<Served>>> {
         let asks: Vec<_> = claims.iter().map(|claiming| &claiming.ask).collect();
-        let served = calls.claim(&asks).await?.into_iter();
+        let Some(bookmarks) = claims.first().map(|claiming| &claiming.giveback.engine.bookmarks) else {
+            return Ok(Vec::new());
+        };
+        let marks = bookmarks.of(&asks);
+        let mut served = calls.claim(&asks, &marks).await?;
+        bookmarks.advance(&asks, &marks, &mut served);
         Ok(served
+            .into_iter()
             .map(|served| if served.agent_exists { Ok(served) } else { Err(Error::not_found("agent")) })
             .collect())
     }

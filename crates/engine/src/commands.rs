@@ -72,7 +72,10 @@ impl Engine {
     ) -> Result<Replayable<Task>> {
         let (mut change, memo) = Change::begin::<TaskId>(self.begin(caller).await?, key).await?;
         if memo.is_some() {
-            return Ok(Replayable::replay(tasks::read(&mut change, caller, id).await?));
+            return Ok(Replayable::replay(tasks::shown_to(
+                caller,
+                tasks::read(&mut change, caller, id).await?,
+            )));
         }
         let mut open = OpenTask::lock(&mut change, caller, id).await?;
         let former_agent = open.task().agent.clone();
@@ -93,7 +96,7 @@ impl Engine {
             former_agent.as_ref().filter(|former| task.agent.as_ref() != Some(former)),
         );
         self.wakeups.task_ready(caller.tenant(), task.agent.as_ref());
-        Ok(Replayable::fresh(task))
+        Ok(Replayable::fresh(tasks::shown_to(caller, task)))
     }
 
     fn check_last_fence(&self, task: &Task, fence: Option<&str>) -> Result<()> {

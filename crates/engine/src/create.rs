@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use crate::group_commit::{Operation, Outcome, ROW_WEIGHT, only};
 use crate::permission::WriteTasks;
 use crate::wakeups::Wakeups;
-use crate::{Caller, Can, Engine, IdempotencyKey, Replayable};
+use crate::{Caller, Can, Engine, IdempotencyKey, Replayable, tasks};
 
 pub struct Submitted {
     pub task: Task,
@@ -56,7 +56,10 @@ impl Engine {
                 Ok(
                     Outcome::Fresh(Done::Found(Memo { id, created }))
                     | Outcome::Recalled(Memo { id, created }),
-                ) => rereader.task(id, true).await?.map(|task| Submitted { task, created }),
+                ) => rereader
+                    .task(id, true)
+                    .await?
+                    .map(|task| Submitted { task: tasks::shown_to(caller, task), created }),
                 Err(error) => Err(error),
             });
         }
@@ -94,6 +97,8 @@ impl Operation for Create {
     type Stored = Created;
     type Done = Done;
     type Memo = Memo;
+
+    const NAME: &str = "create";
 
     fn tenant(task: &NewTask) -> TenantId {
         task.tenant

@@ -1,13 +1,16 @@
 //! Webhooks arriving: verify, route, and commit the delivery together with its task.
 
+use std::sync::Arc;
+
 use bytes::Bytes;
-use chrono::{DateTime, Utc};
 use fencepost_domain::hook::signature::Format;
 use fencepost_domain::hook::{self, Decision, Request};
 use fencepost_domain::{check, digest};
-use fencepost_store::{self as store, Calls, NewDelivery, NewTask, Position, StoredHook};
+use fencepost_store::{
+    self as store, Calls, FoundHook, INSTALLATION, NewDelivery, NewTask, Position, StoredHook,
+};
 use fencepost_wire::{
-    Accepted, Actor, Delivery, DeliveryId, DeliveryOutcome, Error, Json, Name, Page, PageQuery, Rate, Result,
+    Accepted, Actor, Delivery, DeliveryId, DeliveryOutcome, Error, Json, Name, Page, PageQuery, Result,
     Scheme, TenantId,
 };
 use http::HeaderMap;
@@ -24,9 +27,7 @@ const PATH_CHARS: usize = 2_000;
 
 /// A hook that is ready for a delivery. It is found before the body is read, so that a stray request costs little.
 pub struct Inbox {
-    hook: StoredHook,
-    request_rate: Option<Rate>,
-    now: DateTime<Utc>,
+    found: Arc<FoundHook>,
     /// Set for the `bearer` scheme.
     sender: Option<Can<WriteTasks>>,
 }
@@ -41,21 +42,20 @@ pub struct Incoming {
 
 impl Engine {
     pub async fn inbox(&self, tenant: &Name, hook: &Name, token: Option<&str>) -> Result<Inbox> {
-        let missing = || Error::not_found("hook");
-        let (hook, request_rate, now) = self.store.find_hook(tenant, hook).await?.ok_or_else(missing)?;
-        let sender = match hook.spec.scheme {
+        let found = self.hook_lookups.submit_unkeyed((tenant.clone(), hook.clone())).await?;
+        let sender = match found.hook.spec.scheme {
             Scheme::Bearer => Some(self.authorize::<WriteTasks>(token).await?),
             _ => None,
         };
-        if sender.as_ref().is_some_and(|sender| sender.tenant() != hook.tenant) {
-            return Err(missing());
+        if sender.as_ref().is_some_and(|sender| sender.tenant() != found.hook.tenant) {
+            return Err(Error::not_found("hook"));
         }
-        // A token's request has been counted already.
-        Ok(Inbox { hook, request_rate: request_rate.filter(|_| sender.is_none()), now, sender })
+        Ok(Inbox { found, sender })
     }
 
     pub async fn deliver(&self, inbox: Inbox, incoming: Incoming) -> Result<Accepted> {
-        let request_rate = inbox.request_rate;
+        // A token's request has been counted already.
+        let request_rate = inbox.found.request_rate.filter(|_| inbox.sender.is_none());
         let delivery = if incoming.body.len() <= INLINE_BYTES {
             self.prepare(inbox, incoming)
         } else {
@@ -68,12 +68,8 @@ impl Engine {
         self.deliveries.submit_unkeyed(delivery).await
     }
 
-    fn prepare(
-        &self,
-        Inbox { hook: stored, now, sender, .. }: Inbox,
-        incoming: Incoming,
-    ) -> Result<NewDelivery> {
-        let StoredHook { tenant, name, spec, .. } = &stored;
+    fn prepare(&self, Inbox { found, sender }: Inbox, incoming: Incoming) -> Result<NewDelivery> {
+        let StoredHook { tenant, name, spec, .. } = &found.hook;
         let segments: Vec<_> = incoming.path.split('/').filter(|segment| !segment.is_empty()).collect();
         let path = check::tame(&format!("/{}", segments.join("/")), PATH_CHARS);
         let request =
@@ -81,7 +77,7 @@ impl Engine {
         if let Some(format) =
             Format::new(spec.scheme, spec.header.as_deref(), spec.prefix.as_deref(), spec.encoding)
         {
-            format.verify(&self.secrets(&stored)?, request, now.timestamp())?;
+            format.verify(&self.secrets(&found.hook)?, request, found.now.timestamp())?;
         }
 
         let id = crate::new_id();
@@ -155,6 +151,43 @@ impl Engine {
     }
 }
 
+/// Requests that arrive together share one look-up, which unlike a cache is never out of date.
+pub(crate) enum FindHook {}
+
+impl Operation for FindHook {
+    /// A tenant's slug and a hook's name.
+    type Item = (Name, Name);
+    type Stored = Arc<FoundHook>;
+    type Done = Arc<FoundHook>;
+    type Memo = ();
+
+    const NAME: &str = "find_hook";
+
+    fn tenant(_: &Self::Item) -> TenantId {
+        INSTALLATION
+    }
+
+    fn weight(_: &Self::Item) -> usize {
+        ROW_WEIGHT
+    }
+
+    async fn apply(calls: &mut Calls, addresses: &[&Self::Item]) -> store::Result<Vec<Result<Self::Stored>>> {
+        let all: Vec<_> = calls.find_hooks(addresses).await?.into_iter().map(Arc::new).collect();
+        let at = |(slug, name): &Self::Item| {
+            all.iter().find(|found| (&found.slug, &found.hook.name) == (slug, name)).cloned()
+        };
+        Ok(addresses.iter().map(|address| at(address).ok_or_else(|| Error::not_found("hook"))).collect())
+    }
+
+    fn memo(_: &Self::Item, _: &Self::Stored) -> Option<()> {
+        None
+    }
+
+    fn finish(_: &Wakeups, _: Self::Item, found: Self::Stored) -> Self::Done {
+        found
+    }
+}
+
 pub(crate) enum Accept {}
 
 impl Operation for Accept {
@@ -164,6 +197,7 @@ impl Operation for Accept {
     /// Deliveries are told apart by their own keys.
     type Memo = ();
 
+    const NAME: &str = "deliver";
     const NEEDS_TRANSACTION: bool = true;
 
     fn tenant(delivery: &NewDelivery) -> TenantId {

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use fencepost_domain::check;
-use fencepost_store::{self as store, Calls, EventFilter, INSTALLATION, event_id, event_position};
+use fencepost_store::{self as store, Calls, EventFilter, INSTALLATION, Published, event_id, event_position};
 use fencepost_wire::{Event, EventId, EventPage, EventQuery, Result, Scope, TenantId, limits};
 
 use crate::group_commit::Operation;
@@ -32,7 +32,7 @@ impl Engine {
     /// Gives staged events their positions. Readers call it too, so that they see their own writes.
     pub(crate) async fn publish_events(&self) -> Result<()> {
         for _ in 0..PUBLISH_ROUNDS {
-            if self.publishing.submit_unkeyed(()).await? < PUBLISH_BATCH.into() {
+            if !self.publishing.submit_unkeyed(()).await? {
                 return Ok(());
             }
         }
@@ -135,10 +135,12 @@ pub(crate) enum Publish {}
 
 impl Operation for Publish {
     type Item = ();
-    type Stored = Vec<(TenantId, i64)>;
-    /// How many events were published.
-    type Done = i64;
+    type Stored = Published;
+    /// Whether more may be staged.
+    type Done = bool;
     type Memo = ();
+
+    const NAME: &str = "publish_events";
 
     fn tenant((): &()) -> TenantId {
         INSTALLATION
@@ -156,8 +158,8 @@ impl Operation for Publish {
         None
     }
 
-    fn finish(wakeups: &Wakeups, (): (), published: Self::Stored) -> i64 {
-        published.iter().for_each(|(tenant, _)| wakeups.announce(Topic::Events(*tenant)));
-        published.iter().map(|(_, count)| count).sum()
+    fn finish(wakeups: &Wakeups, (): (), published: Published) -> bool {
+        published.tenants.into_iter().for_each(|tenant| wakeups.announce(Topic::Events(tenant)));
+        published.more
     }
 }

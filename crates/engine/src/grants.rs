@@ -1,8 +1,8 @@
 //! Leases that a worker asks for by id, where a claim takes whatever is next.
 
 use fencepost_domain::access;
-use fencepost_store::{Beat, Fenced, Key, NewEvent, Subject, Tx};
-use fencepost_wire::{Attempt, AttemptId, Code, Error, Json, Lease, Result, Scope, TaskId};
+use fencepost_store::{Beat, Fenced, Key, NewEvent, Renewal, Subject, Tx};
+use fencepost_wire::{Attempt, AttemptId, Code, Error, Json, Lease, Result, Scope, StaleReason, TaskId};
 use serde_json::json;
 
 use crate::group_commit::only;
@@ -63,7 +63,10 @@ async fn take_over(tx: &mut Tx, caller: &Caller, id: AttemptId) -> Result<Attemp
     tx.lock_task(attempt.task_id, None).await?;
     let generation = tx.supersede(id).await?;
     let fenced = Fenced::current(caller.tenant(), &Attempt { generation, ..attempt });
-    let attempt = only(tx.heartbeat(&[&Beat { fenced, progress: None }]).await?)?.attempt;
+    let Renewal { attempt, spent } = only(tx.heartbeat(&[&Beat { fenced, progress: None }]).await?)?;
+    if let Some(spent) = spent {
+        return Err(Error { detail: spent.detail, ..Error::stale(StaleReason::BudgetSpent) });
+    }
     let subject = Subject::Task { id: attempt.task_id, agent: Some(&attempt.agent), attempt: Some(id) };
     let data = json!({ "number": attempt.number, "generation": generation });
     tx.stage_event(NewEvent { kind: "attempt.taken_over", subject, actor: caller.actor(), data }).await?;

@@ -13,9 +13,14 @@ use tokio::sync::{Semaphore, mpsc, oneshot};
 use tokio::time::{Instant, sleep};
 
 use crate::idempotency::read_memo;
+use crate::metrics::Metrics;
 use crate::wakeups::{Wakeups, lock};
 
 const MAX_WAITING: usize = 10_000;
+/// A lane that sheds load refuses new requests while a call has taken this long, and drops those that have waited
+/// for the second.
+const SHED_WHEN_BUSY_FOR: Duration = Duration::from_secs(2);
+const SHED_AFTER_WAITING: Duration = Duration::from_secs(5);
 /// A batch closes at this weight: 8 MiB of payload, or 256 small rows.
 const MAX_BATCH_WEIGHT: usize = 8 << 20;
 pub(crate) const ROW_WEIGHT: usize = 32 << 10;
@@ -33,6 +38,10 @@ pub(crate) trait Operation: 'static {
     /// What a replay needs.
     type Memo: Serialize + DeserializeOwned + Send;
 
+    /// For the metrics.
+    const NAME: &str;
+    /// Whether to refuse requests that would wait long. Work under way is worth any wait.
+    const SHEDS_LOAD: bool = true;
     /// Whether `apply` makes more than one call.
     const NEEDS_TRANSACTION: bool = false;
 
@@ -62,9 +71,16 @@ type Outcomes<O> = Vec<Result<Outcome<O>>>;
 
 /// One request. Items that were refused already ride along, so that a replay can refuse them again.
 struct Job<O: Operation> {
+    arrived: Instant,
     key: Option<Key>,
     items: Vec<Result<O::Item>>,
     reply: oneshot::Sender<Result<Outcomes<O>>>,
+}
+
+impl<O: Operation> Job<O> {
+    fn weight(&self) -> usize {
+        self.items.iter().flatten().map(O::weight).sum::<usize>().max(ROW_WEIGHT)
+    }
 }
 
 enum Progress<O: Operation> {
@@ -76,14 +92,16 @@ enum Progress<O: Operation> {
 pub(crate) struct Lanes {
     store: Store,
     wakeups: Arc<Wakeups>,
+    metrics: Arc<Metrics>,
     retries: Semaphore,
 }
 
 impl Lanes {
-    pub fn new(store: &Store, wakeups: &Arc<Wakeups>) -> Arc<Self> {
+    pub fn new(store: &Store, wakeups: &Arc<Wakeups>, metrics: &Arc<Metrics>) -> Arc<Self> {
         Arc::new(Self {
             store: store.clone(),
             wakeups: wakeups.clone(),
+            metrics: metrics.clone(),
             retries: Semaphore::new(RETRIES_AT_ONCE),
         })
     }
@@ -109,9 +127,11 @@ impl<O: Operation> Lane<O> {
     }
 
     pub async fn submit(&self, key: Option<Key>, items: Vec<Result<O::Item>>) -> Result<Outcomes<O>> {
-        let overloaded = || Error::new(Code::Unavailable, "the server is overloaded; try again");
+        if O::SHEDS_LOAD && self.busy_for() > SHED_WHEN_BUSY_FOR {
+            return Err(overloaded());
+        }
         let (reply, outcomes) = oneshot::channel();
-        self.jobs.try_send(Job { key, items, reply }).map_err(|_| overloaded())?;
+        self.jobs.try_send(Job { arrived: Instant::now(), key, items, reply }).map_err(|_| overloaded())?;
         outcomes.await.map_err(|_| overloaded())?
     }
 
@@ -132,12 +152,17 @@ pub(crate) fn only<T>(mut outcomes: Vec<Result<T>>) -> Result<T> {
     outcomes.pop().unwrap_or_else(|| Err(lost_outcome()))
 }
 
+fn overloaded() -> Error {
+    Error::new(Code::Unavailable, "the server is overloaded; try again")
+}
+
 fn lost_outcome() -> Error {
     store::Error::Failed("a call returned no outcome for an item".into()).into()
 }
 
 async fn run<O: Operation>(lanes: Arc<Lanes>, mut receiver: mpsc::Receiver<Job<O>>, call_began: CallBegan) {
     let mut postponed = VecDeque::new();
+    let batch_sizes = lanes.metrics.batch_sizes(O::NAME);
     loop {
         if postponed.is_empty() {
             let Some(job) = receiver.recv().await else { return };
@@ -147,6 +172,7 @@ async fn run<O: Operation>(lanes: Arc<Lanes>, mut receiver: mpsc::Receiver<Job<O
         if jobs.is_empty() {
             continue;
         }
+        batch_sizes.observe(jobs.iter().map(|job| job.items.len()).sum::<usize>() as f64);
         *lock(&call_began) = Some(Instant::now());
         let committed = commit(&lanes.store, &jobs).await;
         *lock(&call_began) = None;
@@ -195,7 +221,12 @@ fn gather<O: Operation>(
         if job.reply.is_closed() {
             continue;
         }
-        weight += job.items.iter().flatten().map(O::weight).sum::<usize>().max(ROW_WEIGHT);
+        if O::SHEDS_LOAD && job.arrived.elapsed() > SHED_AFTER_WAITING {
+            // The caller may have gone.
+            let _ = job.reply.send(Err(overloaded()));
+            continue;
+        }
+        weight += job.weight();
         match job.key {
             Some(key) if jobs.iter().any(|other| other.key.is_some_and(|other| other.id == key.id)) => {
                 postponed.push_back(job);

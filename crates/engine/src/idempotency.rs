@@ -2,6 +2,7 @@
 //! Nothing is remembered of a request that was refused, since it changed nothing.
 
 use std::ops::{Deref, DerefMut};
+use std::pin::Pin;
 
 use fencepost_domain::{check, digest};
 use fencepost_store::{Key, Remembered, Tx};
@@ -108,7 +109,7 @@ impl DerefMut for Change {
 pub(crate) struct Rereader<'a> {
     engine: &'a Engine,
     caller: &'a Caller,
-    tx: Option<Tx>,
+    tx: Option<Box<Tx>>,
     payload_bytes: usize,
 }
 
@@ -122,12 +123,25 @@ impl Rereader<'_> {
     async fn tx(&mut self) -> Result<&mut Tx> {
         let tx = match self.tx.take() {
             Some(tx) => tx,
-            None => self.engine.begin(self.caller).await?,
+            None => Box::new(self.engine.begin(self.caller).await?),
         };
         Ok(self.tx.insert(tx))
     }
 
-    pub async fn task(&mut self, id: TaskId, with_input: bool) -> Result<Result<Task>> {
+    // These two are boxed, or every request on the hot path would carry their size.
+    pub fn task(
+        &mut self,
+        id: TaskId,
+        with_input: bool,
+    ) -> Pin<Box<impl Future<Output = Result<Result<Task>>>>> {
+        Box::pin(self.read_task(id, with_input))
+    }
+
+    pub fn attempt(&mut self, id: AttemptId) -> Pin<Box<impl Future<Output = Result<Result<Attempt>>>>> {
+        Box::pin(self.read_attempt(id))
+    }
+
+    async fn read_task(&mut self, id: TaskId, with_input: bool) -> Result<Result<Task>> {
         // What a memo names may be far larger than its request, so a small batch could otherwise ask for a huge reply.
         let (reach, has_room) = (self.caller.reach(), self.payload_bytes < limits::BATCH_BODY_BYTES);
         let Some(mut task) = self.tx().await?.task(id, reach, with_input && has_room).await? else {
@@ -142,7 +156,7 @@ impl Rereader<'_> {
         Ok(Ok(task))
     }
 
-    pub async fn attempt(&mut self, id: AttemptId) -> Result<Result<Attempt>> {
+    async fn read_attempt(&mut self, id: AttemptId) -> Result<Result<Attempt>> {
         let reach = self.caller.reach();
         Ok(self.tx().await?.attempt(id, reach).await?.ok_or_else(crate::attempts::missing))
     }

@@ -4,6 +4,7 @@
 mod agents;
 mod attempts;
 mod auth;
+mod bookmarks;
 mod budgets;
 mod bulk;
 mod claims;
@@ -18,6 +19,7 @@ mod idempotency;
 mod jwt;
 mod keys;
 mod leases;
+mod metrics;
 mod open_task;
 mod paging;
 mod passes;
@@ -62,10 +64,13 @@ pub struct Shared {
     wakeups: Arc<wakeups::Wakeups>,
     creates: Lane<create::Create>,
     claims: Lane<claims::Serve>,
+    bookmarks: bookmarks::Bookmarks,
     heartbeats: Lane<attempts::Renew>,
     endings: Lane<attempts::Finish>,
+    hook_lookups: Lane<deliveries::FindHook>,
     deliveries: Lane<deliveries::Accept>,
     publishing: Lane<events::Publish>,
+    metrics: Arc<metrics::Metrics>,
     pass_log: passes::Log,
     opened_at: tokio::time::Instant,
     /// Ends long polls and streams.
@@ -88,7 +93,8 @@ impl Engine {
     pub async fn open(store: Store, master_key: &MasterKey, public_url: &str) -> Result<Self, OpenError> {
         let keys = keys::Keys::load(&store, master_key).await?;
         let wakeups = Arc::new(wakeups::Wakeups::new());
-        let lanes = Lanes::new(&store, &wakeups);
+        let metrics = Arc::new(metrics::Metrics::new()?);
+        let lanes = Lanes::new(&store, &wakeups, &metrics);
         Ok(Self(Arc::new(Shared {
             keys,
             public_url: public_url.trim_end_matches('/').into(),
@@ -98,7 +104,10 @@ impl Engine {
             claims: Lane::spawn(&lanes),
             heartbeats: Lane::spawn(&lanes),
             endings: Lane::spawn(&lanes),
+            hook_lookups: Lane::spawn(&lanes),
             deliveries: Lane::spawn(&lanes),
+            bookmarks: bookmarks::Bookmarks::default(),
+            metrics,
             publishing: Lane::spawn(&lanes),
             wakeups,
             store,

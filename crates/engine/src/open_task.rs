@@ -4,7 +4,7 @@ use fencepost_domain::check;
 use fencepost_domain::lifecycle::{self, Command, Standing};
 use fencepost_store::{LockedTask, NewEvent, Subject, TaskChange, Tx};
 use fencepost_wire::{
-    Attempt, AttemptState, BlockKind, Code, Error, Json, Name, ResolveTask, Result, Task, TaskId, TaskState,
+    Attempt, BlockKind, Code, Error, Json, Name, ResolveTask, Result, Task, TaskId, TaskState,
 };
 use serde_json::{Value, json};
 
@@ -86,7 +86,7 @@ impl<'a> OpenTask<'a> {
         let task = self.locked.task.clone();
         let (result, reason) =
             (request.result.clone().unwrap_or_else(Json::null), check::reason(request.reason.as_ref()));
-        let resolved_so_already = task.latest_attempt.is_some_and(|last| last.state == AttemptState::Expired)
+        let resolved_so_already = task.latest_attempt.is_some_and(|last| last.finished_at < task.finished_at)
             && (task.state.as_str(), task.result.as_ref(), &task.reason)
                 == (request.outcome.as_str(), Some(&result), &reason);
         if resolved_so_already {

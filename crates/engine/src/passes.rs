@@ -18,7 +18,7 @@ const READY_WITHIN: Duration = Duration::from_secs(2);
 /// How much later than its period a pass may last have succeeded before the scheduler is unhealthy.
 const OVERDUE_AFTER: Duration = Duration::from_secs(15);
 /// Lets a burst of commits share one publication.
-const PUBLISH_DELAY: Duration = Duration::from_millis(20);
+const PUBLISH_DELAY: Duration = Duration::from_millis(40);
 const FORGET_BATCH: u32 = 5_000;
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -59,7 +59,9 @@ impl Engine {
         }
         self.spawn(|engine| async move { engine.wakeups.poll_slowly().await });
         self.spawn(|engine| async move { engine.wakeups.send_notices(&engine.store).await });
-        self.spawn(|engine| async move { engine.wakeups.receive_notices(&engine.store).await });
+        if self.store.can_listen() {
+            self.spawn(|engine| async move { engine.wakeups.receive_notices(&engine.store).await });
+        }
         Ok(())
     }
 

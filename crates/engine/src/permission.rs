@@ -35,6 +35,7 @@ permissions! {
     ReadEvents: TasksRead | AuditRead,
     ManageTokens: Admin | Operator,
     Operate: Operator,
+    ReadMetrics: MetricsRead,
 }
 
 /// Heartbeating, completing, releasing and resolving. Refusing those would cost work that has already been paid for.

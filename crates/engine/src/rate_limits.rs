@@ -27,7 +27,14 @@ pub(crate) enum Allowance {
 
 impl Engine {
     pub(crate) async fn count_request(&self, tenant: TenantId, rate: Option<Rate>) -> Result<()> {
-        let Some(rate) = rate else { return Ok(()) };
+        match rate {
+            // Boxed, or requests without a limit would carry its size.
+            Some(rate) => Box::pin(self.draw_request(tenant, rate)).await,
+            None => Ok(()),
+        }
+    }
+
+    async fn draw_request(&self, tenant: TenantId, rate: Rate) -> Result<()> {
         let nothing = async { Arc::new(Mutex::new(Allowance::Drawn { left: 0, until: Instant::now() })) };
         let allowance = self.allowances.get_with(tenant, nothing).await;
         let mut allowance = allowance.lock().await;

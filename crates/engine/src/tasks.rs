@@ -2,7 +2,9 @@
 
 use fencepost_domain::{check, task};
 use fencepost_store::{Position, TaskFilter, Tx};
-use fencepost_wire::{Attempt, Error, Page, PageQuery, Result, Task, TaskId, TaskQuery, TaskState, limits};
+use fencepost_wire::{
+    Attempt, Error, Page, PageQuery, Result, Scope, Task, TaskId, TaskQuery, TaskState, limits,
+};
 
 use crate::paging::{Paging, bad_query, in_query};
 use crate::permission::ReadTasks;
@@ -47,6 +49,14 @@ pub(crate) fn missing() -> Error {
 
 pub(crate) async fn read(tx: &mut Tx, caller: &Caller, id: TaskId) -> Result<Task> {
     tx.task(id, caller.reach(), true).await?.ok_or_else(missing)
+}
+
+/// A caller who may only write does not get to read other callers' tasks by steering them.
+pub(crate) fn shown_to(caller: &Caller, task: Task) -> Task {
+    if caller.has(Scope::TasksRead) || caller.has(Scope::TasksWork) || task.created_by == *caller.actor() {
+        return task;
+    }
+    Task { instruction: None, input: None, result: None, ..task }
 }
 
 /// Reads the query parameter `label`.

@@ -40,7 +40,10 @@ pub(crate) async fn work(runner: &Runner, lease: Lease) {
             if matches!(&loss, Loss::Refused(Error::Problem(problem)) if problem.reason == Some(StaleReason::Cancelled))
             {
                 // That frees the slot now. If it fails, the lease runs out instead.
-                let _ = runner.client.release(lease.attempt.id, &Release { fence: lease.fence }).await;
+                let _ = runner
+                    .client
+                    .release(lease.attempt.id, &Release { fence: lease.fence, usage: None })
+                    .await;
             }
         }
     }

@@ -13,26 +13,32 @@
 -- The first call in a transaction decides, so no later one can widen it. Nothing outlasts the transaction, so
 -- a pooler may hand the connection on.
 create function routines.enter(p_tenants uuid[]) returns void language plpgsql as $$
+declare
+    -- An assignment costs a fraction of a `perform`.
+    v_ignored text;
 begin
     if current_setting('fencepost.all_tenants', true) in ('on', 'off') then
         return;
     end if;
-    if not row_security_active('fencepost.tasks') then
-        perform set_config('role', 'fencepost_app', true);
+    if not row_security_active('fencepost.tasks'::regclass) then
+        v_ignored := set_config('role', 'fencepost_app', true);
     end if;
     if current_setting('synchronous_commit') = 'off' then
-        perform set_config('synchronous_commit', 'on', true);
+        v_ignored := set_config('synchronous_commit', 'on', true);
     end if;
-    perform
-        set_config('fencepost.tenants', array(select distinct unnest(p_tenants))::text, true),
-        set_config('fencepost.all_tenants', case when p_tenants is null then 'on' else 'off' end, true),
+    v_ignored := set_config('plan_cache_mode', 'force_generic_plan', true)
+        || set_config('enable_seqscan', 'off', true)
+        || set_config('enable_bitmapscan', 'off', true)
+        || set_config('jit', 'off', true)
         -- Short, so that one locked row cannot hold up a lane. Whatever may wait longer says so.
-        set_config('lock_timeout', '200ms', true),
-        set_config('idle_in_transaction_session_timeout', '30s', true),
-        set_config('plan_cache_mode', 'force_generic_plan', true),
-        set_config('enable_seqscan', 'off', true),
-        set_config('enable_bitmapscan', 'off', true),
-        set_config('jit', 'off', true);
+        || set_config('lock_timeout', '200ms', true)
+        || set_config('idle_in_transaction_session_timeout', '30s', true)
+        || set_config('fencepost.all_tenants', case when p_tenants is null then 'on' else 'off' end, true);
+    if p_tenants[1] <> any (p_tenants) then
+        v_ignored := set_config('fencepost.tenants', array(select distinct unnest(p_tenants))::text, true);
+    else
+        v_ignored := set_config('fencepost.tenants', coalesce(p_tenants[1:1], '{}')::text, true);
+    end if;
 end $$;
 
 -- A version 7 UUID, which Postgres has built in only from 18.

@@ -59,6 +59,7 @@ create function routines.budgets_of(p_tenant uuid, p_owners text[], p_now timest
 $$;
 
 -- Of these owners' spent budgets, the one that matters most: one that fails tasks, or else the last to reset.
+-- Only one that holds tasks has a `resets_at`, since there is no waiting out the other kind.
 create function routines.spent_budget(p_tenant uuid, p_owners text[], p_now timestamptz, p_for_a_start boolean)
 returns table (detail text, fails boolean, resets_at timestamptz) language sql stable as $$
     select
@@ -66,7 +67,7 @@ returns table (detail text, fails boolean, resets_at timestamptz) language sql s
             case when (s.budget).owner = '' then 'tenant''s' when (s.budget).owner ^@ '~' then 'task''s' else 'agent''s' end,
             coalesce(s.exhausted, format('%s attempts', (s.budget).max_attempts)),
             ' per ' || nullif((s.budget).window_seconds, 0) || ' seconds'),
-        (s.budget).on_spent = 'fail', s.resets_at
+        (s.budget).on_spent = 'fail', case when (s.budget).on_spent = 'hold' then s.resets_at end
     from routines.budgets_of(p_tenant, p_owners, p_now) s
     where s.exhausted is not null or (p_for_a_start and s.attempts >= (s.budget).max_attempts)
     order by 2 desc, 3 desc nulls first limit 1
@@ -107,9 +108,9 @@ begin
     end loop;
 end $$;
 
--- Records the usage that live attempts report, and charges what is new of it and of their running time. The
--- caller holds their tasks' locks. Usage is cumulative, so a report that is repeated or late adds nothing.
--- Returns whether the tenants have any budget.
+-- Records the usage that leased attempts report, and charges what is new of it and of their running time. The
+-- caller holds their tasks' locks, and goes on to end them or to advance their `metered_ms`. Usage is cumulative,
+-- so a report that is repeated or late adds nothing. Returns whether any of them is under a budget.
 create function routines.meter(
     p_tenants uuid[], p_attempts uuid[], p_input_tokens bigint[], p_output_tokens bigint[], p_cost_micros bigint[],
     p_now timestamptz
@@ -117,7 +118,17 @@ create function routines.meter(
 declare
     v_budgeted boolean := exists (select from fencepost.budgets where tenant_id = any (p_tenants));
     v_spending routines.spending[];
+    v_events fencepost.staged_event[];
 begin
+    if v_budgeted then
+        v_budgeted := exists (
+            select from (select * from fencepost.attempts where id = any (p_attempts) offset 0) a, lateral (
+                select from fencepost.budgets b
+                where b.tenant_id = a.tenant_id and b.owner = any (array['', a.agent, routines.task_owner(a.task_id)])
+                offset 0
+            ) budget
+        );
+    end if;
     if not v_budgeted and (0 < any (p_input_tokens || p_output_tokens || p_cost_micros)) is not true then
         return false;
     end if;
@@ -127,7 +138,7 @@ begin
             greatest(0, reported.input_tokens - a.input_tokens) as input_tokens,
             greatest(0, reported.output_tokens - a.output_tokens) as output_tokens,
             greatest(0, reported.cost_micros - a.cost_micros) as cost_micros,
-            greatest(0, a.running_ms - a.metered_ms) as running_ms
+            case when a.state = 'active' then greatest(0, a.running_ms - a.metered_ms) else 0 end as running_ms
         from (
             select id, max(i) as input_tokens, max(o) as output_tokens, max(c) as cost_micros
             from unnest(p_attempts, p_input_tokens, p_output_tokens, p_cost_micros) as report(id, i, o, c)
@@ -136,25 +147,21 @@ begin
         cross join lateral (
             select a.*, routines.running_ms(a, p_now) as running_ms from fencepost.attempts a where a.id = reported.id offset 0
         ) a
-        where a.state = 'active'
     ), recorded as (
-        update fencepost.attempts a set (input_tokens, output_tokens, cost_micros, metered_ms) = (
-            select a.input_tokens + f.input_tokens, a.output_tokens + f.output_tokens, a.cost_micros + f.cost_micros,
-                a.metered_ms + f.running_ms
+        update fencepost.attempts a set (input_tokens, output_tokens, cost_micros) = (
+            select a.input_tokens + f.input_tokens, a.output_tokens + f.output_tokens, a.cost_micros + f.cost_micros
             from fresh f where f.id = a.id
         )
-        where a.id = any (array(select id from fresh))
-    ), event as (
-        insert into fencepost.staged_events (
-            tenant_id, at, task_id, type, agent, subject_id, actor_issuer, actor_subject, data
-        )
-        select tenant_id, p_now, task_id, 'attempt.usage', agent, id, worker_issuer, worker_subject,
-            format('{"input_tokens":%s,"output_tokens":%s,"cost_micros":%s}', input_tokens, output_tokens, cost_micros)
-        from fresh where input_tokens + output_tokens + cost_micros > 0
+        where a.id = any (array(select id from fresh where input_tokens + output_tokens + cost_micros > 0))
     )
-    select array_agg((tenant_id, agent, task_id, input_tokens + output_tokens, cost_micros, 0, running_ms)::routines.spending)
-    into v_spending from fresh;
+    select array_agg((tenant_id, agent, task_id, input_tokens + output_tokens, cost_micros, 0, running_ms)::routines.spending),
+        array_agg(routines.event(
+            tenant_id, p_now, 'attempt.usage', task_id, agent, id, worker_issuer, worker_subject,
+            format('{"input_tokens":%s,"output_tokens":%s,"cost_micros":%s}', input_tokens, output_tokens, cost_micros)
+        )) filter (where input_tokens + output_tokens + cost_micros > 0)
+    into v_spending, v_events from fresh;
 
+    perform routines.stage(v_events);
     if v_budgeted then
         perform routines.charge(v_spending, p_now);
     end if;

@@ -9,11 +9,15 @@ begin
     from (select distinct hashtext(tenant::text) as lock_id from unnest(p_tenants) tenant order by 1) locks;
 end $$;
 
+create function routines.lane_of(p_fairness_key text) returns integer language sql immutable as $$
+    select coalesce(hashtext(p_fairness_key) & 2147483647 | 1, 0)
+$$;
+
 -- The queue row of a task that is ready and has an agent.
 create function routines.queue_row(p_task fencepost.tasks, p_now timestamptz) returns setof fencepost.queue
 language sql stable as $$
     select p_task.id, p_task.tenant_id, case when p_task.ready_at > p_now then p_task.ready_at end, p_task.priority,
-        coalesce(hashtext(p_task.fairness_key) & 2147483647 | 1, 0),
+        routines.lane_of(p_task.fairness_key),
         coalesce(p_task.concurrency_key, p_task.fairness_key, p_task.budgets) is not null,
         p_task.agent, p_task.concurrency_key
     where p_task.state = 'ready' and p_task.agent is not null
@@ -31,19 +35,26 @@ create function routines.key_holder(p_tenant uuid, p_agent text, p_key text) ret
 $$;
 
 -- A claim parks the tasks that wait for a held key, so that no later claim walks over them. Whenever one of
--- these tasks gives up its key or its place in the queue, this lets the best of those behind it try again.
+-- these tasks gives up its key or its place in the queue, this lets the best of those behind it try again:
+-- from the next lane, if there is one, so that fairness keys take turns at a concurrency key too.
 create function routines.unpark_behind(p_tasks uuid[]) returns void language plpgsql as $$
 begin
     update fencepost.queue set due_at = null
     where task_id = any (array(
-        select next.task_id
+        select coalesce(in_next_lane.task_id, best.task_id)
         from (select * from fencepost.tasks where id = any (p_tasks) offset 0) t
         cross join lateral (
+            select q.task_id, q.priority from fencepost.queue q
+            where q.tenant_id = t.tenant_id and q.agent = t.agent and q.concurrency_key = t.concurrency_key
+                and q.due_at = 'infinity'
+            order by q.priority desc, q.lane, q.task_id limit 1
+        ) best
+        left join lateral (
             select q.task_id from fencepost.queue q
             where q.tenant_id = t.tenant_id and q.agent = t.agent and q.concurrency_key = t.concurrency_key
-                and q.due_at = 'infinity' and q.controlled
-            order by q.priority desc, q.task_id limit 1
-        ) next
+                and q.due_at = 'infinity' and q.priority = best.priority and q.lane > routines.lane_of(t.fairness_key)
+            order by q.priority desc, q.lane, q.task_id limit 1
+        ) in_next_lane on true
         where t.concurrency_key is not null
     ));
 end $$;

@@ -8,15 +8,17 @@ begin
     ), v_now);
 end $$;
 
--- A task with its latest attempt and, if asked, its input. Postgres inlines this into the calling query.
-create function routines.read_task(p_id uuid, p_with_input boolean)
+-- A task with its latest attempt and, if that is within `p_max_input_bytes`, its input. Postgres inlines this into
+-- the calling query.
+create function routines.read_task(p_id uuid, p_max_input_bytes integer)
 returns table (task fencepost.tasks, attempt fencepost.attempts, blocked_by text, instruction text, input text)
 language sql stable as $$
     select t, latest.a, case when t.state = 'ready' then routines.why_waiting(t) end, i.instruction, i.input
     from fencepost.tasks t
     left join lateral (select a from fencepost.attempts a where a.id = t.latest_attempt_id offset 0) latest on true
     left join lateral (
-        select i.instruction, i.input from fencepost.task_inputs i where p_with_input and i.task_id = t.id offset 0
+        select i.instruction, i.input from fencepost.task_inputs i
+        where t.input_bytes <= p_max_input_bytes and i.task_id = t.id offset 0
     ) i on true
     where t.id = p_id
     offset 0

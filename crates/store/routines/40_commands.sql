@@ -9,6 +9,7 @@ declare
     v_now timestamptz := clock_timestamp();
     v_tenants uuid[];
     v_live uuid[];
+    v_events fencepost.staged_event[];
 begin
     select array_agg(tenant_id), array_agg(latest_attempt_id) into v_tenants, v_live
     from (select * from fencepost.tasks where id = any (p_tasks) offset 0) t where state = 'active';
@@ -20,12 +21,11 @@ begin
             where id = any (v_live)
             returning a.*, routines.running_ms(a, v_now) as running_ms, array_position(p_tasks, task_id) as n
         )
-        insert into fencepost.staged_events (
-            tenant_id, at, task_id, type, agent, subject_id, actor_issuer, actor_subject, data
-        )
-        select tenant_id, v_now, task_id, 'attempt.cancelled', agent, id, p_issuers[n], p_subjects[n],
+        select array_agg(routines.event(
+            tenant_id, v_now, 'attempt.cancelled', task_id, agent, id, p_issuers[n], p_subjects[n],
             format('{"number":%s,"running_ms":%s}', number, running_ms)
-        from cancelled;
+        ))
+        into v_events from cancelled;
     end if;
 
     with dequeued as (
@@ -36,13 +36,32 @@ begin
             version = version + 1, updated_at = v_now, finished_at = v_now
         where id = any (p_tasks)
     )
-    insert into fencepost.staged_events (tenant_id, at, task_id, type, agent, actor_issuer, actor_subject, data)
-    select tenant_id, v_now, id, 'task.' || p_state, agent, p_issuers[array_position(p_tasks, id)],
+    select v_events || array_agg(routines.event(
+        tenant_id, v_now, 'task.' || p_state, id, agent, null, p_issuers[array_position(p_tasks, id)],
         p_subjects[array_position(p_tasks, id)], format('{"from":"%s"}', state)
-    from fencepost.tasks where id = any (p_tasks);
+    ))
+    into v_events from fencepost.tasks where id = any (p_tasks);
 
+    perform routines.stage(v_events);
     perform routines.unpark_behind(p_tasks);
 end $$;
+
+-- Stops tasks on the server's own account, all for one reason.
+create function routines.stop_as_system(p_tasks uuid[], p_state text, p_reason text, p_subject text) returns void
+language plpgsql as $$
+declare
+    v_each integer[] := array[cardinality(p_tasks)];
+begin
+    if p_tasks <> '{}' then
+        perform routines.stop_tasks(
+            p_tasks, p_state, array_fill(p_reason, v_each), array_fill('system'::text, v_each), array_fill(p_subject, v_each)
+        );
+    end if;
+end $$;
+
+create function routines.replaced_reason() returns text language sql immutable as $$
+    select 'a newer task with the same concurrency key replaced it'
+$$;
 
 -- Makes tasks ready again, with a fresh allowance of attempts and fresh budgets of their own. One whose agent has
 -- been deleted waits to be assigned to another.
@@ -50,6 +69,7 @@ create function routines.reopen_tasks(p_tasks uuid[], p_issuer text, p_subject t
 language plpgsql as $$
 declare
     v_now timestamptz := clock_timestamp();
+    v_events fencepost.staged_event[];
 begin
     with reopened as (
         update fencepost.tasks t set
@@ -60,19 +80,18 @@ begin
         returning t
     ), queued as (
         insert into fencepost.queue select q.* from reopened, routines.queue_row(reopened.t, v_now) q
-    ), recounted as (
-        update fencepost.tenant_limits set queue_room = 0
-        where tenant_id = any (array(select distinct (t).tenant_id from reopened)) and queue_room > 0
     ), refilled as (
         update fencepost.budgets set tokens = 0, cost_micros = 0, attempts = 0, running_ms = 0
         where tenant_id = any (array(select distinct (t).tenant_id from reopened))
             and owner = any (array(select routines.task_owner((t).id) from reopened where (t).budgets is not null))
     )
-    insert into fencepost.staged_events (tenant_id, at, task_id, type, agent, actor_issuer, actor_subject, data)
-    select (t).tenant_id, v_now, (t).id, 'task.retried', (t).agent, p_issuer, p_subject,
+    select array_agg(routines.event(
+        (t).tenant_id, v_now, 'task.retried', (t).id, (t).agent, null, p_issuer, p_subject,
         format('{"from":"%s"}', (select before.state from fencepost.tasks before where before.id = (t).id))
-    from reopened;
+    ))
+    into v_events from reopened;
 
+    perform routines.stage(v_events);
     perform routines.unpark_behind(p_tasks);
 end $$;
 

@@ -27,14 +27,16 @@ end $$;
 
 -- For how many of `p_wanted` more tasks a capped tenant has room, at least. The caller holds the flow lock.
 --
--- Counting a long queue is slow, so it is done only once the known room runs out, and then no more often than
--- every 10 microseconds for each task allowed. That bounds what a tenant who floods a full queue can cost.
+-- Counting a long queue is slow, so it is done only once the known room runs out or is a second old, and then no
+-- more often than every 10 microseconds for each task allowed. That bounds what a flood at a full queue can cost.
 create function routines.queue_room(p_tenant uuid, p_wanted integer) returns integer language plpgsql as $$
 declare
     v fencepost.tenant_limits;
 begin
     select * into v from fencepost.tenant_limits where tenant_id = p_tenant;
-    if v.queue_room < p_wanted and clock_timestamp() > v.counted_at + v.max_queued_tasks * interval '10 microseconds' then
+    if (v.queue_room < p_wanted or clock_timestamp() > v.counted_at + interval '1 second')
+        and clock_timestamp() > v.counted_at + v.max_queued_tasks * interval '10 microseconds'
+    then
         update fencepost.tenant_limits set counted_at = clock_timestamp(), queue_room = v.max_queued_tasks - (
             select count(*) from (
                 select from fencepost.tasks
@@ -117,7 +119,7 @@ declare
     v_issuers text[];
     v_subjects text[];
 begin
-    select array_agg(id), array_agg('a newer task with the same concurrency key replaced it'::text),
+    select array_agg(id), array_agg(routines.replaced_reason()),
         array_agg(p_issuers[n]), array_agg(p_subjects[n])
     into v_tasks, v_reasons, v_issuers, v_subjects
     from (
@@ -162,6 +164,7 @@ declare
     v_capped uuid[];
     v_clashing boolean := array_remove(p_clashes, null) <> '{}';
     v_blocked text[];
+    v_events fencepost.staged_event[];
 begin
     perform routines.enter(p_tenants);
     select refusals, any_gated,
@@ -178,16 +181,23 @@ begin
     end if;
     v_now := clock_timestamp();
 
-    with item as materialized (
-        select *, coalesce(octet_length(input), 0) as input_bytes
-        from unnest(
-            p_tenants, p_ids, p_agents, p_titles, p_instructions, p_inputs, p_priorities, p_run_ats, p_labels,
-            p_references, p_sources, p_issuers, p_subjects, p_keys, p_on_conflicts, p_debounces, p_fairness_keys,
-            p_budgets, v_verdicts
-        ) as item(
-            tenant_id, id, agent, title, instruction, input, priority, run_at, labels,
-            reference, source, issuer, subject, key, on_conflict, debounce_seconds, fairness_key,
-            budgets, verdict
+    -- In a select list `unnest` streams, where in a from list it would copy every array to a store of its own.
+    with input as (
+        insert into fencepost.task_inputs (task_id, tenant_id, instruction, input)
+        select id, tenant_id, instruction, input from (
+            select unnest(p_ids), unnest(p_tenants), unnest(p_instructions), unnest(p_inputs), unnest(v_verdicts)
+        ) item(id, tenant_id, instruction, input, verdict)
+        where verdict is null
+    ), item as materialized (
+        select * from (
+            select unnest(p_tenants), unnest(p_ids), unnest(p_agents), unnest(p_titles), unnest(p_priorities),
+                unnest(p_run_ats), unnest(p_labels), unnest(p_references), unnest(p_sources), unnest(p_issuers),
+                unnest(p_subjects), unnest(p_keys), unnest(p_on_conflicts), unnest(p_debounces), unnest(p_fairness_keys),
+                unnest(p_budgets), unnest(v_verdicts),
+                octet_length(unnest(p_inputs)), octet_length(unnest(p_instructions))
+        ) item(
+            tenant_id, id, agent, title, priority, run_at, labels, reference, source, issuer, subject, key, on_conflict,
+            debounce_seconds, fairness_key, budgets, verdict, input_bytes, instruction_bytes
         )
         where verdict is null
     ), task as (
@@ -197,26 +207,27 @@ begin
             concurrency_key, on_conflict, debounce_seconds, fairness_key, budgets
         )
         select id, tenant_id, v_now, v_now, greatest(run_at, v_now, v_now + make_interval(secs => debounce_seconds)),
-            run_at, priority, input_bytes + coalesce(octet_length(instruction), 0), 'ready', agent, title,
+            run_at, priority, coalesce(input_bytes, 0) + coalesce(instruction_bytes, 0), 'ready', agent, title,
             labels, reference, source, issuer, subject, key, on_conflict, debounce_seconds, fairness_key, budgets
         from item
         returning t
-    ), input as (
-        insert into fencepost.task_inputs (task_id, tenant_id, instruction, input)
-        select id, tenant_id, instruction, input from item
-    ), label as (
-        insert into fencepost.task_labels (tenant_id, name, value, created_at, task_id)
-        select tenant_id, label.key, label.value, v_now, id
-        from item, json_each_text(labels::json) as label
-        where labels is not null
     ), queued as (
         insert into fencepost.queue select q.* from task, routines.queue_row(task.t, v_now) q
     )
-    insert into fencepost.staged_events (tenant_id, at, task_id, type, agent, actor_issuer, actor_subject, data)
-    select tenant_id, v_now, id, 'task.created', agent, issuer, subject,
-        format('{"priority":%s,"input_bytes":%s}', priority, input_bytes)
-    from item;
+    select array_agg(routines.event(
+        tenant_id, v_now, 'task.created', id, agent, null, issuer, subject,
+        format('{"priority":%s,"input_bytes":%s}', priority, coalesce(input_bytes, 0))
+    ))
+    into v_events from item;
+    perform routines.stage(v_events);
 
+    if array_remove(p_labels, null) <> '{}' then
+        insert into fencepost.task_labels (tenant_id, name, value, created_at, task_id)
+        select tenant_id, label.key, label.value, v_now, id
+        from unnest(p_tenants, p_ids, p_labels, v_verdicts) as item(tenant_id, id, labels, verdict),
+            json_each_text(labels::json) as label
+        where labels is not null and verdict is null;
+    end if;
     if array_remove(p_budgets, null) <> '{}' then
         perform routines.set_budgets(tenant_id, routines.task_owner(id), budgets)
         from unnest(p_tenants, p_ids, p_budgets, v_verdicts) as item(tenant_id, id, budgets, verdict)

@@ -4,6 +4,7 @@ create function routines.start_attempts(p_tasks uuid[], p_issuers text[], p_subj
 returns void language plpgsql as $$
 declare
     v_now timestamptz := clock_timestamp();
+    v_events fencepost.staged_event[];
 begin
     with dequeued as (
         delete from fencepost.queue where task_id = any (p_tasks)
@@ -28,10 +29,12 @@ begin
             where a.tenant_id = task.tenant_id and a.name = task.agent offset 0
         ) agent
     )
-    insert into fencepost.staged_events (tenant_id, at, task_id, type, agent, subject_id, actor_issuer, actor_subject, data)
-    select tenant_id, v_now, id, 'attempt.started', agent, latest_attempt_id, p_issuers[n], p_subjects[n],
+    select array_agg(routines.event(
+        tenant_id, v_now, 'attempt.started', id, agent, latest_attempt_id, p_issuers[n], p_subjects[n],
         format('{"number":%s,"waited_ms":%s}', attempts_made, routines.ms_between(ready_at, v_now))
-    from task;
+    ))
+    into v_events from task;
+    perform routines.stage(v_events);
 
     if p_limited then
         perform routines.charge(array(
@@ -90,13 +93,13 @@ declare
 begin
     select '{}', 0, false into tasks, bytes, held_back;
     if v_gate.fails then
-        perform routines.fail_for_budget(array(
+        perform routines.stop_as_system(array(
             select t.id from (
                 select task_id from fencepost.queue
                 where tenant_id = p_agent.tenant_id and agent = p_agent.name and due_at is null
                 order by priority desc, lane, task_id limit 500
             ) q, routines.lock_if_startable(q.task_id, p_agent.name) t
-        ), v_gate.detail);
+        ), 'failed', v_gate.detail, 'budget');
     end if;
 
     for step in 1 .. p_wanted + 500 loop
@@ -114,7 +117,7 @@ begin
         then
             update fencepost.queue set due_at = 'infinity'
             where tenant_id = p_agent.tenant_id and agent = p_agent.name and concurrency_key = v_row.concurrency_key
-                and due_at is null and controlled;
+                and due_at is null;
             continue;
         end if;
 
@@ -127,7 +130,7 @@ begin
         if v_task.budgets is not null then
             select * into v_spent from routines.spent_budget(v_task.tenant_id, array[routines.task_owner(v_task.id)], v_now, true);
             if v_spent.fails then
-                perform routines.fail_for_budget(array[v_task.id], v_spent.detail);
+                perform routines.stop_as_system(array[v_task.id], 'failed', v_spent.detail, 'budget');
                 continue;
             elsif found then
                 update fencepost.queue set due_at = v_spent.resets_at where task_id = v_task.id;
@@ -151,13 +154,4 @@ begin
         bytes := bytes + v_task.input_bytes + coalesce(octet_length(p_agent.instruction), 0);
     end loop;
     held_back := true;
-end $$;
-
-create function routines.fail_for_budget(p_tasks uuid[], p_reason text) returns void language plpgsql as $$
-declare
-    v_each integer[] := array[cardinality(p_tasks)];
-begin
-    perform routines.stop_tasks(
-        p_tasks, 'failed', array_fill(p_reason, v_each), array_fill('system'::text, v_each), array_fill('budget'::text, v_each)
-    );
 end $$;

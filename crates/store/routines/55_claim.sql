@@ -1,19 +1,36 @@
+-- An agent's due rows, best first: all of them, or those of one priority from a bookmark on.
+create function routines.due_rows(p_tenant uuid, p_agent text, p_priority integer, p_from uuid)
+returns table (task_id uuid, controlled boolean) language sql stable as $$
+    (
+        select q.task_id, q.controlled from fencepost.queue q
+        where p_from is null and q.tenant_id = p_tenant and q.agent = p_agent and q.due_at is null
+        order by q.priority desc, q.lane, q.task_id offset 0
+    ) union all (
+        select q.task_id, q.controlled from fencepost.queue q
+        where p_from is not null and q.tenant_id = p_tenant and q.agent = p_agent and q.due_at is null
+            and q.priority = p_priority and (q.lane, q.task_id) >= (0, p_from)
+        order by q.lane, q.task_id offset 0
+    )
+$$;
+
 -- Serves claims in the order given. Each gets a row for every lease, or one row without a task.
 --
--- A claim stops once its inputs reach `p_claim_bytes`, and the call once all reach `p_call_bytes`.
+-- A claim stops once its inputs reach `p_claim_bytes`, and the call once all reach `p_call_bytes`. With a
+-- bookmark, it looks only at the tasks of that priority from that one on.
 create function routines.claim(
     p_tenants uuid[], p_agents text[], p_max integer[], p_issuers text[], p_subjects text[],
-    p_claim_bytes integer, p_call_bytes integer
+    p_bookmark_priorities integer[], p_bookmark_tasks uuid[], p_claim_bytes integer, p_call_bytes integer
 ) returns table (
     item integer,
     agent_exists boolean,
     held_back boolean, -- the size limits left a task unclaimed
+    rows_walked bigint, -- in the queue's index by the whole call, dead ones included
     next_in_seconds double precision, -- until the agent has another task to give, as far as is known
     agent_instruction text,
     task fencepost.tasks, attempt fencepost.attempts, blocked_by text, instruction text, input text
 ) language plpgsql as $$
 declare
-    v_now timestamptz;
+    v_now timestamptz := clock_timestamp();
     v_tasks uuid[];
     v_items integer[];
     v_issuers text[];
@@ -26,38 +43,50 @@ declare
     v_agent record;
     v_pick record;
     v_turns integer[];
+    v_rows_walked bigint := -pg_stat_get_xact_tuples_returned('fencepost.queue_due'::regclass);
+    v_any_delayed_due boolean;
 begin
     perform routines.enter(p_tenants);
 
-    select array_agg(wanted.tenant_id), coalesce(array_agg(n), '{}') into v_limited_tenants, v_limited_items
+    select array_agg(wanted.tenant_id) filter (where agent.limited), coalesce(array_agg(n) filter (where agent.limited), '{}'),
+        bool_or(agent.delayed_due)
+    into v_limited_tenants, v_limited_items, v_any_delayed_due
     from (
         select tenant_id, agent, array_agg(n) as items
         from unnest(p_tenants, p_agents) with ordinality as ask(tenant_id, agent, n)
         group by tenant_id, agent
     ) wanted
     cross join lateral (
-        select from fencepost.agents a, routines.is_limited(a) limited
-        where a.tenant_id = wanted.tenant_id and a.name = wanted.agent and (limited or exists (
-            select from fencepost.queue q where q.controlled and q.tenant_id = a.tenant_id and q.agent = a.name offset 0
-        ))
+        select delayed_due, limited or exists (
+            select from fencepost.queue q
+            where q.controlled and q.tenant_id = a.tenant_id and q.agent = a.name and q.due_at is null offset 0
+        ) or (delayed_due and exists (
+            select from fencepost.queue q
+            where q.controlled and q.tenant_id = a.tenant_id and q.agent = a.name and q.due_at <= v_now offset 0
+        )) as limited
+        from fencepost.agents a, routines.is_limited(a) limited, lateral (select exists (
+            select from fencepost.queue q where q.tenant_id = a.tenant_id and q.agent = a.name and q.due_at <= v_now offset 0
+        ) offset 0) delayed(delayed_due)
+        where a.tenant_id = wanted.tenant_id and a.name = wanted.agent
         offset 0
     ) agent
     cross join unnest(wanted.items) as n;
     if v_limited_tenants is not null then
         perform routines.lock_flow(v_limited_tenants);
     end if;
-    v_now := clock_timestamp();
 
-    update fencepost.queue set due_at = null
-    where task_id = any (array(
-        select due.task_id
-        from (select distinct * from unnest(p_tenants, p_agents) as ask(tenant_id, agent)) wanted
-        cross join lateral (
-            select q.task_id from fencepost.queue q
-            where q.tenant_id = wanted.tenant_id and q.agent = wanted.agent and q.due_at <= v_now
-            order by q.due_at limit 5000 for no key update skip locked
-        ) due
-    ));
+    if v_any_delayed_due then
+        update fencepost.queue set due_at = null
+        where task_id = any (array(
+            select due.task_id
+            from (select distinct * from unnest(p_tenants, p_agents) as ask(tenant_id, agent)) wanted
+            cross join lateral (
+                select q.task_id from fencepost.queue q
+                where q.tenant_id = wanted.tenant_id and q.agent = wanted.agent and q.due_at <= v_now
+                order by q.due_at limit 5000 for no key update skip locked
+            ) due
+        ));
+    end if;
 
     -- The other agents are served together, in one statement.
     with wanted as (
@@ -78,17 +107,17 @@ begin
             select best.id, best.input_bytes + agent.bytes as bytes, row_number() over () as place
             from (
                 select t.id, t.input_bytes
-                from fencepost.queue q
+                from routines.due_rows(
+                    wanted.tenant_id, wanted.agent, p_bookmark_priorities[wanted.turns[1]], p_bookmark_tasks[wanted.turns[1]]
+                ) q
                 cross join lateral (
                     -- `lock_if_startable`, written out, since a call for each row would cost more than the row.
                     select t.id, t.input_bytes from fencepost.tasks t
-                    where t.id = q.task_id and t.state = 'ready' and t.agent = q.agent
+                    where t.id = q.task_id and t.state = 'ready' and t.agent = wanted.agent
                         and t.ready_at <= clock_timestamp()
                     for no key update skip locked
                 ) t
-                where q.tenant_id = wanted.tenant_id and q.agent = wanted.agent and q.due_at is null
-                    and q.controlled is not true
-                order by q.priority desc, q.lane, q.task_id
+                where q.controlled is not true
                 limit cardinality(wanted.turns)
             ) best
         ) pick
@@ -138,8 +167,9 @@ begin
     end if;
 
     v_now := clock_timestamp();
+    v_rows_walked := v_rows_walked + pg_stat_get_xact_tuples_returned('fencepost.queue_due'::regclass);
     return query
-    select claim.n::integer, agent.known is not null, v_held_back, agent.next_in_seconds,
+    select claim.n::integer, agent.known is not null, v_held_back, v_rows_walked, agent.next_in_seconds,
         case when lease.task_id is not null then agent.instruction end,
         lease.task, lease.attempt, lease.blocked_by, lease.instruction, lease.input
     from (
@@ -152,9 +182,9 @@ begin
             when a.paused then null
             when (limits.gate).slots = 0 and not (limits.gate).fails then date_part('epoch', (limits.gate).until - v_now)
             else coalesce(
-                (select 0 from fencepost.queue q
-                 where q.tenant_id = a.tenant_id and q.agent = a.name and q.due_at is null
-                 order by q.priority desc, q.lane, q.task_id limit 1),
+                (select 0 from routines.due_rows(
+                    a.tenant_id, a.name, p_bookmark_priorities[wanted.items[1]], p_bookmark_tasks[wanted.items[1]]
+                ) limit 1),
                 (select greatest(0, date_part('epoch', q.due_at - v_now)) from fencepost.queue q
                  where q.tenant_id = a.tenant_id and q.agent = a.name and q.due_at < 'infinity'
                  order by q.due_at limit 1)
@@ -169,6 +199,6 @@ begin
     left join lateral (
         select v_tasks[place] as task_id, whole.*
         from unnest(array_positions(v_items, claim.n::integer)) as place,
-            routines.read_task(v_tasks[place], true) as whole
+            routines.read_task(v_tasks[place], 2147483647) as whole
     ) lease on true;
 end $$;

@@ -60,13 +60,13 @@ begin
         from routines.fenced_items(p_tenants, p_reach, p_attempts) i
     ) judged;
 
-    update fencepost.attempts set
+    v_budgeted := routines.meter(p_tenants, v_by_item, p_input_tokens, p_output_tokens, p_cost_micros, v_now);
+    update fencepost.attempts a set
         lease_expires_at = least(v_now + make_interval(secs => lease_seconds), timeout_at),
         graced = false,
+        metered_ms = greatest(metered_ms, routines.running_ms(a, v_now)),
         progress = coalesce(p_progress[v_items[array_position(v_ids, id)]], progress)
     where id = any (v_ids);
-
-    v_budgeted := routines.meter(p_tenants, v_by_item, p_input_tokens, p_output_tokens, p_cost_micros, v_now);
 
     return query
     select i.n, routines.objection(i.attempt, p_generations[i.n], v_clock), i.attempt, overspent.*
@@ -92,13 +92,14 @@ $$;
 -- Ends attempts: completions, releases and expiries alike. The caller has decided the task's next state, both
 -- for when attempts are left and for when they are spent.
 --
--- The verdict is `ended`, `repeated` (this very ending was recorded before), or an objection.
+-- The verdict is `ended`, `repeated` (this very ending was recorded before), or an objection. Only an item
+-- that ended its attempt has a task, and that has its input if it is within `p_max_input_bytes`.
 create function routines.end_attempts(
     p_tenants uuid[], p_reach text[], p_attempts uuid[], p_generations integer[],
     p_input_tokens bigint[], p_output_tokens bigint[], p_cost_micros bigint[],
     p_states text[], p_next_if_left text[], p_next_if_spent text[],
     p_results text[], p_reasons text[], p_observed text[], p_digests bytea[],
-    p_issuers text[], p_subjects text[], p_with_input boolean[]
+    p_issuers text[], p_subjects text[], p_max_input_bytes integer[]
 ) returns table (
     item integer,
     verdict text,
@@ -116,6 +117,9 @@ declare
     v_cost_micros bigint[];
     v_running_ms bigint[];
     v_keyed boolean;
+    v_cancelled uuid[];
+    v_requeued uuid[];
+    v_events fencepost.staged_event[];
 begin
     perform routines.enter(p_tenants);
     v_keyed := routines.lock_tasks_of(p_attempts, true);
@@ -124,10 +128,11 @@ begin
 
     -- The first acceptable item for an attempt wins. Any other is judged at the end, against what that did.
     select array_agg(id), array_agg(task_id), array_agg(n), array_agg(running_ms),
-        array_agg(p_input_tokens[n]), array_agg(p_output_tokens[n]), array_agg(p_cost_micros[n])
-    into v_ids, v_tasks, v_items, v_running_ms, v_input_tokens, v_output_tokens, v_cost_micros
+        array_agg(p_input_tokens[n]), array_agg(p_output_tokens[n]), array_agg(p_cost_micros[n]),
+        array_agg(id) filter (where state = 'cancelled')
+    into v_ids, v_tasks, v_items, v_running_ms, v_input_tokens, v_output_tokens, v_cost_micros, v_cancelled
     from (
-        select distinct on ((i.attempt).id) (i.attempt).id, (i.attempt).task_id, i.n,
+        select distinct on ((i.attempt).id) (i.attempt).id, (i.attempt).task_id, (i.attempt).state, i.n,
             routines.running_ms(i.attempt, v_now) as running_ms
         from routines.fenced_items(p_tenants, p_reach, p_attempts) i
         where (i.attempt).leased and case p_states[i.n]
@@ -140,10 +145,12 @@ begin
     ) winner;
     perform routines.meter(p_tenants, v_ids, v_input_tokens, v_output_tokens, v_cost_micros, v_now);
 
-    with let_go as (
-        -- A cancelled attempt has ended already, and only gives up its lease.
-        update fencepost.attempts set leased = false where id = any (v_ids) and state = 'cancelled'
-    ), ended as (
+    -- A cancelled attempt has ended already, and only gives up its lease.
+    if v_cancelled is not null then
+        update fencepost.attempts set leased = false where id = any (v_cancelled);
+    end if;
+
+    with ended as (
         update fencepost.attempts a set
             leased = false, finished_at = v_now,
             (state, reason, observed, result, completion_digest) = (
@@ -171,43 +178,67 @@ begin
                 where a.tenant_id = t.tenant_id and a.name = t.agent
             )
         where t.id = any (v_tasks) and t.state = 'active'
-        returning t, t.id, t.tenant_id, t.agent, t.state, t.latest_attempt_id, t.attempts_made,
+        returning t.id, t.tenant_id, t.agent, t.state, t.latest_attempt_id, t.attempts_made,
             array_position(v_tasks, t.id) as place
-    ), requeued as (
-        insert into fencepost.queue select q.* from moved, routines.queue_row(moved.t, v_now) q
+    ), told as (
+        select *, format('{"number":%s,"running_ms":%s,"result_bytes":%s}',
+            attempts_made, v_running_ms[place], coalesce(octet_length(p_results[n]), 0)) as data
+        from moved, lateral (select v_items[place]) winner(n)
     )
-    insert into fencepost.staged_events (tenant_id, at, task_id, type, agent, subject_id, actor_issuer, actor_subject, data)
-    select tenant_id, v_now, id, event.type, agent, latest_attempt_id, p_issuers[n], p_subjects[n],
-        format('{"number":%s,"running_ms":%s,"result_bytes":%s}',
-            attempts_made, v_running_ms[place], coalesce(octet_length(p_results[n]), 0))
-    from moved cross join lateral (select v_items[place]) winner(n) cross join lateral (values
+    select
+        array_agg(id) filter (where state = 'ready'),
         -- `task.succeeded` says all there is to say of its attempt.
-        ('attempt.' || nullif(p_states[n], 'succeeded')),
-        ('task.' || case state when 'ready' then 'requeued' else state end)
-    ) as event(type)
-    where event.type is not null;
+        array_agg(routines.event(
+            tenant_id, v_now, 'attempt.' || p_states[n], id, agent, latest_attempt_id, p_issuers[n], p_subjects[n], data
+        )) filter (where state <> 'succeeded') || array_agg(routines.event(
+            tenant_id, v_now, 'task.' || case state when 'ready' then 'requeued' else state end, id, agent,
+            latest_attempt_id, p_issuers[n], p_subjects[n], data
+        ))
+    into v_requeued, v_events from told;
+    perform routines.stage(v_events);
 
+    if v_requeued is not null then
+        insert into fencepost.queue
+        select q.* from (select t from fencepost.tasks t where id = any (v_requeued) offset 0) requeued,
+            routines.queue_row(requeued.t, v_now) q;
+    end if;
     if v_keyed then
+        -- A debounce left these alone while they ran. They must not now run again after the newer task.
+        perform routines.stop_as_system(array(
+            select t.id from (select * from fencepost.tasks where id = any (v_requeued) offset 0) t
+            where exists (
+                select from fencepost.tasks newer
+                where newer.finished_at is null and newer.tenant_id = t.tenant_id and newer.agent = t.agent
+                    and newer.concurrency_key = t.concurrency_key and newer.debounce_seconds > 0
+                    and newer.created_at > t.created_at
+                offset 0
+            )
+        ), 'cancelled', routines.replaced_reason(), 'debounce');
         perform routines.unpark_behind(v_tasks);
     end if;
 
     return query
-    select i.n,
-        case
-            when i.n = any (v_items) then 'ended'
-            when judged.objection = 'finished' and (i.attempt).completion_digest = p_digests[i.n] then 'repeated'
-            when judged.objection = 'cancelled' and p_states[i.n] = 'released' then 'repeated'
-            else judged.objection
-        end,
-        (whole.task).state = 'ready' or (i.attempt).concurrency_key is not null or exists (
+    select winner.n, 'ended',
+        (whole.task).state = 'ready' or (whole.task).concurrency_key is not null or exists (
             select from fencepost.agents a
-            where a.tenant_id = (i.attempt).tenant_id and a.name = (i.attempt).agent and a.max_concurrency is not null
+            where a.tenant_id = (whole.task).tenant_id and a.name = (whole.task).agent and a.max_concurrency is not null
             offset 0
         ),
         whole.*
-    from routines.fenced_items(p_tenants, p_reach, p_attempts) i
-    cross join lateral (select routines.objection(i.attempt, p_generations[i.n], v_clock)) judged(objection)
-    left join lateral routines.read_task(
-        case when i.n = any (v_items) then (i.attempt).task_id end, p_with_input[i.n]
-    ) whole on true;
+    from (select unnest(v_items), unnest(v_tasks)) winner(n, task_id),
+        routines.read_task(winner.task_id, p_max_input_bytes[winner.n]) whole;
+
+    if cardinality(p_attempts) > coalesce(cardinality(v_items), 0) then
+        return query
+        select i.n,
+            case
+                when judged.objection = 'finished' and (i.attempt).completion_digest = p_digests[i.n] then 'repeated'
+                when judged.objection = 'cancelled' and p_states[i.n] = 'released' then 'repeated'
+                else judged.objection
+            end,
+            false, null::fencepost.tasks, null::fencepost.attempts, null::text, null::text, null::text
+        from routines.fenced_items(p_tenants, p_reach, p_attempts) i
+        cross join lateral (select routines.objection(i.attempt, p_generations[i.n], v_clock)) judged(objection)
+        where array_position(v_items, i.n) is null;
+    end if;
 end $$;

@@ -1,7 +1,8 @@
--- Moves staged events into their tenants' logs. Returns how many each tenant got.
+-- Moves about `p_limit` staged events into their tenants' logs. Returns the tenants that got any, and whether
+-- more may be left.
 --
 -- One transaction at a time does this, so positions become visible in order and a reader can miss none.
-create function routines.publish_events(p_limit integer) returns table (tenant uuid, published bigint)
+create function routines.publish_events(p_limit integer) returns table (tenant uuid, more boolean)
 language plpgsql as $$
 begin
     perform routines.enter(null);
@@ -12,24 +13,32 @@ begin
 
     return query
     with moved as (
-        delete from fencepost.staged_events e
-        where seq = any (array(select seq from fencepost.staged_events order by seq limit p_limit))
-        returning e.tenant_id, e.seq, e
-    ), batch as materialized (
-        select tenant_id, count(*) as size, array_agg(e order by seq) as events,
-            coalesce((select h.position from fencepost.event_heads h where h.tenant_id = moved.tenant_id), 0) as head
-        from moved group by tenant_id
+        delete from fencepost.staged_events
+        where seq = any (array(
+            select seq from (
+                select seq, sum(cardinality(events)) over (order by seq rows unbounded preceding) - cardinality(events) as before
+                from fencepost.staged_events order by seq limit p_limit / 10
+            ) oldest
+            where before < p_limit
+        ))
+        returning seq, tenant_id, events, cardinality(events) as size
+    ), placed as materialized (
+        select tenant_id, events, size, sum(size) over (partition by tenant_id order by seq) - size
+            + coalesce((select h.position from fencepost.event_heads h where h.tenant_id = moved.tenant_id), 0) as head
+        from moved
     ), logged as (
         insert into fencepost.events (
             tenant_id, position, at, task_id, type, agent, subject_id, subject_name, actor_issuer, actor_subject, data
         )
-        select e.tenant_id, batch.head + e.ordinality, e.at, e.task_id, e.type, e.agent, e.subject_id,
+        select placed.tenant_id, placed.head + e.ordinality, e.at, e.task_id, e.type, e.agent, e.subject_id,
             e.subject_name, e.actor_issuer, e.actor_subject, e.data
-        from batch, unnest(batch.events) with ordinality as e
+        from placed, unnest(placed.events) with ordinality as e
+    ), batch as (
+        select tenant_id, min(head) as head, sum(size) as size from placed group by tenant_id
     ), advanced as (
         insert into fencepost.event_heads (tenant_id, position)
         select tenant_id, head + size from batch
         on conflict (tenant_id) do update set position = excluded.position
     )
-    select tenant_id, size from batch;
+    select tenant_id, (select sum(size) >= p_limit or count(*) >= p_limit / 10 from placed) from batch;
 end $$;

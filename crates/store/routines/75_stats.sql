@@ -1,9 +1,15 @@
+-- What is summed of an event's data.
+create type routines.facts as (
+    waited_ms bigint, running_ms bigint, input_tokens bigint, output_tokens bigint, cost_micros bigint
+);
+
 -- Sums a tenant's next events into `stats` and `usage_days`, off the hot path. Returns whether more are left.
 create function routines.roll_up(p_tenant uuid, p_limit integer) returns boolean language plpgsql as $$
 declare
     v_from bigint;
     v_to bigint;
     v_head bigint;
+    v_has_labels boolean;
 begin
     select position into v_head from fencepost.event_heads where tenant_id = p_tenant;
     if coalesce(v_head, 0) <= coalesce((select position from fencepost.rollup_heads where tenant_id = p_tenant), 0) then
@@ -14,20 +20,28 @@ begin
     returning position into v_from;
     v_to := greatest(v_from, least(v_head, v_from + p_limit));
     update fencepost.rollup_heads set position = v_to where tenant_id = p_tenant;
+    v_has_labels := exists (select from fencepost.task_labels where tenant_id = p_tenant);
 
     with event as materialized (
-        select e.at, e.type, e.task_id, coalesce(e.agent, '') as agent, facts.*
-        from fencepost.events e,
-            json_to_record(e.data::json) as facts(
-                waited_ms bigint, running_ms bigint, input_tokens bigint, output_tokens bigint, cost_micros bigint
-            )
-        where e.tenant_id = p_tenant and e.position > v_from and e.position <= v_to
-            and (e.type ^@ 'task.' or e.type ^@ 'attempt.')
-    ), by_minute as (
+        select e.at, e.type, e.task_id, coalesce(e.agent, '') collate "C" as agent, (facts).waited_ms,
+            (facts).input_tokens, (facts).output_tokens, (facts).cost_micros,
+            -- The task's event repeats its attempt's figures, except after a success, which has only the task's.
+            case when e.type ^@ 'attempt.' or e.type = 'task.succeeded' then (facts).running_ms end as running_ms
+        from (
+            select e.at, e.type collate "C", e.task_id, e.agent,
+                case when e.subject_id is not null then json_populate_record(null::routines.facts, e.data::json) end as facts
+            from fencepost.events e
+            where e.tenant_id = p_tenant and e.position > v_from and e.position <= v_to
+                and (e.type ^@ 'task.' or e.type ^@ 'attempt.')
+            offset 0
+        ) e
+    ), by_minute as materialized (
         -- Each bucket of waits is twice as wide as the one before.
         select date_bin('1 minute', at, 'epoch') as at, agent, type,
-            coalesce(length(ltrim(waited_ms::bit(64)::text, '0')), 0) as bucket,
-            count(*) as count, coalesce(sum(waited_ms), 0) as sum_ms, coalesce(max(waited_ms), 0) as max_ms
+            coalesce(floor(ln(nullif(waited_ms, 0) + 0.5::double precision) / ln(2::double precision)) + 1, 0) as bucket,
+            count(*) as count, coalesce(sum(waited_ms), 0) as sum_ms, coalesce(max(waited_ms), 0) as max_ms,
+            sum(input_tokens) as input_tokens, sum(output_tokens) as output_tokens, sum(cost_micros) as cost_micros,
+            count(waited_ms) as attempts, sum(running_ms) as running_ms
         from event group by 1, 2, 3, 4
     ), counted as (
         insert into fencepost.stats as s (tenant_id, step_seconds, agent, at, type, bucket, count, sum_ms, max_ms)
@@ -52,24 +66,22 @@ begin
                 ) old
         ))
     ), spent as (
-        select task_id, agent, (at at time zone 'UTC')::date as day,
-            coalesce(sum(input_tokens), 0) as input_tokens, coalesce(sum(output_tokens), 0) as output_tokens,
-            coalesce(sum(cost_micros), 0) as cost_micros, count(waited_ms) as attempts,
-            -- The task's event repeats its attempt's figures, except after a success, which has only the task's.
-            coalesce(sum(running_ms) filter (where type ^@ 'attempt.' or type = 'task.succeeded'), 0) as running_ms
-        from event where coalesce(waited_ms, running_ms, input_tokens) is not null
-        group by 1, 2, 3
+        select '' as name, '' as value, at, agent, input_tokens, output_tokens, cost_micros, attempts, running_ms
+        from by_minute where coalesce(nullif(attempts, 0), running_ms, input_tokens) is not null
+        union all
+        select label.key, label.value, at, agent, input_tokens, output_tokens, cost_micros,
+            (waited_ms is not null)::integer, running_ms
+        from event, lateral (
+            select l.* from fencepost.tasks t, json_each_text(t.labels::json) l where t.id = event.task_id offset 0
+        ) label
+        where coalesce(waited_ms, running_ms, input_tokens) is not null and v_has_labels
     )
     insert into fencepost.usage_days as u (
         tenant_id, label_name, day, agent, label_value, input_tokens, output_tokens, cost_micros, attempts, running_ms
     )
-    select p_tenant, label.key, day, agent, label.value,
-        sum(input_tokens), sum(output_tokens), sum(cost_micros), sum(attempts), sum(running_ms)
-    from spent cross join lateral (
-        select '' as key, '' as value
-        union all
-        select * from json_each_text((select t.labels::json from fencepost.tasks t where t.id = spent.task_id))
-    ) label
+    select p_tenant, name, (at at time zone 'UTC')::date, agent, value, coalesce(sum(input_tokens), 0),
+        coalesce(sum(output_tokens), 0), coalesce(sum(cost_micros), 0), sum(attempts), coalesce(sum(running_ms), 0)
+    from spent
     group by 2, 3, 4, 5
     on conflict (tenant_id, label_name, day, agent, label_value) do update set
         input_tokens = u.input_tokens + excluded.input_tokens, output_tokens = u.output_tokens + excluded.output_tokens,

@@ -1,12 +1,18 @@
--- The hook at a public address, its tenant's limits, and the database's time for judging signed timestamps.
-create function routines.find_hook(p_slug text, p_name text)
-returns table (hook fencepost.hooks, limits fencepost.tenant_limits, now timestamptz) language plpgsql as $$
+-- The hooks at public addresses, their tenants' limits, and the database's time for judging signed timestamps.
+create function routines.find_hooks(p_slugs text[], p_names text[])
+returns table (slug text, hook fencepost.hooks, limits fencepost.tenant_limits, now timestamptz) language plpgsql as $$
 begin
     perform routines.enter(null);
     return query
-    select h, (select l from fencepost.tenant_limits l where l.tenant_id = h.tenant_id), clock_timestamp()
-    from fencepost.hooks h
-    where h.tenant_id = (select tenant_id from fencepost.tenants where slug = p_slug) and h.name = p_name;
+    select address.slug, one.h, (select l from fencepost.tenant_limits l where l.tenant_id = (one.h).tenant_id),
+        clock_timestamp()
+    from (select distinct * from unnest(p_slugs, p_names) as given(slug, name)) address
+    cross join lateral (
+        select h from fencepost.hooks h
+        where h.tenant_id = (select t.tenant_id from fencepost.tenants t where t.slug = address.slug)
+            and h.name = address.name
+        offset 0
+    ) one;
 end $$;
 
 -- Stores deliveries, and returns for each item its own row or the one that it repeats. Racing copies wait on the
@@ -14,22 +20,24 @@ end $$;
 create function routines.record_deliveries(
     p_tenants uuid[], p_ids uuid[], p_hooks text[], p_id_keys bytea[], p_body_keys bytea[], p_outcomes text[],
     p_routes integer[], p_agents text[], p_tasks uuid[], p_events text[], p_details text[],
-    p_paths text[], p_queries text[], p_headers text[], p_bodies bytea[], p_issuers text[], p_subjects text[]
+    p_paths text[], p_queries text[], p_headers text[], p_sizes integer[], p_bodies bytea[],
+    p_issuers text[], p_subjects text[]
 ) returns table (item integer, id uuid, outcome text, task_id uuid, detail text) language plpgsql as $$
 #variable_conflict use_column
 declare
     v_refusals text[];
+    v_events fencepost.staged_event[];
 begin
     perform routines.enter(p_tenants);
     select refusals into v_refusals from routines.vet_submissions(p_tenants, p_agents, p_issuers, p_subjects);
 
     with stored as (
         insert into fencepost.deliveries (
-            tenant_id, id, hook, id_key, body_key, route, agent, event, path, query, headers, body, received_at,
+            tenant_id, id, hook, id_key, body_key, route, agent, event, path, query, headers, body_bytes, body, received_at,
             outcome, task_id, detail
         )
         select p_tenants[n], p_ids[n], p_hooks[n], p_id_keys[n], p_body_keys[n], p_routes[n], p_agents[n],
-            p_events[n], p_paths[n], p_queries[n], p_headers[n], p_bodies[n], clock_timestamp(),
+            p_events[n], p_paths[n], p_queries[n], p_headers[n], p_sizes[n], p_bodies[n], clock_timestamp(),
             case when refused then 'error' else p_outcomes[n] end,
             case when not refused then p_tasks[n] end,
             case v_refusals[n]
@@ -42,12 +50,14 @@ begin
             order by p_body_keys[n], p_id_keys[n], n
         ) given
         on conflict do nothing
-        returning tenant_id, id, received_at, task_id, outcome, agent, hook, route, array_position(p_ids, id) as n
+        returning tenant_id, id, received_at, task_id, outcome, agent, hook, route, body_bytes, array_position(p_ids, id) as n
     )
-    insert into fencepost.staged_events (tenant_id, at, task_id, type, agent, subject_id, actor_issuer, actor_subject, data)
-    select tenant_id, received_at, task_id, 'delivery.' || outcome, agent, id, p_issuers[n], p_subjects[n],
-        json_build_object('hook', hook, 'route', route, 'body_bytes', octet_length(p_bodies[n]))::text
-    from stored;
+    select array_agg(routines.event(
+        tenant_id, received_at, 'delivery.' || outcome, task_id, agent, id, p_issuers[n], p_subjects[n],
+        json_build_object('hook', hook, 'route', route, 'body_bytes', body_bytes)::text
+    ))
+    into v_events from stored;
+    perform routines.stage(v_events);
 
     return query
     select n, kept.* from generate_subscripts(p_ids, 1) n
@@ -70,7 +80,15 @@ declare
     v_undone uuid[] := array(select id from unnest(p_ids, p_holders) as item(id, holder) where holder is null);
 begin
     delete from fencepost.deliveries where id = any (v_undone);
-    delete from fencepost.staged_events where subject_id = any (v_undone);
     update fencepost.deliveries set task_id = p_holders[array_position(p_ids, id)] where id = any (p_ids);
-    update fencepost.staged_events set task_id = p_holders[array_position(p_ids, subject_id)] where subject_id = any (p_ids);
+    update fencepost.staged_events set events = array(
+        select routines.event(
+            e.tenant_id, e.at, e.type, coalesce(p_holders[array_position(p_ids, e.subject_id)], e.task_id), e.agent,
+            e.subject_id, e.actor_issuer, e.actor_subject, e.data
+        )
+        from unnest(events) with ordinality e
+        where array_position(v_undone, e.subject_id) is null
+        order by e.ordinality
+    )
+    where seq > 0 and xmin = pg_current_xact_id()::xid;
 end $$;

@@ -12,12 +12,22 @@ use crate::{Calls, Error, Result, Tx};
 /// Bounds the memory that one call's leases take, whoever they are for.
 const CLAIM_CALL_BYTES: i32 = 32 << 20;
 
+/// The same for endings, which cannot be put off as leases can.
+const ENDED_INPUT_BYTES: i32 = 64 << 10;
+
 /// One worker's claim.
 pub struct Ask {
     pub tenant: TenantId,
     pub agent: Name,
     pub max: u32,
     pub worker: Actor,
+}
+
+/// A place in an agent's queue, before which a claim need not look.
+#[derive(Clone, Copy)]
+pub struct Bookmark {
+    pub priority: i32,
+    pub task: TaskId,
 }
 
 /// What a claim got.
@@ -28,6 +38,8 @@ pub struct Served {
     pub leases: Vec<Granted>,
     /// The size limits left a task unclaimed, so an empty answer does not mean an empty queue.
     pub held_back: bool,
+    /// How many entries of the queue's index the whole call went through, dead ones included.
+    pub rows_walked: u64,
     /// Until the agent has another task to give, if it is known to get one.
     pub next_in_seconds: Option<f64>,
 }
@@ -91,7 +103,7 @@ pub struct End {
     /// Recognises the same completion when it is sent again.
     pub digest: Option<Digest>,
     pub actor: Actor,
-    /// Whether the task that comes back should have its input.
+    /// Whether the task that comes back should have its input. A large one is left out even so.
     pub with_input: bool,
 }
 
@@ -139,12 +151,12 @@ fn bind_fenced<'q, I>(
 }
 
 impl Calls {
-    pub async fn claim(&mut self, asks: &[&Ask]) -> Result<Vec<Served>> {
+    pub async fn claim(&mut self, asks: &[&Ask], bookmarks: &[Option<Bookmark>]) -> Result<Vec<Served>> {
         let call = query(concat!(
-            "select item, agent_exists, held_back, next_in_seconds, (r.attempt).lease_seconds, agent_instruction, ",
+            "select item, agent_exists, held_back, rows_walked, next_in_seconds, (r.attempt).lease_seconds, agent_instruction, ",
             task_columns!(),
             " from ",
-            routine!("claim($1, $2, $3, $4, $5, $6, $7) r"),
+            routine!("claim($1, $2, $3, $4, $5, $6, $7, $8, $9) r"),
             " order by (r.task).priority desc, (r.task).id"
         ))
         .bind(each(asks, |ask| ask.tenant.0))
@@ -152,10 +164,12 @@ impl Calls {
         .bind(each(asks, |ask| rows::int(ask.max)))
         .bind(each(asks, |ask| &*ask.worker.issuer))
         .bind(each(asks, |ask| &*ask.worker.subject))
+        .bind(each(bookmarks, |mark| mark.map(|mark| mark.priority)))
+        .bind(each(bookmarks, |mark| mark.map(|mark| mark.task.0)))
         .bind(limits::CLAIM_BYTES as i32)
         .bind(CLAIM_CALL_BYTES);
         let rows = self.all(call, |row| {
-            let status = (row.item()?, row.next()?, row.next()?, row.next()?);
+            let status = (row.item()?, row.next()?, row.next()?, row.next()?, row.next()?);
             let granted = row.next::<Option<u32>>()?.map(|lease_seconds| -> Result<_> {
                 let (agent_instruction, task) = (row.next()?, rows::task(row, true)?);
                 Ok(Granted { attempt: latest_attempt(&task)?, task, lease_seconds, agent_instruction })
@@ -163,10 +177,10 @@ impl Calls {
             Ok((status, granted.transpose()?))
         });
         let mut served = each(asks, |_| Served::default());
-        for ((item, agent_exists, held_back, next_in_seconds), granted) in rows.await? {
+        for ((item, agent_exists, held_back, rows_walked, next_in_seconds), granted) in rows.await? {
             let mut leases = std::mem::take(&mut served[item].leases);
             leases.extend(granted);
-            served[item] = Served { agent_exists, leases, held_back, next_in_seconds };
+            served[item] = Served { agent_exists, leases, held_back, rows_walked, next_in_seconds };
         }
         Ok(served)
     }
@@ -194,7 +208,7 @@ impl Calls {
 
     pub async fn end_attempts(&mut self, ends: &[&End]) -> Result<Vec<Result<Verdict, Refusal>>> {
         let call = query(concat!(
-            "select item, verdict, wake, ",
+            "select verdict, wake, (r.task).input_bytes, item, ",
             task_columns!(),
             " from ",
             routine!(
@@ -212,20 +226,19 @@ impl Calls {
             .bind(each(ends, |end| end.digest))
             .bind(each(ends, |end| &*end.actor.issuer))
             .bind(each(ends, |end| &*end.actor.subject))
-            .bind(each(ends, |end| end.with_input));
-        self.all(call, |row| {
-            let with_input = ends[row.item()?].with_input;
-            match row.next::<String>()?.as_str() {
-                "ended" => {
-                    let (wake, task) = (row.next()?, rows::task(row, with_input)?);
-                    Ok(Ok(Verdict::Ended {
-                        ended: Box::new(Ended { attempt: latest_attempt(&task)?, task }),
-                        wake,
-                    }))
-                }
-                "repeated" => Ok(Ok(Verdict::Repeated)),
-                objection => refusal(objection).map(Err),
+            .bind(each(ends, |end| end.with_input.then_some(ENDED_INPUT_BYTES)));
+        self.all(call, |row| match row.next::<String>()?.as_str() {
+            "ended" => {
+                let (wake, input_bytes): (_, i32) = (row.next()?, row.next()?);
+                let with_input = ends[row.item()?].with_input && input_bytes <= ENDED_INPUT_BYTES;
+                let task = rows::task(row, with_input)?;
+                Ok(Ok(Verdict::Ended {
+                    ended: Box::new(Ended { attempt: latest_attempt(&task)?, task }),
+                    wake,
+                }))
             }
+            "repeated" => Ok(Ok(Verdict::Repeated)),
+            objection => refusal(objection).map(Err),
         })
         .await
     }

@@ -46,7 +46,7 @@ impl Tx {
             "select ",
             task_columns!(),
             ", (r.attempt).leased is true from ",
-            routine!("read_task($1, false) r")
+            routine!("read_task($1, null) r")
         ));
         let read = |row: &mut rows::Columns<'_>| {
             Ok(LockedTask { task: rows::task(row, false)?, leased: row.next()? })

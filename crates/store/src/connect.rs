@@ -5,10 +5,11 @@ use std::time::Duration;
 
 use fencepost_wire::TenantId;
 use sqlx::pool::PoolConnection;
-use sqlx::postgres::{PgConnectOptions, PgPoolOptions};
+use sqlx::postgres::{PgConnectOptions, PgPoolOptions, PgRow};
 use sqlx::{AssertSqlSafe, ConnectOptions, Connection, PgConnection, PgPool, Postgres, Transaction};
 
-use crate::{Error, Result, migrate};
+use crate::rows::Statement;
+use crate::{Error, Result, migrate, pooler};
 
 /// Enough for every group commit, its retries, and every background pass at once.
 const RESERVED_CONNECTIONS: u32 = 16;
@@ -18,29 +19,34 @@ const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 
 #[derive(Clone)]
 pub struct Store {
-    requests: PgPool,
+    pub(crate) requests: PgPool,
     /// Apart from `requests`, so that a flood of reads cannot starve heartbeats.
     pub(crate) reserved: PgPool,
     /// Apart for the same reason: a heartbeat needs its token looked up.
-    tokens: PgPool,
+    pub(crate) tokens: PgPool,
+    /// Only a transaction keeps its backend, so nothing can be prepared or listened to.
+    pub(crate) behind_pooler: bool,
 }
 
 impl Store {
     /// Connects, and brings the schema up to date.
     pub async fn open(url: &str, pool_size: u32) -> Result<Self> {
-        let options = parse(url)?;
-        let connecting = tokio::time::timeout(CONNECT_TIMEOUT, options.connect()).await;
-        let mut connection = connecting
-            .unwrap_or_else(|_| Err(sqlx::Error::Io(std::io::ErrorKind::TimedOut.into())))
-            .map_err(|error| {
-                Error::Unavailable(format!("cannot connect to {}: {error}", describe(&options)))
-            })?;
+        // Until a pooler is ruled out, nothing may be left on a backend.
+        let (direct, mut options) = (parse(url)?, parse(url)?.statement_cache_capacity(0));
+        let mut connection = connect(&options).await?;
+        let behind_pooler = pooler::shares_backends(&mut connection, connect(&options).await?).await?;
+        if behind_pooler {
+            tracing::info!("the database is behind a pooler in transaction mode");
+        } else {
+            options = direct;
+        }
         migrate::run(&mut connection).await?;
         connection.close().await?;
         Ok(Self {
             requests: pool(&options, pool_size),
             reserved: pool(&options, RESERVED_CONNECTIONS),
             tokens: pool(&options, TOKEN_CONNECTIONS),
+            behind_pooler,
         })
     }
 
@@ -50,7 +56,7 @@ impl Store {
 
     /// A reserved connection on which each call commits by itself.
     pub async fn calls(&self) -> Result<Calls> {
-        Ok(Calls(Link::Autocommit(self.reserved.acquire().await?)))
+        self.autocommit(&self.reserved).await
     }
 
     /// A reserved connection on which calls for these tenants commit together.
@@ -75,7 +81,12 @@ impl Store {
 
     /// For a call that any request can cause, and that must not crowd the reserved connections.
     pub(crate) async fn request_calls(&self) -> Result<Calls> {
-        Ok(Calls(Link::Autocommit(self.requests.acquire().await?)))
+        self.autocommit(&self.requests).await
+    }
+
+    async fn autocommit(&self, pool: &PgPool) -> Result<Calls> {
+        let connection = pool.acquire().await?;
+        Ok(Calls(if self.behind_pooler { Link::Pooled(connection) } else { Link::Autocommit(connection) }))
     }
 }
 
@@ -92,6 +103,13 @@ async fn transaction(pool: &PgPool, tenants: Option<&[TenantId]>, settings: &str
         routine!("enter")
     );
     Ok(Calls(Link::Transaction(pool.begin_with(AssertSqlSafe(begin)).await?)))
+}
+
+async fn connect(options: &PgConnectOptions) -> Result<PgConnection> {
+    let connecting = tokio::time::timeout(CONNECT_TIMEOUT, options.connect()).await;
+    connecting
+        .unwrap_or_else(|_| Err(sqlx::Error::Io(std::io::ErrorKind::TimedOut.into())))
+        .map_err(|error| Error::Unavailable(format!("cannot connect to {}: {error}", describe(options))))
 }
 
 fn parse(url: &str) -> Result<PgConnectOptions> {
@@ -119,11 +137,18 @@ fn pool(options: &PgConnectOptions, size: u32) -> PgPool {
                 Ok(meta.idle_for < Duration::from_millis(100) || connection.ping().await.is_ok())
             })
         })
+        // Otherwise each would keep the memory of the largest batch that it ever carried.
+        .after_release(|connection, _| {
+            connection.shrink_buffers();
+            Box::pin(async { Ok(true) })
+        })
         .connect_lazy_with(options.clone())
 }
 
 enum Link {
     Autocommit(PoolConnection<Postgres>),
+    /// The same behind a pooler, where it takes a transaction to parse and run a statement on one backend.
+    Pooled(PoolConnection<Postgres>),
     Transaction(Transaction<'static, Postgres>),
 }
 
@@ -133,16 +158,22 @@ pub struct Calls(Link);
 impl Calls {
     pub async fn commit(self) -> Result<()> {
         match self.0 {
-            Link::Autocommit(_) => Ok(()),
+            Link::Autocommit(_) | Link::Pooled(_) => Ok(()),
             Link::Transaction(transaction) => Ok(transaction.commit().await?),
         }
     }
 
-    pub(crate) fn connection(&mut self) -> &mut PgConnection {
-        match &mut self.0 {
-            Link::Autocommit(connection) => connection,
-            Link::Transaction(transaction) => transaction,
-        }
+    pub(crate) async fn fetch(&mut self, statement: Statement<'_>) -> Result<Vec<PgRow>> {
+        Ok(match &mut self.0 {
+            Link::Autocommit(connection) => statement.fetch_all(&mut **connection).await?,
+            Link::Transaction(transaction) => statement.fetch_all(&mut **transaction).await?,
+            Link::Pooled(connection) => {
+                let mut transaction = connection.begin().await?;
+                let rows = statement.fetch_all(&mut *transaction).await?;
+                transaction.commit().await?;
+                rows
+            }
+        })
     }
 }
 

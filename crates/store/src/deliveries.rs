@@ -31,6 +31,12 @@ impl NewDelivery {
     pub fn agent(&self) -> Option<&Name> {
         self.task.as_ref()?.fields.agent.as_ref()
     }
+
+    /// As it usually is. It is then stored only once.
+    fn body_is_input(&self) -> bool {
+        let input = self.task.as_ref().and_then(|task| task.fields.input.as_ref());
+        input.is_some_and(|input| input.as_str().as_bytes() == self.body)
+    }
 }
 
 impl Calls {
@@ -41,7 +47,7 @@ impl Calls {
     ) -> Result<Vec<Result<Accepted, Refusal>>> {
         let record = query(concat!(
             "select item, id, outcome, task_id, detail from ",
-            routine!("record_deliveries($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16, $17)"),
+            routine!("record_deliveries($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16, $17, $18)"),
             " order by item"
         ))
         .bind(each(all, |new| new.tenant.0))
@@ -58,7 +64,8 @@ impl Calls {
         .bind(each(all, |new| new.path.as_str()))
         .bind(each(all, |new| new.query.as_str()))
         .bind(each(all, |new| new.headers.as_str()))
-        .bind(each(all, |new| &new.body[..]))
+        .bind(each(all, |new| rows::int(new.body.len() as u32)))
+        .bind(each(all, |new| (!new.body_is_input()).then_some(&new.body[..])))
         .bind(each(all, |new| &*new.actor.issuer))
         .bind(each(all, |new| &*new.actor.subject));
         let recorded = self.all(record, |row| {
@@ -95,6 +102,15 @@ impl Calls {
                 .bind(each(&unmade, |(_, holder)| holder.as_ref().ok().map(|holder| holder.0)));
             self.execute(amend).await?;
         }
+        let has_own_task = |new: &NewDelivery, accepted: &Accepted| {
+            accepted.outcome == DeliveryOutcome::Routed && unmade.iter().all(|(id, _)| *id != new.id)
+        };
+        for (new, accepted) in all.iter().zip(&accepted) {
+            if accepted.delivery_id == new.id && !has_own_task(new, accepted) && new.body_is_input() {
+                let keep = query("update fencepost.deliveries set body = $2 where id = $1");
+                self.execute(keep.bind(new.id.0).bind(&new.body[..])).await?;
+            }
+        }
         // By the delivery's id, so that a copy in the same batch shares its original's fate.
         let amended = |accepted: Accepted| match unmade.iter().find(|(id, _)| *id == accepted.delivery_id) {
             Some((_, holder)) => Ok(Accepted { task_id: Some(holder.clone()?), ..accepted }),
@@ -109,7 +125,7 @@ macro_rules! select_deliveries {
         concat!(
             "select ",
             columns!("d": id hook path event outcome route agent task_id detail received_at),
-            ", octet_length(d.body) from fencepost.deliveries d where tenant_id = $1 and ($2::text is null or agent = $2) ",
+            ", d.body_bytes from fencepost.deliveries d where tenant_id = $1 and ($2::text is null or agent = $2) ",
             $rest
         )
     };

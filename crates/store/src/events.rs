@@ -30,6 +30,14 @@ pub struct EventFilter {
     pub work_only: bool,
 }
 
+#[derive(Clone, Default)]
+pub struct Published {
+    /// Those whose logs have grown.
+    pub tenants: Vec<TenantId>,
+    /// More events may be staged.
+    pub more: bool,
+}
+
 /// An event's id is half of its tenant's and its position, so it is also a cursor, and no other tenant's.
 pub fn event_id(tenant: TenantId, position: i64) -> EventId {
     EventId(Uuid::from_u64_pair(tenant.0.as_u64_pair().1, position.cast_unsigned()))
@@ -84,9 +92,7 @@ impl Tx {
         };
         let data = Json::of(&event.data);
         let insert = query(
-            "insert into fencepost.staged_events
-                (tenant_id, at, task_id, type, agent, subject_id, subject_name, actor_issuer, actor_subject, data)
-             values ($1, clock_timestamp(), $2, $3, $4, $5, $6, $7, $8, $9)",
+concat!("select ", routine!("stage(array[($1, clock_timestamp(), $2, $5, $3, $4, $6, $7, $8, $9)::fencepost.staged_event])")),
         )
         .bind(self.tenant.0)
         .bind(task)
@@ -134,9 +140,14 @@ impl Tx {
 }
 
 impl Calls {
-    /// Gives up to `limit` staged events their positions. Returns how many each tenant got.
-    pub async fn publish_events(&mut self, limit: u32) -> Result<Vec<(TenantId, i64)>> {
-        let call = query(concat!("select tenant, published from ", routine!("publish_events($1)")));
-        self.all(call.bind(rows::int(limit)), |row| Ok((row.next()?, row.next()?))).await
+    /// Gives about `limit` staged events their positions.
+    pub async fn publish_events(&mut self, limit: u32) -> Result<Published> {
+        let call = query(concat!("select tenant, more from ", routine!("publish_events($1)")));
+        let rows: Vec<(TenantId, bool)> =
+            self.all(call.bind(rows::int(limit)), |row| Ok((row.next()?, row.next()?))).await?;
+        Ok(Published {
+            more: rows.iter().any(|(_, more)| *more),
+            tenants: rows.into_iter().map(|(tenant, _)| tenant).collect(),
+        })
     }
 }

@@ -2,8 +2,8 @@ use chrono::{DateTime, Utc};
 use fencepost_wire::{HookSpec, Json, Name, Rate, TenantId};
 use sqlx::query;
 
-use crate::rows::{self, Columns, Parsed};
-use crate::{Result, Store, Tx};
+use crate::rows::{self, Columns, Parsed, each};
+use crate::{Calls, Result, Tx};
 
 pub struct StoredHook {
     pub tenant: TenantId,
@@ -34,21 +34,30 @@ fn hook(row: &mut Columns<'_>) -> Result<StoredHook> {
     })
 }
 
-impl Store {
-    /// The hook at a public address, its tenant's request rate, and the database's time.
-    pub async fn find_hook(
-        &self,
-        tenant: &Name,
-        name: &Name,
-    ) -> Result<Option<(StoredHook, Option<Rate>, DateTime<Utc>)>> {
+/// A hook, and what a delivery to it needs besides.
+pub struct FoundHook {
+    pub slug: Name,
+    pub hook: StoredHook,
+    pub request_rate: Option<Rate>,
+    /// The database's time.
+    pub now: DateTime<Utc>,
+}
+
+impl Calls {
+    /// The hooks that are at these tenants' slugs and names, each once.
+    pub async fn find_hooks(&mut self, addresses: &[&(Name, Name)]) -> Result<Vec<FoundHook>> {
         let select = query(concat!(
-            "select ",
+            "select slug, ",
             hook_columns!("(r.hook)"),
             ", (r.limits).request_limit, (r.limits).request_seconds, r.now from ",
-            routine!("find_hook($1, $2) r")
-        ));
-        let select = select.bind(tenant.as_str()).bind(name.as_str());
-        self.request_calls().await?.optional(select, |row| Ok((hook(row)?, row.rate()?, row.next()?))).await
+            routine!("find_hooks($1, $2) r")
+        ))
+        .bind(each(addresses, |(slug, _)| slug.as_str()))
+        .bind(each(addresses, |(_, name)| name.as_str()));
+        self.all(select, |row| {
+            Ok(FoundHook { slug: row.next()?, hook: hook(row)?, request_rate: row.rate()?, now: row.next()? })
+        })
+        .await
     }
 }
 

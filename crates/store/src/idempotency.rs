@@ -54,7 +54,8 @@ impl Tx {
         let delete = query(
             "delete from fencepost.idempotency_keys where id = any (array(
                 select id from fencepost.idempotency_keys where created_at < now() - interval '25 hours'
-                order by created_at limit $1 for update skip locked))",
+                order by created_at limit $1 for update skip locked))
+             returning true",
         );
         self.calls.execute(delete.bind(rows::int(limit))).await
     }

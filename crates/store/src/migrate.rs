@@ -37,8 +37,8 @@ const CONFINED_ROLE: &str = "
     grant select, insert, update, delete on all tables in schema fencepost to fencepost_app;";
 
 pub(crate) async fn run(connection: &mut PgConnection) -> Result<()> {
-    let bypasses_security = check_server(connection).await?;
     let mut tx = connection.begin().await?;
+    let bypasses_security = check_server(&mut tx).await?;
     raw_sql("select pg_advisory_xact_lock(hashtext('fencepost'), hashtext('migrate'))")
         .execute(&mut *tx)
         .await?;

@@ -17,6 +17,10 @@ impl Listener {
 }
 
 impl Store {
+    pub fn can_listen(&self) -> bool {
+        !self.behind_pooler
+    }
+
     pub async fn listen(&self) -> Result<Listener> {
         let mut listener = PgListener::connect_with(&self.reserved).await?;
         listener.listen(CHANNEL).await?;

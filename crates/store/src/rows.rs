@@ -19,7 +19,7 @@ impl Calls {
         statement: Statement<'_>,
         read: impl Fn(&mut Columns<'_>) -> Result<T>,
     ) -> Result<Vec<T>> {
-        let rows = statement.fetch_all(self.connection()).await?;
+        let rows = self.fetch(statement).await?;
         rows.into_iter().map(|row| read(&mut Columns::of(&row))).collect()
     }
 
@@ -42,9 +42,9 @@ impl Calls {
             .ok_or_else(|| Error::Failed("a statement returned no row".into()))
     }
 
-    /// Returns how many rows were affected.
+    /// Returns how many rows came back.
     pub(crate) async fn execute(&mut self, statement: Statement<'_>) -> Result<u64> {
-        Ok(statement.execute(self.connection()).await?.rows_affected())
+        Ok(self.fetch(statement).await?.len() as u64)
     }
 }
 

@@ -54,7 +54,7 @@ impl Tx {
             "select ",
             task_columns!(),
             " from ",
-            routine!("read_task($1, $4) r"),
+            routine!("read_task($1, case when $4 then 2147483647 end) r"),
             " where (r.task).tenant_id = $2 and ($3::text is null or (r.task).agent = $3)"
         ));
         let select = select.bind(id.0).bind(self.tenant.0).bind(rows::name(reach)).bind(with_input);
@@ -73,7 +73,7 @@ impl Tx {
             concat!("select ", task_summary_columns!(), " from ("),
             concat!(
                 ") page, ",
-                routine!("read_task(page.id, false) r"),
+                routine!("read_task(page.id, null) r"),
                 " order by page.created_at desc, page.id desc"
             )
         );

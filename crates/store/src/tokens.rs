@@ -93,7 +93,7 @@ impl Tx {
     /// False if it was revoked already.
     pub async fn revoke_token(&mut self, id: TokenId) -> Result<bool> {
         let update = query(
-            "update fencepost.tokens set revoked_at = now() where id = $1 and tenant_id = $2 and revoked_at is null",
+            "update fencepost.tokens set revoked_at = now() where id = $1 and tenant_id = $2 and revoked_at is null returning true",
         );
         Ok(self.calls.execute(update.bind(id.0).bind(self.tenant.0)).await? > 0)
     }

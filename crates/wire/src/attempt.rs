@@ -115,6 +115,8 @@ pub struct Complete {
 #[schema(examples(json!({"fence": "f1_9c41e07b5d2a48f3a6e1c0d7b8925f34"})))]
 pub struct Release {
     pub fence: String,
+    /// After a cancellation, this is the one way to report what the attempt used.
+    pub usage: Option<Usage>,
 }
 
 /// An attempt that has ended, and its task afterwards.

@@ -132,7 +132,7 @@ async fn deliver(
     let (parts, body) = request.into_parts();
     let inbox = app.engine.inbox(&tenant, &hook, bearer(&parts.headers)).await?;
     let incoming = Incoming {
-        body: body::read(body, limits::WEBHOOK_BODY_BYTES, app.client_timeout).await?,
+        body: body::read(body, limits::WEBHOOK_BODY_BYTES, &app.webhook_bodies, app.client_timeout).await?,
         path: rest,
         query: parts.uri.query().unwrap_or_default().into(),
         headers: parts.headers,

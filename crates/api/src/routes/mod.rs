@@ -6,6 +6,7 @@ mod batch;
 mod events;
 mod health;
 mod hooks;
+mod metrics;
 mod tasks;
 mod usage;
 mod work;
@@ -23,6 +24,7 @@ pub(crate) fn all() -> Routes {
         events::routes,
         health::routes,
         hooks::routes,
+        metrics::routes,
         tasks::routes,
         usage::routes,
         work::routes,

@@ -184,7 +184,9 @@ fn render(route: &Route, context: &Value, task: &mut CreateTask) -> Result<(), S
     task.reference = text("reference", route.reference.as_ref())?.filter(|text| !text.is_empty());
     task.fairness_key = text("fairness_key", route.fairness_key.as_ref())?.filter(|key| !key.is_empty());
     if let Some(concurrency) = &route.concurrency {
-        let key = text("concurrency.key", Some(&concurrency.key))?.filter(|key| !key.is_empty());
+        let key = template::key(&concurrency.key, context, limits::PAYLOAD_BYTES)
+            .map_err(|why| format!("concurrency.key: {why}"))?
+            .filter(|key| !key.is_empty());
         task.concurrency = key.map(|key| Concurrency { key, ..*concurrency });
     }
     task.budgets.clone_from(&route.budgets);

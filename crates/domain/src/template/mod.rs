@@ -9,7 +9,7 @@ use fencepost_wire::{Json, limits};
 pub use json::value_of;
 use minijinja::syntax::SyntaxConfig;
 use minijinja::value::ValueKind;
-use minijinja::{Environment, Expression, UndefinedBehavior, Value};
+use minijinja::{Environment, ErrorKind, Expression, UndefinedBehavior, Value};
 
 const FUEL: u64 = 100_000;
 
@@ -26,6 +26,18 @@ static ENVIRONMENT: LazyLock<Environment<'static>> = LazyLock::new(|| {
     environment.set_formatter(|output, _, value| Ok(write!(output, "{}", Printed(value))?));
     let syntax = SyntaxConfig::builder().keep_trailing_newline(true).build();
     environment.set_syntax(syntax.expect("the default delimiters are valid"));
+    environment
+});
+
+/// For keys, where a null printed as nothing would give unrelated tasks the same key.
+static WITHOUT_NULLS: LazyLock<Environment<'static>> = LazyLock::new(|| {
+    let mut environment = ENVIRONMENT.clone();
+    environment.set_formatter(|output, _, value| {
+        if value.is_none() {
+            return Err(minijinja::Error::new(ErrorKind::InvalidOperation, "a part of the key is null"));
+        }
+        Ok(write!(output, "{}", Printed(value))?)
+    });
     environment
 });
 
@@ -51,11 +63,25 @@ pub fn check_json(source: &Json, variables: &[&str]) -> Result<()> {
 
 /// Renders text. It is `None` when the template is exactly one expression whose value is null.
 pub fn text(source: &str, context: &Value, max_bytes: usize) -> Result<Option<String>> {
+    text_in(&ENVIRONMENT, source, context, max_bytes)
+}
+
+/// The same, but null is an error where it is only a part of the text.
+pub fn key(source: &str, context: &Value, max_bytes: usize) -> Result<Option<String>> {
+    text_in(&WITHOUT_NULLS, source, context, max_bytes)
+}
+
+fn text_in(
+    environment: &Environment<'_>,
+    source: &str,
+    context: &Value,
+    max_bytes: usize,
+) -> Result<Option<String>> {
     let mut output = Output::new(max_bytes);
     match lone_value(source, context)? {
         Some(value) if value.is_none() => return Ok(None),
         Some(value) => output.push_display(&Printed(&value))?,
-        None => render(source, context, &mut output)?,
+        None => render(environment, source, context, &mut output)?,
     }
     Ok(Some(output.into_text()))
 }
@@ -67,15 +93,15 @@ pub fn json(source: &Json, context: &Value, max_bytes: usize) -> Result<Json> {
         Some(value) => json::write(&value, output, limits::JSON_DEPTH),
         None => {
             let mut text = Output::new(max_bytes);
-            render(source, context, &mut text)?;
+            render(&ENVIRONMENT, source, context, &mut text)?;
             output.push(Json::of(&text.into_text()).as_str())
         }
     })?;
     Json::parse(output.into_text()).map_err(|error| error.to_string())
 }
 
-fn render(source: &str, context: &Value, output: &mut Output) -> Result<()> {
-    let template = ENVIRONMENT.template_from_str(source).map_err(describe)?;
+fn render(environment: &Environment<'_>, source: &str, context: &Value, output: &mut Output) -> Result<()> {
+    let template = environment.template_from_str(source).map_err(describe)?;
     let rendered = template.render_captured_to(context.clone(), &mut *output).map(drop);
     rendered.map_err(|error| if output.overflowed { output.overflow() } else { describe(error) })
 }

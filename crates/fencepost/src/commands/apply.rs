@@ -162,7 +162,29 @@ fn yaml_to_json(text: &str) -> Result<Json, String> {
             files::invisible_trouble(text)
         )
     })?;
-    Ok(Json::of(&value))
+    let json = Json::of(&value);
+    check_yaml_slips(text, json.as_str())?;
+    Ok(json)
+}
+
+/// Finds what is good YAML, but silently means something else than it seems to.
+fn check_yaml_slips(text: &str, json: &str) -> Result<(), String> {
+    let is_content = |line: &&str| !line.trim_start().starts_with('#');
+    let with_hash: Vec<_> = text.lines().filter(is_content).filter(|line| line.contains(" #{{")).collect();
+    if with_hash.len() > json.matches(" #{{").count() {
+        return Err("` #{{` starts a comment, which cuts the value short; put the template in quotes".into());
+    }
+    // Left blank, these would lift a restriction.
+    match ["submitters", "window_seconds"].into_iter().find(|key| {
+        let is_blank =
+            |line: &str| line.split(" #").next().unwrap_or(line).trim_end().ends_with(&format!("{key}:"));
+        json.contains(&format!("\"{key}\":null")) && text.lines().filter(is_content).any(is_blank)
+    }) {
+        Some(key) => {
+            Err(format!("{key}: it is blank; give it a value (`[]` for an empty list), or remove it"))
+        }
+        None => Ok(()),
+    }
 }
 
 fn check_hook(spec: &mut HookSpec) -> Result<()> {

@@ -75,11 +75,17 @@ pub async fn run(arguments: Arguments) -> Result<()> {
     };
     files::allow_many_open();
     let (client, progress) = (remote.operator()?, Counter::default());
+    // The load leaves most cores to a server on the same machine, and wastes none on waking idle threads.
+    let threads = std::thread::available_parallelism().map_or(1, |cores| cores.get().div_ceil(4));
+    let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(threads).enable_all().build()?;
+    let counter = progress.clone();
+    let running = runtime.spawn(async move { fencepost_bench::run(&client, settings, counter).await });
     let report = tokio::select! {
-        report = fencepost_bench::run(&client, settings, progress.clone()) => report?,
+        report = running => report,
         never = show(&progress, counted) => match never {},
     };
-    output.one(&report, describe);
+    runtime.shutdown_background();
+    output.one(&report??, describe);
     Ok(())
 }
 

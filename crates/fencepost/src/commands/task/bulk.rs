@@ -3,7 +3,7 @@
 use anyhow::{Result, bail};
 use fencepost_wire::{BulkFilter, BulkOutcome, Name, TaskId, TaskState};
 
-use super::label;
+use super::{label, label_map};
 use crate::output::Output;
 
 #[derive(clap::Args)]
@@ -29,8 +29,7 @@ impl Selection {
         done: &str,
         call: impl AsyncFn(BulkFilter, Option<String>) -> fencepost_client::Result<BulkOutcome>,
     ) -> Result<()> {
-        let filter =
-            BulkFilter { state: self.state, agent: self.agent, labels: self.labels.into_iter().collect() };
+        let filter = BulkFilter { state: self.state, agent: self.agent, labels: label_map(self.labels)? };
         let mut all = BulkOutcome::default();
         let failure = loop {
             match call(filter.clone(), all.next_cursor.clone()).await {

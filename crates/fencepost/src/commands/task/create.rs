@@ -5,7 +5,7 @@ use fencepost_wire::{Budget, Concurrency, CreateTask, Json, Name, OnConflict};
 
 use super::describe::describe;
 use super::watch::watch_and_report;
-use super::{json, label};
+use super::{json, label, label_map};
 use crate::commands::budget;
 use crate::output::Output;
 
@@ -68,7 +68,7 @@ impl Create {
             input: self.input,
             priority: self.priority,
             run_at: self.run_at,
-            labels: Some(self.labels.into_iter().collect()),
+            labels: Some(label_map(self.labels)?),
             reference: self.reference,
             concurrency,
             fairness_key: self.fairness_key,

@@ -3,6 +3,7 @@ mod create;
 mod describe;
 mod watch;
 
+use std::collections::BTreeMap;
 use std::path::Path;
 
 use anyhow::Result;
@@ -16,9 +17,9 @@ use fencepost_wire::{
 pub use watch::watch;
 use watch::watch_and_report;
 
-use crate::files;
 use crate::output::{Output, or_dash, time};
 use crate::remote::{Paging, Remote};
+use crate::{files, misuse};
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -81,6 +82,17 @@ enum Action {
 
 pub fn label(text: &str) -> Result<(String, String), &'static str> {
     text.split_once([':', '=']).map(|(name, value)| (name.into(), value.into())).ok_or("expected NAME:VALUE")
+}
+
+/// A task has one value for each name, so a repeat would silently lose one.
+fn label_map(labels: Vec<(String, String)>) -> Result<BTreeMap<String, String>> {
+    let mut map = BTreeMap::new();
+    for (name, value) in labels {
+        if map.insert(name.clone(), value).is_some() {
+            return Err(misuse(format!("--label {name} is given twice")));
+        }
+    }
+    Ok(map)
 }
 
 fn json(text: &str) -> Result<Json> {
