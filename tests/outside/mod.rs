@@ -1,3 +1,8 @@
 //! Tests that need programs besides Postgres. `.ci/outside` installs those and runs these.
 
 mod api_guide;
+mod availability;
+mod faults;
+mod metrics;
+mod rig;
+mod schema;

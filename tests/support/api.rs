@@ -145,6 +145,14 @@ impl Api {
         self.with_token(self.post("/tokens", request).await.expect(201)["token"].as_str().unwrap())
     }
 
+    /// As an operator, makes a tenant, and returns its admin.
+    pub async fn new_tenant(&self, slug: &str) -> Self {
+        self.post("/tenants", json!({"slug": slug})).await.expect(201);
+        let admin = json!({"subject": "admin", "scopes": ["admin"]});
+        let minted = self.post(&format!("/tenants/{slug}/tokens"), admin).await.expect(201);
+        self.with_token(minted["token"].as_str().unwrap())
+    }
+
     pub async fn agent(&self, name: &str, policy: Value) {
         let reply = self.put(&format!("/agents/{name}"), policy).await;
         assert!(matches!(reply.status, 200 | 201), "{}", reply.text);

@@ -1,5 +1,6 @@
 //! One private Postgres for the whole run, and a database in it for each test.
 
+use std::path::PathBuf;
 use std::process::{Command, Stdio};
 use std::sync::LazyLock;
 use std::sync::atomic::{AtomicU32, Ordering};
@@ -22,12 +23,7 @@ static POSTGRES: LazyLock<LocalPostgres> = LazyLock::new(|| {
     // It outlives any one test's runtime, so it gets one of its own.
     let starting = std::thread::spawn(|| {
         let directory = tempfile::tempdir().unwrap().keep();
-        let options = Options {
-            directory: directory.clone(),
-            bin_directory: std::env::var_os("FENCEPOST_POSTGRES_BIN").map(Into::into),
-            install_directory: concat!(env!("CARGO_TARGET_TMPDIR"), "/postgres").into(),
-            settings: vec!["max_connections=400".into()],
-        };
+        let options = postgres_options(directory.clone());
         let postgres =
             Box::leak(Box::new(Runtime::new().unwrap())).block_on(LocalPostgres::start(options)).unwrap();
         let mut janitor = Command::new("sh");
@@ -42,6 +38,15 @@ static POSTGRES: LazyLock<LocalPostgres> = LazyLock::new(|| {
     });
     starting.join().unwrap()
 });
+
+pub fn postgres_options(directory: PathBuf) -> Options {
+    Options {
+        directory,
+        bin_directory: std::env::var_os("FENCEPOST_POSTGRES_BIN").map(Into::into),
+        install_directory: concat!(env!("CARGO_TARGET_TMPDIR"), "/postgres").into(),
+        settings: vec!["max_connections=400".into()],
+    }
+}
 
 pub const STALL: &str = "select pg_advisory_xact_lock(7)";
 

@@ -9,6 +9,8 @@ use std::ops::Deref;
 use std::time::{Duration, Instant};
 
 pub use api::{Api, Reply, id};
+#[cfg(feature = "outside-tests")]
+pub use database::postgres_options;
 pub use database::{Database, STALL};
 pub use process::{Finished, Process, Server, fencepost, is_running, run, send_signal};
 pub use serde_json::{Value, json};
@@ -89,14 +91,8 @@ impl App {
         self.admin.with_token(&self.file("operator.token"))
     }
 
-    /// Makes a tenant, and returns its admin.
     pub async fn tenant(&self, slug: &str) -> Api {
-        self.operator().post("/tenants", json!({"slug": slug})).await.expect(201);
-        let minted = self
-            .operator()
-            .post(&format!("/tenants/{slug}/tokens"), json!({"subject": "admin", "scopes": ["admin"]}))
-            .await;
-        self.admin.with_token(minted.expect(201)["token"].as_str().unwrap())
+        self.operator().new_tenant(slug).await
     }
 
     /// The command line, set up as someone on the server's machine would have it.

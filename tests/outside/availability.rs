@@ -1,0 +1,80 @@
+//! What clients that never retry see of restarts.
+
+use std::cell::Cell;
+use std::time::Duration;
+
+use futures_util::future::join_all;
+use nix::sys::signal::Signal;
+use reqwest::Method;
+use tokio::time::sleep;
+
+use super::rig::{Access, Rig};
+use crate::support::*;
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_rolling_restart_fails_no_request() {
+    let mut rig = Rig::start(Access::Superuser).await;
+    let (api, done, worked) = (rig.admin.clone(), Cell::new(false), Cell::new(0));
+    api.agent("worker", json!({})).await;
+    let load = join_all((0..8).map(async |_| {
+        while !done.get() {
+            api.create(json!({})).await;
+            for lease in api.claim(json!({"max": 2, "wait_seconds": 1})).await {
+                api.heartbeat(&lease).await.expect(200);
+                api.succeed(&lease).await.expect(200);
+                worked.set(worked.get() + 1);
+            }
+            sleep(Duration::from_millis(10)).await;
+        }
+    }));
+    let restarts = async {
+        for replica in [0, 1] {
+            let before = worked.get();
+            rig.replace(replica, Signal::SIGTERM).await;
+            assert!(worked.get() > before);
+        }
+        done.set(true);
+    };
+    tokio::join!(load, restarts);
+}
+
+async fn healthy_workers_outlast_a_dead_postgres(access: Access) {
+    const LEASE_SECONDS: u64 = 6;
+    let mut rig = Rig::start(access).await;
+    let api = rig.admin.clone();
+    api.agent("worker", json!({"lease_seconds": LEASE_SECONDS})).await;
+    let (healthy, dead) = (api.new_lease().await, api.new_lease().await);
+
+    rig.postgres.kill().await;
+    rig.until_all_are("DOWN").await;
+    let (create, heartbeat, list) =
+        tokio::join!(api.submit(json!({})), api.heartbeat(&healthy), api.get("/tasks"));
+    for reply in [create, heartbeat, list] {
+        reply.refused(503, "unavailable", "");
+        assert!(reply.header("retry-after").is_some());
+    }
+    Reply::of(api.request(Method::GET, "/health/live")).await.expect(200);
+    sleep(Duration::from_secs(LEASE_SECONDS)).await;
+
+    rig.postgres.revive().await;
+    eventually("the dead worker's lease, and only that, runs out", async || {
+        let beat = api.heartbeat(&healthy).await;
+        assert!(matches!(beat.status, 200 | 503), "{}", beat.text);
+        (api.get(&format!("/tasks/{}", id(&dead["task"]))).await.json["state"] == "ready").then_some(())
+    })
+    .await;
+    rig.until_all_are("UP").await;
+    let ended = api.succeed(&healthy).await.expect(200);
+    assert_eq!((&ended["task"]["state"], &ended["attempt"]["number"]), (&json!("succeeded"), &json!(1)));
+    rig.assert_no_errors();
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_dead_postgres_is_a_503_and_costs_no_healthy_worker_its_attempt() {
+    healthy_workers_outlast_a_dead_postgres(Access::Superuser).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn the_same_holds_behind_pgbouncer() {
+    healthy_workers_outlast_a_dead_postgres(Access::PooledOwner).await;
+}

@@ -1,0 +1,76 @@
+//! What the clients were told, and what was stored in the end.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::time::Instant;
+
+use crate::support::*;
+
+/// An attempt's number and a fence's generation. For one task, the pair only grows.
+pub type Epoch = (u64, u64);
+
+pub fn epoch(attempt: &Value) -> Epoch {
+    (attempt["number"].as_u64().unwrap(), attempt["generation"].as_u64().unwrap())
+}
+
+/// An acknowledged create or delivery. The key is also the task's title.
+#[derive(Clone)]
+pub struct Submission {
+    pub key: String,
+    pub task: String,
+}
+
+#[derive(Clone)]
+pub struct Grant {
+    pub task: String,
+    pub epoch: Epoch,
+    pub received: Instant,
+}
+
+/// A fenced call that got a verdict.
+#[derive(Clone)]
+pub struct Call {
+    pub task: String,
+    pub epoch: Epoch,
+    pub verb: &'static str,
+    /// Of a successful completion.
+    pub result: Option<Value>,
+    pub first_sent: Instant,
+    pub accepted: bool,
+}
+
+#[derive(Clone, Default)]
+pub struct History {
+    pub submissions: Vec<Submission>,
+    pub grants: Vec<Grant>,
+    pub calls: Vec<Call>,
+    /// The ids of the events, as a reader of pages and a reader of the stream got them during the run.
+    pub paged: Vec<String>,
+    pub streamed: Vec<String>,
+    /// Requests that got no answer or a 503, and answers that were replays.
+    pub unanswered: u64,
+    pub replays: u64,
+}
+
+#[derive(Clone)]
+pub struct Record {
+    pub history: History,
+    /// By id, each with its `attempts`, oldest first.
+    pub tasks: BTreeMap<String, Value>,
+    pub log: Vec<Value>,
+}
+
+impl fmt::Display for Record {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let History { calls, unanswered, replays, .. } = &self.history;
+        let (tasks, events) = (self.tasks.len(), self.log.len());
+        let attempts: usize =
+            self.tasks.values().map(|task| task["attempts"].as_array().unwrap().len()).sum();
+        let refused = calls.iter().filter(|call| !call.accepted).count();
+        write!(
+            f,
+            "{tasks} tasks, {attempts} attempts, {events} events; {unanswered} requests unanswered, \
+             {replays} replays, {refused} stale fences refused"
+        )
+    }
+}

@@ -1,0 +1,67 @@
+//! Clients work while things break. They record what they were told, and at the end that is held against what is
+//! stored. The seed fixes the order of the faults and each client's choices, though not how they interleave.
+
+mod check;
+mod clients;
+mod history;
+mod nemesis;
+
+use std::time::Duration;
+
+use check::{Rule, violations};
+use clients::Load;
+use history::Record;
+
+use super::rig::{Access, Rig};
+use crate::support::*;
+
+fn setting(name: &str, default: u64) -> u64 {
+    std::env::var(name)
+        .map_or(default, |value| value.parse().unwrap_or_else(|_| panic!("{name} is no number")))
+}
+
+async fn run_with_faults(access: Access) -> Record {
+    let (seed, seconds) = (setting("FENCEPOST_FAULT_SEED", 1), setting("FENCEPOST_FAULT_SECONDS", 0));
+    println!("seed {seed}");
+    let (mut rig, mut random) = (Rig::start(access).await, fastrand::Rng::with_seed(seed));
+    let load = Load::start(&rig.admin, &mut random).await;
+    let faults = nemesis::strike(&mut rig, &load, &mut random, Duration::from_secs(seconds)).await;
+    let record = load.finish().await;
+    println!("{faults} faults; {record}");
+
+    let found = violations(&record);
+    assert!(found.is_empty(), "{} violations: {:#?}", found.len(), &found[..found.len().min(10)]);
+    // Otherwise there was nothing to go wrong.
+    assert!(record.history.unanswered > 0 && record.history.replays > 0);
+    assert!(record.history.calls.iter().any(|call| !call.accepted));
+    rig.assert_no_errors();
+    record
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn nothing_is_lost_or_done_twice_under_faults() {
+    let record = run_with_faults(Access::Superuser).await;
+    check::assert_that_each_rule_can_fail(&record);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn the_same_holds_for_a_plain_owner_behind_pgbouncer() {
+    run_with_faults(Access::PooledOwner).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn the_checker_fails_once_the_fence_check_is_removed() {
+    let rig = Rig::start(Access::Superuser).await;
+    rig.postgres
+        .execute(
+            "do $$ begin execute (
+                select replace(pg_get_functiondef(oid), 'p_generation <> p_attempt.generation', 'false')
+                from pg_proc where proname = 'objection'
+            ); end $$",
+        )
+        .await;
+    let load = Load::start(&rig.admin, &mut fastrand::Rng::with_seed(1)).await;
+    eventually("some fences have been superseded", async || (load.takeovers() >= 5).then_some(())).await;
+    let found = violations(&load.finish().await);
+    assert!(found.iter().any(|(rule, _)| *rule == Rule::StaleFenceAccepted), "{found:#?}");
+}

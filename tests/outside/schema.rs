@@ -1,0 +1,62 @@
+//! Schemathesis calls every route with what the OpenAPI document allows, and with what it does not. It goes through
+//! PgBouncer, so that every statement is tried there too.
+
+use tempfile::TempDir;
+use tokio::process::Command;
+
+use super::rig::{Access, Rig};
+use crate::support::*;
+
+const CHECKS: &str = "not_a_server_error,status_code_conformance,content_type_conformance,\
+    response_headers_conformance,response_schema_conformance";
+const OPERATORS_ROUTES: &str = "/tenants|/metrics";
+
+#[tokio::test(flavor = "multi_thread")]
+async fn no_request_gets_a_500_or_a_reply_outside_its_schema() {
+    let rig = Rig::start(Access::PooledOwner).await;
+    let (admin, url) = (&rig.admin, &rig.replicas[0].url);
+    admin.agent("worker", json!({"lease_seconds": 3_600})).await;
+    admin.put("/hooks/ci", json!({"scheme": "bearer", "default_agent": "worker"})).await.expect(201);
+    let delivered = Reply::of(admin.request(reqwest::Method::POST, "/hooks/team/ci")).await.expect(202);
+    let (lease, task) = (admin.new_lease().await, admin.create(json!({"input": {"a": 1}})).await);
+    admin.create_many(3_000).await;
+
+    // Left to itself it would seldom name anything that exists, and would see little but 404s.
+    let mut config = String::new();
+    for (paths, parameter, value) in [
+        ("/tasks/", "path.id", id(&task)),
+        ("/attempts/", "path.id", id(&lease["attempt"])),
+        ("/attempts/", "body.fence", lease["fence"].as_str().unwrap()),
+        ("/deliveries/", "path.id", delivered["delivery_id"].as_str().unwrap()),
+        ("/claim", "path.name", "worker"),
+        ("/deliveries$", "path.name", "ci"),
+        ("^/hooks/", "path.tenant", "team"),
+        ("^/hooks/", "path.hook", "ci"),
+    ] {
+        config += &format!(
+            "[[operations]]\ninclude-path-regex = '{paths}'\nparameters = {{ '{parameter}' = '{value}' }}\n"
+        );
+    }
+    let directory = TempDir::new().unwrap();
+    std::fs::write(directory.path().join("schemathesis.toml"), config).unwrap();
+
+    for (caller, selection) in [(admin, "--exclude-path-regex"), (&rig.operator, "--include-path-regex")] {
+        let finished = Command::new("schemathesis")
+            .args(["run", &format!("{url}/openapi.json"), "--checks", CHECKS, selection, OPERATORS_ROUTES])
+            .args(["--header", &format!("Authorization: Bearer {}", caller.token.as_ref().unwrap())])
+            // A stream never ends.
+            .args(["--exclude-path", "/api/v1/events/stream", "--request-timeout", "70"])
+            .args(["--seed", "1", "--max-examples", "20", "--suppress-health-check", "all", "--no-color"])
+            .env("NO_PROXY", "*")
+            .current_dir(&directory)
+            .kill_on_drop(true)
+            .output()
+            .await
+            .unwrap();
+        let (report, errors) =
+            (String::from_utf8_lossy(&finished.stdout), String::from_utf8_lossy(&finished.stderr));
+        println!("{report}");
+        assert!(finished.status.success(), "{errors}");
+    }
+    rig.assert_no_errors();
+}
