@@ -49,3 +49,9 @@ async fn the_example_routes_a_failed_run() {
         json!(["Fix CI in a/b"])
     );
 }
+
+#[test]
+fn the_document_spells_enums_as_the_api_does() {
+    let document: Value = serde_json::from_str(include_str!("../openapi/openapi.json")).unwrap();
+    assert_eq!(document["components"]["schemas"]["Outcome"]["enum"], json!(["succeeded", "failed"]));
+}

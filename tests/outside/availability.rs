@@ -78,3 +78,27 @@ async fn a_dead_postgres_is_a_503_and_costs_no_healthy_worker_its_attempt() {
 async fn the_same_holds_behind_pgbouncer() {
     healthy_workers_outlast_a_dead_postgres(Access::PooledOwner).await;
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn connections_that_fall_silent_are_replaced() {
+    let rig = Rig::start(Access::Superuser).await;
+    let replica = rig.admin.at(&rig.replicas[0].url);
+    replica.agent("worker", json!({})).await;
+    // Every connection for requests is in a call when the silence falls.
+    let lock = rig.postgres.lock("fencepost.agents").await;
+    let reads = join_all((0..10).map(|_| replica.get("/agents")));
+    let silence = async {
+        let blocked =
+            "select 1::bigint from pg_locks where relation = 'fencepost.agents'::regclass and not granted";
+        eventually("they wait", async || (rig.postgres.numbers(blocked).await.len() >= 10).then_some(()))
+            .await;
+        rig.tap.silence();
+        drop(lock);
+    };
+    for reply in tokio::join!(reads, silence).0 {
+        reply.refused(503, "unavailable", "");
+    }
+    eventually("reads work", async || (replica.get("/agents").await.status == 200).then_some(())).await;
+    eventually("writes work", async || (replica.submit(json!({})).await.status == 201).then_some(())).await;
+    rig.until_all_are("UP").await;
+}

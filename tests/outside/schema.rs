@@ -55,8 +55,8 @@ async fn no_request_gets_a_500_or_a_reply_outside_its_schema() {
             .unwrap();
         let (report, errors) =
             (String::from_utf8_lossy(&finished.stdout), String::from_utf8_lossy(&finished.stderr));
-        println!("{report}");
-        assert!(finished.status.success(), "{errors}");
+        assert!(finished.status.success(), "{report}{errors}");
+        println!("{}", report.rsplit("SUMMARY").next().unwrap());
     }
     rig.assert_no_errors();
 }

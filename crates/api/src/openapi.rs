@@ -62,8 +62,23 @@ pub fn document() -> String {
             add_conventions(path, method, operation);
         }
     }
+    loosen_unions(&mut document);
     document.sort_all_objects();
     format!("{document:#}\n")
+}
+
+/// utoipa writes an optional value as exactly one of it and null, which null fails where the value may be any JSON.
+fn loosen_unions(node: &mut Value) {
+    match node {
+        Value::Object(fields) => {
+            if let Some(choices) = fields.remove("oneOf") {
+                fields.insert("anyOf".into(), choices);
+            }
+            fields.values_mut().for_each(loosen_unions);
+        }
+        Value::Array(items) => items.iter_mut().for_each(loosen_unions),
+        _ => {}
+    }
 }
 
 /// One reusable reply for each error status, with an example of each of its codes.

@@ -7,13 +7,16 @@ use chrono::{DateTime, Utc};
 use fencepost_domain::access;
 use fencepost_store::FoundToken;
 use fencepost_wire::{Actor, Code, Error, Jwks, Me, Name, Rate, Result, Scope, TenantId};
-use tokio::time::{Instant, Interval, MissedTickBehavior};
+use tokio::time::{Instant, Interval, MissedTickBehavior, timeout};
 
-use crate::{Engine, jwt};
+use crate::{Engine, StoreError, jwt};
 
 // Together these keep a revocation's effect, also on a stream, within the promised five seconds.
 const CACHE_FOR: Duration = Duration::from_secs(2);
 const RECHECK_EVERY: Duration = Duration::from_secs(1);
+
+/// Heartbeats wait for it, so a dead connection must be given up well within a lease.
+const LOOKUP_WITHIN: Duration = Duration::from_secs(3);
 
 pub(crate) type Cache = moka::future::Cache<Arc<str>, Caller>;
 
@@ -123,7 +126,10 @@ impl Engine {
 
     async fn identify(&self, token: &str) -> Result<Caller> {
         let id = self.keys.token.verify(token)?;
-        let found = self.store.begin_token_lookup().await?.find_token(id).await?;
+        let lookup = async { self.store.begin_token_lookup().await?.find_token(id).await };
+        let found = timeout(LOOKUP_WITHIN, lookup).await;
+        let found =
+            found.map_err(|_| StoreError::Unavailable("a token's look-up got no answer".into()))??;
         let FoundToken { token: record, tenant, slug, request_rate } = found
             .filter(|found| found.token.revoked_at.is_none())
             .ok_or_else(|| jwt::refusal("has been revoked"))?;

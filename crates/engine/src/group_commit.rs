@@ -24,7 +24,6 @@ const SHED_AFTER_WAITING: Duration = Duration::from_secs(5);
 /// A batch closes at this weight: 8 MiB of payload, or 256 small rows.
 const MAX_BATCH_WEIGHT: usize = 8 << 20;
 pub(crate) const ROW_WEIGHT: usize = 32 << 10;
-const CALL_TIMEOUT: Duration = Duration::from_secs(60);
 /// How long a request keeps trying for a lock that another transaction holds, and its pause between tries.
 const CONTENDED_FOR: Duration = Duration::from_secs(30);
 const CONTENDED_PAUSE: Duration = Duration::from_millis(20);
@@ -238,13 +237,8 @@ fn gather<O: Operation>(
     jobs
 }
 
-async fn commit<O: Operation>(store: &Store, jobs: &[Job<O>]) -> store::Result<Vec<Progress<O>>> {
-    let timed_out = |_| Err(store::Error::Unavailable("a call got no answer in time".into()));
-    tokio::time::timeout(CALL_TIMEOUT, commit_untimed(store, jobs)).await.unwrap_or_else(timed_out)
-}
-
 /// Without keys this is one call, which commits by itself.
-async fn commit_untimed<O: Operation>(store: &Store, jobs: &[Job<O>]) -> store::Result<Vec<Progress<O>>> {
+async fn commit<O: Operation>(store: &Store, jobs: &[Job<O>]) -> store::Result<Vec<Progress<O>>> {
     let keys: Vec<Key> = jobs.iter().filter_map(|job| job.key).collect();
     let mut calls = if O::NEEDS_TRANSACTION || !keys.is_empty() {
         let items = jobs.iter().flat_map(|job| job.items.iter().flatten());

@@ -12,7 +12,6 @@ use tokio::time::{Instant, sleep, timeout};
 use crate::Engine;
 use crate::wakeups::lock;
 
-const PASS_TIMEOUT: Duration = Duration::from_secs(60);
 /// Without a stamp for this long, the replica cannot reach the database.
 const READY_WITHIN: Duration = Duration::from_secs(2);
 /// How much later than its period a pass may last have succeeded before the scheduler is unhealthy.
@@ -72,10 +71,10 @@ impl Engine {
     async fn repeat(&self, pass: Pass) {
         let (_, period) = pass.name_and_period();
         loop {
-            let pause = match timeout(PASS_TIMEOUT, self.run_pass(pass)).await {
-                Ok(Ok(())) => period,
+            let pause = match self.run_pass(pass).await {
+                Ok(()) => period,
                 // The cause is in the log already.
-                _ => period.min(Duration::from_secs(1)),
+                Err(_) => period.min(Duration::from_secs(1)),
             };
             if pass != Pass::EventLog {
                 sleep(pause).await;

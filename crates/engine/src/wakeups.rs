@@ -8,12 +8,15 @@ use std::time::Duration;
 use fencepost_store::Store;
 use fencepost_wire::{Name, TenantId};
 use tokio::sync::Notify;
-use tokio::time::{Instant, sleep};
+use tokio::time::{Instant, sleep, timeout};
 use uuid::Uuid;
 
 const SLOW_POLL: Duration = Duration::from_secs(1);
 /// Notices to other replicas are gathered for this long after each batch of them.
 const NOTICE_PAUSE: Duration = Duration::from_millis(20);
+
+/// A connection that is silent for this long may be dead.
+const RENEW_LISTENER_AFTER: Duration = Duration::from_secs(300);
 
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub(crate) enum Topic {
@@ -121,7 +124,7 @@ impl Wakeups {
     pub async fn receive_notices(&self, store: &Store) {
         loop {
             if let Ok(mut listener) = store.listen().await {
-                while let Ok(Some(notice)) = listener.next().await {
+                while let Ok(Ok(Some(notice))) = timeout(RENEW_LISTENER_AFTER, listener.next()).await {
                     if let Some(topic) = self.read_notice(&notice) {
                         self.wake_here(&topic);
                     }

@@ -32,7 +32,7 @@ begin
         || set_config('jit', 'off', true)
         -- Short, so that one locked row cannot hold up a lane. Whatever may wait longer says so.
         || set_config('lock_timeout', '200ms', true)
-        || set_config('idle_in_transaction_session_timeout', '30s', true)
+        || set_config('idle_in_transaction_session_timeout', '20s', true)
         || set_config('fencepost.all_tenants', case when p_tenants is null then 'on' else 'off' end, true);
     if p_tenants[1] <> any (p_tenants) then
         v_ignored := set_config('fencepost.tenants', array(select distinct unnest(p_tenants))::text, true);

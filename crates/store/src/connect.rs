@@ -1,15 +1,14 @@
-//! Pools, and the two ways to use a connection.
+//! Pools, and the ways to use their connections.
 
 use std::ops::{Deref, DerefMut};
 use std::time::Duration;
 
 use fencepost_wire::TenantId;
-use sqlx::pool::PoolConnection;
-use sqlx::postgres::{PgConnectOptions, PgPoolOptions, PgRow};
-use sqlx::{AssertSqlSafe, ConnectOptions, Connection, PgConnection, PgPool, Postgres, Transaction};
+use sqlx::postgres::{PgConnectOptions, PgPoolOptions};
+use sqlx::{ConnectOptions, Connection, PgConnection, PgPool};
+use tokio::time::timeout;
 
-use crate::rows::Statement;
-use crate::{Error, Result, migrate, pooler};
+use crate::{Calls, Error, Result, migrate, pooler};
 
 /// Enough for every group commit, its retries, and every background pass at once.
 const RESERVED_CONNECTIONS: u32 = 16;
@@ -61,22 +60,22 @@ impl Store {
 
     /// A reserved connection on which calls for these tenants commit together.
     pub async fn calls_together(&self, tenants: &[TenantId]) -> Result<Calls> {
-        transaction(&self.reserved, Some(tenants), "").await
+        self.transaction(&self.reserved, Some(tenants), "").await
     }
 
     /// A transaction that sees one tenant.
     pub async fn begin(&self, tenant: TenantId) -> Result<Tx> {
-        Ok(Tx { calls: transaction(&self.requests, Some(&[tenant]), PATIENT).await?, tenant })
+        Ok(Tx { calls: self.transaction(&self.requests, Some(&[tenant]), PATIENT).await?, tenant })
     }
 
     /// A transaction for finding out whose a token is.
     pub async fn begin_token_lookup(&self) -> Result<Tx> {
-        Ok(Tx { calls: transaction(&self.tokens, None, "").await?, tenant: crate::INSTALLATION })
+        Ok(Tx { calls: self.transaction(&self.tokens, None, "").await?, tenant: crate::INSTALLATION })
     }
 
     /// A transaction that sees every tenant, for operators and background passes.
     pub async fn begin_across_tenants(&self) -> Result<Tx> {
-        Ok(Tx { calls: transaction(&self.requests, None, PATIENT).await?, tenant: crate::INSTALLATION })
+        Ok(Tx { calls: self.transaction(&self.requests, None, PATIENT).await?, tenant: crate::INSTALLATION })
     }
 
     /// For a call that any request can cause, and that must not crowd the reserved connections.
@@ -85,28 +84,26 @@ impl Store {
     }
 
     async fn autocommit(&self, pool: &PgPool) -> Result<Calls> {
-        let connection = pool.acquire().await?;
-        Ok(Calls(if self.behind_pooler { Link::Pooled(connection) } else { Link::Autocommit(connection) }))
+        Calls::acquire(pool, self.behind_pooler).await
+    }
+
+    async fn transaction(
+        &self,
+        pool: &PgPool,
+        tenants: Option<&[TenantId]>,
+        settings: &str,
+    ) -> Result<Calls> {
+        let mut calls = self.autocommit(pool).await?;
+        calls.enter(tenants, settings).await?;
+        Ok(calls)
     }
 }
 
 /// A request with a transaction of its own holds up nobody else by waiting for a lock.
 const PATIENT: &str = "set local lock_timeout = '10s'";
 
-async fn transaction(pool: &PgPool, tenants: Option<&[TenantId]>, settings: &str) -> Result<Calls> {
-    // One round trip, which rules out parameters. The literal is made of UUIDs.
-    let literal = tenants.map_or("null".into(), |tenants| {
-        format!("'{{{}}}'", tenants.iter().map(|tenant| tenant.0.to_string()).collect::<Vec<_>>().join(","))
-    });
-    let begin = format!(
-        "begin; set local statement_timeout = '30s'; select {}({literal}); {settings}",
-        routine!("enter")
-    );
-    Ok(Calls(Link::Transaction(pool.begin_with(AssertSqlSafe(begin)).await?)))
-}
-
 async fn connect(options: &PgConnectOptions) -> Result<PgConnection> {
-    let connecting = tokio::time::timeout(CONNECT_TIMEOUT, options.connect()).await;
+    let connecting = timeout(CONNECT_TIMEOUT, options.connect()).await;
     connecting
         .unwrap_or_else(|_| Err(sqlx::Error::Io(std::io::ErrorKind::TimedOut.into())))
         .map_err(|error| Error::Unavailable(format!("cannot connect to {}: {error}", describe(options))))
@@ -143,38 +140,6 @@ fn pool(options: &PgConnectOptions, size: u32) -> PgPool {
             Box::pin(async { Ok(true) })
         })
         .connect_lazy_with(options.clone())
-}
-
-enum Link {
-    Autocommit(PoolConnection<Postgres>),
-    /// The same behind a pooler, where it takes a transaction to parse and run a statement on one backend.
-    Pooled(PoolConnection<Postgres>),
-    Transaction(Transaction<'static, Postgres>),
-}
-
-/// Makes set-based calls, each of which enters the tenants of its own items.
-pub struct Calls(Link);
-
-impl Calls {
-    pub async fn commit(self) -> Result<()> {
-        match self.0 {
-            Link::Autocommit(_) | Link::Pooled(_) => Ok(()),
-            Link::Transaction(transaction) => Ok(transaction.commit().await?),
-        }
-    }
-
-    pub(crate) async fn fetch(&mut self, statement: Statement<'_>) -> Result<Vec<PgRow>> {
-        Ok(match &mut self.0 {
-            Link::Autocommit(connection) => statement.fetch_all(&mut **connection).await?,
-            Link::Transaction(transaction) => statement.fetch_all(&mut **transaction).await?,
-            Link::Pooled(connection) => {
-                let mut transaction = connection.begin().await?;
-                let rows = statement.fetch_all(&mut *transaction).await?;
-                transaction.commit().await?;
-                rows
-            }
-        })
-    }
 }
 
 /// A transaction on behalf of one tenant. Dropping it rolls it back.

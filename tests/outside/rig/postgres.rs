@@ -74,6 +74,13 @@ impl Postgres {
         raw_sql(AssertSqlSafe(durably)).execute(&mut self.connect().await).await.unwrap();
     }
 
+    /// Until the connection is dropped.
+    pub async fn lock(&self, table: &str) -> PgConnection {
+        let mut connection = self.connect().await;
+        raw_sql(AssertSqlSafe(format!("begin; lock table {table}"))).execute(&mut connection).await.unwrap();
+        connection
+    }
+
     pub async fn numbers(&self, sql: &str) -> Vec<i64> {
         sqlx::query_scalar(AssertSqlSafe(sql)).fetch_all(&mut self.connect().await).await.unwrap()
     }

@@ -1,7 +1,8 @@
-//! A proxy in front of the database that cuts connections, and loses the replies to commits.
+//! A proxy in front of the database that cuts or silences connections, and loses the replies to commits.
 
 use std::net::SocketAddr;
 use std::path::PathBuf;
+use std::pin::pin;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::SeqCst;
@@ -27,6 +28,7 @@ pub struct WireTap {
 #[derive(Default)]
 struct Orders {
     cut: Notify,
+    silence: Notify,
     replies_to_lose: AtomicU32,
 }
 
@@ -47,6 +49,11 @@ impl WireTap {
         self.orders.cut.notify_waiters();
     }
 
+    /// As after a failover: the open connections carry nothing more and are never closed, and new ones work.
+    pub fn silence(&self) {
+        self.orders.silence.notify_waiters();
+    }
+
     /// Returns once this many have been lost.
     pub async fn lose_replies(&self, count: u32) {
         self.orders.replies_to_lose.store(count, SeqCst);
@@ -60,11 +67,12 @@ impl WireTap {
 async fn relay(mut client: TcpStream, database: PathBuf, orders: Arc<Orders>) -> io::Result<()> {
     client.set_nodelay(true)?;
     let mut database = UnixStream::connect(database).await?;
-    let mut cut = std::pin::pin!(orders.cut.notified());
+    let (mut cut, mut silence) = (pin!(orders.cut.notified()), pin!(orders.silence.notified()));
     let (mut request, mut reply, mut marked) = (vec![0; 1 << 16], vec![0; 1 << 16], false);
     loop {
         tokio::select! {
             () = &mut cut => return Ok(()),
+            () = &mut silence => return std::future::pending().await,
             read = client.read(&mut request) => {
                 let request @ [_, ..] = &request[..read?] else { return Ok(()) };
                 marked |= request.windows(MARK.len()).any(|window| window == MARK.as_bytes());
