@@ -42,3 +42,14 @@ async fn the_other_scenarios_do_what_they_say() {
     assert_eq!(app.database.count("fencepost.tenant_limits where request_limit > 0").await, 1);
     bench(&app, "--tenants 5").await.fails(2, &["needs at least one"]);
 }
+
+#[tokio::test]
+async fn what_an_earlier_run_left_is_not_counted() {
+    let app = App::start().await;
+    app.agent("fencepost-bench", json!({})).await;
+    app.create_alike(50, json!({"agent": "fencepost-bench"})).await;
+    let mut command = app.cli(&["bench", "--seconds", "1", "--producers", "2", "--workers", "2"]);
+    run(command.env("FENCEPOST_TOKEN", app.file("default.token"))).await.ok();
+    assert_eq!(app.database.count("fencepost.tasks where state = 'cancelled'").await, 50);
+    assert_eq!(app.database.count("fencepost.tasks where state = 'ready'").await, 0);
+}

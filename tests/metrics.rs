@@ -74,3 +74,11 @@ async fn only_an_operator_lets_someone_read_them() {
     assert_eq!(sample(&scrape(&prometheus).await, "leases"), 0.0);
     prometheus.get("/tasks").await.expect(403);
 }
+
+#[tokio::test]
+async fn they_are_served_while_the_queue_cannot_be_counted() {
+    let app = App::start().await;
+    let _lock = app.database.hold("lock table fencepost.queue").await;
+    let metrics = scrape(&app.operator()).await;
+    assert!(metrics.contains("db_connections{") && !metrics.contains("queue_tasks"), "{metrics}");
+}

@@ -73,3 +73,15 @@ async fn under_an_old_snapshot_every_task_is_still_claimed_once() {
     assert_eq!(app.claim_titles(1).await, json!([]));
     assert_eq!(app.database.count("fencepost.attempts").await, 5_110);
 }
+
+#[tokio::test]
+async fn a_locked_table_refuses_new_work_and_keeps_none_of_it() {
+    let app = App::with_agent(json!({})).await;
+    let lease = app.new_lease().await;
+    let _lock = app.database.hold("lock table fencepost.task_inputs in share mode").await;
+    let (creates, completion) =
+        tokio::join!(join_all((0..100).map(|_| app.submit(json!({})))), app.succeed(&lease));
+    completion.expect(200);
+    creates.iter().for_each(|reply| reply.refused(503, "unavailable", "overloaded"));
+    assert_eq!(app.database.count("fencepost.tasks").await, 1);
+}

@@ -34,10 +34,11 @@ pub(crate) async fn read(
     let (mut started, mut chunks, mut bytes, mut reserved) =
         (Instant::now(), body.into_data_stream(), Vec::new(), false);
     loop {
-        if !reserved && declared.unwrap_or(bytes.len()) > LARGE_BYTES {
+        // Not for a length that is merely declared, which costs a sender nothing.
+        if !reserved && bytes.len() > LARGE_BYTES {
             budget.reserve(declared.unwrap_or(limit), client_timeout).await?;
             (started, reserved) = (Instant::now(), true);
-            bytes.reserve_exact(declared.unwrap_or(0));
+            bytes.reserve_exact(declared.unwrap_or(0).saturating_sub(bytes.len()));
         }
         let earned =
             Duration::from_secs_f64((bytes.len() as f64 / MIN_BYTES_PER_SECOND).min(MAX_SECONDS_EARNED));

@@ -2,7 +2,9 @@
 
 use anyhow::{Context, Result, ensure};
 use fencepost_client::Client;
-use fencepost_wire::{AgentSpec, Counts, CreateTenant, CreateToken, Name, Scope, StatsQuery};
+use fencepost_wire::{
+    AgentSpec, BulkCancel, BulkFilter, Counts, CreateTenant, CreateToken, Name, Scope, StatsQuery,
+};
 
 use crate::connection::Connection;
 use crate::payload::random_text;
@@ -48,6 +50,10 @@ impl Tenant {
         for agent in [AGENT, IDLE_AGENT] {
             admin.put_agent(&name(agent)?, &AgentSpec::default()).await?;
         }
+        // What an earlier run left would be worked, and counted, in place of this run's tasks.
+        let filter = BulkFilter { agent: Some(name(AGENT)?), state: None, labels: Default::default() };
+        let leftovers = BulkCancel { filter, reason: None, cursor: None };
+        while !admin.cancel_tasks(&leftovers).await?.task_ids.is_empty() {}
         Ok(Self { slug, admin, token })
     }
 

@@ -10,7 +10,7 @@ use fencepost_wire::{Code, Error, Json, Result, TenantId};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tokio::sync::{Semaphore, mpsc, oneshot};
-use tokio::time::{Instant, sleep};
+use tokio::time::{Instant, sleep, timeout_at};
 
 use crate::idempotency::read_memo;
 use crate::metrics::Metrics;
@@ -24,10 +24,10 @@ const SHED_AFTER_WAITING: Duration = Duration::from_secs(5);
 /// A batch closes at this weight: 8 MiB of payload, or 256 small rows.
 const MAX_BATCH_WEIGHT: usize = 8 << 20;
 pub(crate) const ROW_WEIGHT: usize = 32 << 10;
-/// How long a request keeps trying for a lock that another transaction holds, and its pause between tries.
+/// How long a request that is never shed keeps trying for a lock that another transaction holds, and its pause between tries.
 const CONTENDED_FOR: Duration = Duration::from_secs(30);
 const CONTENDED_PAUSE: Duration = Duration::from_millis(20);
-const RETRIES_AT_ONCE: usize = 4;
+const RETRIES_AT_ONCE: usize = 2;
 
 pub(crate) trait Operation: 'static {
     type Item: Send + Sync;
@@ -92,7 +92,9 @@ pub(crate) struct Lanes {
     store: Store,
     wakeups: Arc<Wakeups>,
     metrics: Arc<Metrics>,
-    retries: Semaphore,
+    /// Apart, so that a heartbeat never waits behind new work.
+    retries_of_new_work: Semaphore,
+    retries_of_work_under_way: Semaphore,
 }
 
 impl Lanes {
@@ -101,7 +103,8 @@ impl Lanes {
             store: store.clone(),
             wakeups: wakeups.clone(),
             metrics: metrics.clone(),
-            retries: Semaphore::new(RETRIES_AT_ONCE),
+            retries_of_new_work: Semaphore::new(RETRIES_AT_ONCE),
+            retries_of_work_under_way: Semaphore::new(RETRIES_AT_ONCE),
         })
     }
 }
@@ -192,15 +195,19 @@ async fn run<O: Operation>(lanes: Arc<Lanes>, mut receiver: mpsc::Receiver<Job<O
 }
 
 async fn retry_alone<O: Operation>(lanes: Arc<Lanes>, job: Job<O>) {
-    let began = Instant::now();
+    let (turns, deadline) = if O::SHEDS_LOAD {
+        (&lanes.retries_of_new_work, job.arrived + SHED_AFTER_WAITING)
+    } else {
+        (&lanes.retries_of_work_under_way, job.arrived + CONTENDED_FOR)
+    };
     while !job.reply.is_closed() {
-        let turn = lanes.retries.acquire().await;
+        let Ok(turn) = timeout_at(deadline, turns.acquire()).await else {
+            return answer(&lanes.wakeups, job, Err(overloaded()));
+        };
         let committed = commit(&lanes.store, std::slice::from_ref(&job)).await;
         drop(turn);
         match committed {
-            Err(store::Error::Contended(_)) if began.elapsed() < CONTENDED_FOR => {
-                sleep(CONTENDED_PAUSE).await
-            }
+            Err(store::Error::Contended(_)) if Instant::now() < deadline => sleep(CONTENDED_PAUSE).await,
             Err(error) => return answer(&lanes.wakeups, job, Err(error.into())),
             Ok(mut progress) => return answer(&lanes.wakeups, job, progress.pop().ok_or_else(lost_outcome)),
         }

@@ -74,39 +74,44 @@ impl Engine {
 
     /// In Prometheus's text format.
     pub async fn metrics(&self, _: &Can<ReadMetrics>) -> Result<String> {
-        let gauges = self.store.gauges().await?;
-        Ok(self.encode_metrics(&gauges).map_err(failure)?)
+        // What the replica knows of itself matters most when the database is in trouble.
+        let gauges = self.store.gauges().await.inspect_err(|error| tracing::warn!(%error)).ok();
+        Ok(self.encode_metrics(gauges.as_ref()).map_err(failure)?)
     }
 
-    fn encode_metrics(&self, gauges: &Gauges) -> prometheus::Result<String> {
+    fn encode_metrics(&self, gauges: Option<&Gauges>) -> prometheus::Result<String> {
         let now = new_registry()?;
         let gauge = |name: &str, help: &str, labels: &[&str]| {
             add(&now, GaugeVec::new(Opts::new(name, help), labels)?)
         };
 
-        let queued = gauge("queue_tasks", "Ready tasks that have an agent.", &["status"])?;
-        for (status, count) in [("due", gauges.due), ("delayed", gauges.delayed), ("parked", gauges.parked)] {
-            queued.with_label_values(&[status]).set(count as f64);
-        }
-        for (name, help, value) in [
-            (
-                "queue_oldest_age_seconds",
-                "How long the oldest due task has been due.",
-                gauges.oldest_due_seconds,
-            ),
-            ("leases", "Leases that are out.", gauges.leases as f64),
-            (
-                "db_oldest_snapshot_age_seconds",
-                "The age of the oldest transaction that holds vacuum back.",
-                gauges.oldest_snapshot_seconds,
-            ),
-            (
-                "db_oldest_snapshot_age_transactions",
-                "The same, in transactions.",
-                gauges.oldest_snapshot_transactions.into(),
-            ),
-        ] {
-            gauge(name, help, &[])?.with_label_values::<&str>(&[]).set(value);
+        if let Some(gauges) = gauges {
+            let queued = gauge("queue_tasks", "Ready tasks that have an agent.", &["status"])?;
+            for (status, count) in
+                [("due", gauges.due), ("delayed", gauges.delayed), ("parked", gauges.parked)]
+            {
+                queued.with_label_values(&[status]).set(count as f64);
+            }
+            for (name, help, value) in [
+                (
+                    "queue_oldest_age_seconds",
+                    "How long the oldest due task has been due.",
+                    gauges.oldest_due_seconds,
+                ),
+                ("leases", "Leases that are out.", gauges.leases as f64),
+                (
+                    "db_oldest_snapshot_age_seconds",
+                    "The age of the oldest transaction that holds vacuum back.",
+                    gauges.oldest_snapshot_seconds,
+                ),
+                (
+                    "db_oldest_snapshot_age_transactions",
+                    "The same, in transactions.",
+                    gauges.oldest_snapshot_transactions.into(),
+                ),
+            ] {
+                gauge(name, help, &[])?.with_label_values::<&str>(&[]).set(value);
+            }
         }
         let connections = gauge("db_connections", "This replica's open connections.", &["pool", "state"])?;
         let limits = gauge("db_connections_max", "The most that each pool may open.", &["pool"])?;

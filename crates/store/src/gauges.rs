@@ -24,7 +24,7 @@ pub struct PoolUse {
 
 impl Store {
     pub async fn gauges(&self) -> Result<Gauges> {
-        let mut calls = self.request_calls().await?;
+        let mut calls = self.calls().await?;
         let snapshots = query(
             "select coalesce(date_part('epoch', clock_timestamp() - min(xact_start)), 0),
                 coalesce(max(greatest(age(backend_xmin), age(backend_xid))), 0)

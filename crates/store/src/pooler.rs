@@ -1,5 +1,7 @@
 //! Finds out whether a pooler in transaction mode, such as PgBouncer, stands between us and Postgres.
 
+use std::collections::HashSet;
+
 use sqlx::{Connection, PgConnection, Row, raw_sql};
 
 use crate::Result;
@@ -9,12 +11,15 @@ const ROUNDS: usize = 4;
 /// A real session keeps one backend to itself. Behind a pooler that is idle two connections get the same backend,
 /// and behind one that is busy a connection gets several.
 pub(crate) async fn shares_backends(first: &mut PgConnection, mut second: PgConnection) -> Result<bool> {
-    let mut seen = Vec::new();
+    let (mut firsts, mut seconds) = (HashSet::new(), HashSet::new());
     for _ in 0..ROUNDS {
-        seen.push((backend(first).await?, backend(&mut second).await?));
+        // Twice in a row, or a pooler that takes its backends in turn could give each connection its own.
+        backend(first).await.map(|pid| firsts.insert(pid))?;
+        backend(first).await.map(|pid| firsts.insert(pid))?;
+        backend(&mut second).await.map(|pid| seconds.insert(pid))?;
     }
     second.close().await?;
-    Ok(seen.iter().any(|&(one, other)| one == other || (one, other) != seen[0]))
+    Ok(firsts.len() > 1 || seconds.len() > 1 || firsts == seconds)
 }
 
 async fn backend(connection: &mut PgConnection) -> Result<i32> {

@@ -13,6 +13,7 @@ pub enum Rule {
     Duplicate,
     TwoLiveAttempts,
     StaleFenceAccepted,
+    ExpiredEarly,
     NeverEnded,
     GapInFeed,
 }
@@ -51,6 +52,13 @@ fn tasks(record: &Record, require: &mut impl FnMut(bool, Rule, &str)) {
                 && time(&earlier["finished_at"]) <= time(&later["started_at"]);
             require(was_over, Rule::TwoLiveAttempts, id);
         }
+        for expired in attempts.iter().filter(|attempt| attempt["state"] == "expired") {
+            require(
+                time(&expired["lease_expires_at"]) <= time(&expired["finished_at"]),
+                Rule::ExpiredEarly,
+                id,
+            );
+        }
         // Every worker signs its result with its fence's epoch.
         if let Some(last) = attempts.last().filter(|_| task["state"] == "succeeded") {
             require(epoch(&task["result"]) == epoch(last), Rule::StaleFenceAccepted, id);
@@ -70,6 +78,10 @@ fn fences(record: &Record, require: &mut impl FnMut(bool, Rule, &str)) {
         let subject = format!("{} of {} {:?}", call.verb, call.task, call.epoch);
         require(!grants[&call.task].iter().any(is_outdated), Rule::StaleFenceAccepted, &subject);
         require(call.verb == "heartbeat" || is_stored(record, call), Rule::CompletionLost, &subject);
+        if let (Some(promised), Some(task)) = (call.renewed_until, record.tasks.get(&call.task)) {
+            let kept = time(&task["attempts"][call.epoch.0 as usize - 1]["lease_expires_at"]);
+            require(kept >= promised, Rule::ExpiredEarly, &subject);
+        }
     }
 }
 
@@ -127,6 +139,12 @@ pub fn assert_that_each_rule_can_fail(good: &Record) {
         drop(record.tasks.insert("copy".into(), good.tasks[&success.task].clone()))
     });
     spoil(Rule::CompletionLost, &|record| set(record, "/result/number", json!(0)));
+    spoil(Rule::ExpiredEarly, &|record| {
+        record
+            .history
+            .calls
+            .push(Call { renewed_until: Some(chrono::DateTime::<chrono::Utc>::MAX_UTC), ..success.clone() });
+    });
     spoil(Rule::NeverEnded, &|record| set(record, "/state", json!("ready")));
     spoil(Rule::TwoLiveAttempts, &|record| {
         set(record, "/attempts/0/finished_at", json!("2999-01-01T00:00:00Z"))

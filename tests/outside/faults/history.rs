@@ -4,6 +4,8 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::time::Instant;
 
+use chrono::{DateTime, Utc};
+
 use crate::support::*;
 
 /// An attempt's number and a fence's generation. For one task, the pair only grows.
@@ -37,6 +39,8 @@ pub struct Call {
     pub result: Option<Value>,
     pub first_sent: Instant,
     pub accepted: bool,
+    /// Until when an accepted heartbeat was told that its lease holds.
+    pub renewed_until: Option<DateTime<Utc>>,
 }
 
 #[derive(Clone, Default)]
@@ -47,8 +51,8 @@ pub struct History {
     /// The ids of the events, as a reader of pages and a reader of the stream got them during the run.
     pub paged: Vec<String>,
     pub streamed: Vec<String>,
-    /// Requests that got no answer or a 503, and answers that were replays.
-    pub unanswered: u64,
+    /// Requests that got a 502 or a 503, and answers that were replays.
+    pub failures: u64,
     pub replays: u64,
 }
 
@@ -62,14 +66,14 @@ pub struct Record {
 
 impl fmt::Display for Record {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let History { calls, unanswered, replays, .. } = &self.history;
+        let History { calls, failures, replays, .. } = &self.history;
         let (tasks, events) = (self.tasks.len(), self.log.len());
         let attempts: usize =
             self.tasks.values().map(|task| task["attempts"].as_array().unwrap().len()).sum();
         let refused = calls.iter().filter(|call| !call.accepted).count();
         write!(
             f,
-            "{tasks} tasks, {attempts} attempts, {events} events; {unanswered} requests unanswered, \
+            "{tasks} tasks, {attempts} attempts, {events} events; {failures} requests failed, \
              {replays} replays, {refused} stale fences refused"
         )
     }

@@ -32,7 +32,7 @@ async fn run_with_faults(access: Access) -> Record {
     let found = violations(&record);
     assert!(found.is_empty(), "{} violations: {:#?}", found.len(), &found[..found.len().min(10)]);
     // Otherwise there was nothing to go wrong.
-    assert!(record.history.unanswered > 0 && record.history.replays > 0);
+    assert!(record.history.failures > 0 && record.history.replays > 0);
     assert!(record.history.calls.iter().any(|call| !call.accepted));
     rig.assert_no_errors();
     record

@@ -20,6 +20,15 @@ use crate::support::*;
 /// Two at once would starve each other into faults that nobody planned.
 static ONE_AT_A_TIME: Mutex<()> = Mutex::const_new(());
 
+/// Postgres is set not to wait for its log. A kill would seldom show that the server had failed to insist, since any
+/// later commit flushes the log too. So each change, which has an event, checks it.
+const REQUIRE_DURABILITY: &str = "
+    create function public.require_durability() returns trigger language plpgsql as $$ begin
+        assert current_setting('synchronous_commit') = 'on';
+        return null;
+    end $$;
+    create trigger durability after insert on fencepost.staged_events execute function public.require_durability()";
+
 #[derive(Clone, Copy, PartialEq)]
 pub enum Access {
     /// The URL names a superuser, and leads straight to Postgres.
@@ -76,6 +85,7 @@ impl Rig {
             master_key: run(&mut fencepost(&["key", "generate"])).await.ok(),
         };
         let token = run(&mut database.command(&["token", "bootstrap"])).await.ok();
+        postgres.execute(REQUIRE_DURABILITY).await;
         let replicas = [database.serve().await, database.serve().await];
         for replica in &replicas {
             assert_eq!(replica.process.log().contains("behind a pooler"), pgbouncer.is_some());

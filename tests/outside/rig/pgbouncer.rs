@@ -20,7 +20,7 @@ impl PgBouncer {
         let (here, postgres) = (directory.path().display(), postgres_sockets.display());
         let config = format!(
             "[databases]\npostgres = host={postgres} user={user}\n\
-             [pgbouncer]\npool_mode = transaction\ndefault_pool_size = 8\nauth_type = any\n\
+             [pgbouncer]\npool_mode = transaction\ndefault_pool_size = 8\nserver_round_robin = 1\nauth_type = any\n\
              unix_socket_dir = {here}\nlisten_port = 5432\nserver_login_retry = 1\nlog_connections = 0\n"
         );
         std::fs::write(directory.path().join("pgbouncer.ini"), config).unwrap();

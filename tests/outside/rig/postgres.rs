@@ -26,8 +26,7 @@ impl Postgres {
 
     pub async fn revive(&mut self) {
         let options = Options {
-            // With this, a kill loses whatever the server did not insist on committing.
-            settings: vec!["synchronous_commit=off".into(), "wal_writer_delay=10s".into()],
+            settings: vec!["synchronous_commit=off".into()],
             ..postgres_options(self.directory.path().into())
         };
         let starting = tokio::task::spawn_blocking(|| {

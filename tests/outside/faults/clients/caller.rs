@@ -72,7 +72,8 @@ impl Caller {
                     self.history().replays += u64::from(replayed || body["outcome"] == "duplicate");
                     return (status, body);
                 }
-                _ => self.history().unanswered += 1,
+                Ok(Ok(_)) => self.history().failures += 1,
+                _ => {}
             }
             assert!(began.elapsed() < 2 * PATIENCE, "no answer to {request:?}");
             self.pause(100).await;

@@ -66,7 +66,7 @@ async fn succeed(caller: &mut Caller, lease: &Value) {
 async fn call(caller: &mut Caller, lease: &Value, verb: &'static str, mut body: Value) {
     body["fence"] = lease["fence"].clone();
     let (first_sent, path) = (Instant::now(), format!("/attempts/{}/{verb}", id(&lease["attempt"])));
-    let (status, _) = caller.post(&path, None, &body).await;
+    let (status, reply) = caller.post(&path, None, &body).await;
     caller.history().calls.push(Call {
         task: id(&lease["task"]).into(),
         epoch: epoch(&lease["attempt"]),
@@ -74,5 +74,7 @@ async fn call(caller: &mut Caller, lease: &Value, verb: &'static str, mut body: 
         result: body.get("result").cloned(),
         first_sent,
         accepted: status == 200,
+        renewed_until: (status == 200 && verb == "heartbeat")
+            .then(|| time(&reply["attempt"]["lease_expires_at"])),
     });
 }
