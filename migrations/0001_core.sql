@@ -7,13 +7,14 @@
 
 -- The installation ---------------------------------------------------------------------------------------------
 
+-- A `master` row holds the root key, sealed under one master key. The root key seals the other rows, and secrets.
 create table fencepost.keys (
     id uuid primary key,
-    purpose text not null check (purpose in ('token', 'fence', 'sealing')),
-    sealed bytea not null, -- under the master key
-    created_at timestamptz not null default clock_timestamp()
+    purpose text not null,
+    sealed bytea not null,
+    created_at timestamptz not null default clock_timestamp(),
+    retires_at timestamptz
 );
-create unique index keys_one_per_purpose on fencepost.keys (purpose);
 
 -- When any replica last reached the database.
 create table fencepost.liveness (
@@ -27,8 +28,13 @@ insert into fencepost.liveness (stamped_at) values (clock_timestamp());
 -- Operators' tokens, keys and events belong to the nil id, which has no row here.
 create table fencepost.tenants (
     tenant_id uuid primary key,
-    slug text collate "C" not null unique,
-    created_at timestamptz not null default clock_timestamp()
+    slug text collate "C" unique, -- null once it is deleted, while its rows are being removed
+    created_at timestamptz not null default clock_timestamp(),
+    suspended_at timestamptz,
+    deleted_at timestamptz,
+    keep_tasks_seconds integer check (keep_tasks_seconds > 0),
+    keep_events_seconds integer check (keep_events_seconds > 0),
+    check ((slug is null) = (deleted_at is not null))
 );
 
 -- What an operator allows a tenant, and the token bucket that holds it to the request rate on every replica.
@@ -54,7 +60,8 @@ create table fencepost.tokens (
     minter_subject text not null,
     created_at timestamptz not null,
     expires_at timestamptz not null,
-    revoked_at timestamptz
+    revoked_at timestamptz,
+    last_used_at timestamptz
 );
 create index tokens_listing on fencepost.tokens (tenant_id, created_at, id);
 
@@ -81,15 +88,18 @@ create table fencepost.agents (
     primary key (tenant_id, name)
 );
 
-create table fencepost.hooks (
+-- The named things that SQL never needs to look into: hooks, issuers and secrets.
+create table fencepost.definitions (
     tenant_id uuid not null references fencepost.tenants,
+    kind text collate "C" not null,
     name text collate "C" not null,
-    spec text not null, -- JSON, without the secrets
-    sealed_secrets bytea not null,
+    spec text not null, -- JSON, without what is write-only
+    sealed bytea not null, -- what is write-only
+    secret_names text[] not null, -- the named secrets that it uses
     version integer not null default 1,
     created_at timestamptz not null default now(),
     updated_at timestamptz not null default now(),
-    primary key (tenant_id, name)
+    primary key (tenant_id, kind, name)
 );
 
 -- The caps of one owner over one length of window, and what has been spent of them since `window_start`.
@@ -255,6 +265,7 @@ create table fencepost.deliveries (
 create unique index deliveries_by_id_key on fencepost.deliveries (id_key) where id_key is not null;
 create unique index deliveries_by_body_key on fencepost.deliveries (body_key) where body_key is not null;
 create index deliveries_listing on fencepost.deliveries (tenant_id, hook, received_at, id) where hook <> '';
+create index deliveries_by_age on fencepost.deliveries (tenant_id, received_at) where outcome <> '';
 
 -- The default compression is several times slower.
 do $$ begin
@@ -273,9 +284,10 @@ create type fencepost.staged_event as (
     subject_id uuid, -- an attempt, a delivery or a token, as the type says
     type text,
     agent text,
-    subject_name text, -- an agent, a hook or a tenant
+    subject_name text, -- anything else
     actor_issuer text,
     actor_subject text,
+    request_id text,
     data text -- JSON
 );
 
@@ -302,6 +314,7 @@ create table fencepost.events (
     subject_name text,
     actor_issuer text not null,
     actor_subject text not null,
+    request_id text,
     data text not null, -- JSON
     primary key (tenant_id, position)
 );
@@ -311,6 +324,25 @@ create index events_by_task on fencepost.events (task_id) where task_id is not n
 create table fencepost.event_heads (
     tenant_id uuid primary key,
     position bigint not null
+);
+
+-- A signed statement of the hash chain's value at a position. Apart from `events`, whose rows are so never rewritten.
+create table fencepost.checkpoints (
+    tenant_id uuid not null,
+    position bigint not null,
+    at timestamptz not null,
+    hashes bytea not null, -- 32 bytes for each event since the checkpoint before
+    statement text not null,
+    primary key (tenant_id, position)
+);
+alter table fencepost.checkpoints alter hashes set storage external;
+
+create table fencepost.audit_heads (
+    tenant_id uuid primary key,
+    position bigint not null default 0, -- of the last checkpoint
+    hash bytea,
+    pruned_position bigint not null default 0, -- retention has removed the events up to here
+    start_statement text -- says so, signed
 );
 
 -- Sums of events -----------------------------------------------------------------------------------------------
@@ -379,7 +411,7 @@ end $$;
 call fencepost.isolate_tenants('fencepost.tenants');
 call fencepost.isolate_tenants('fencepost.tokens');
 call fencepost.isolate_tenants('fencepost.agents');
-call fencepost.isolate_tenants('fencepost.hooks');
+call fencepost.isolate_tenants('fencepost.definitions');
 call fencepost.isolate_tenants('fencepost.tasks');
 call fencepost.isolate_tenants('fencepost.task_inputs');
 call fencepost.isolate_tenants('fencepost.task_labels');
@@ -396,3 +428,5 @@ call fencepost.isolate_tenants('fencepost.turns');
 call fencepost.isolate_tenants('fencepost.rollup_heads');
 call fencepost.isolate_tenants('fencepost.stats');
 call fencepost.isolate_tenants('fencepost.usage_days');
+call fencepost.isolate_tenants('fencepost.checkpoints');
+call fencepost.isolate_tenants('fencepost.audit_heads');

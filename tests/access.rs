@@ -72,7 +72,7 @@ async fn a_token_is_an_ed25519_jwt_that_the_published_key_verifies() {
     claims["scope"] = json!("admin");
     let edited = format!("{header}.{}.{signature}", BASE64URL_NOPAD.encode(claims.to_string().as_bytes()));
     app.with_token(&edited).get("/me").await.refused(401, "unauthenticated", "not signed");
-    app.with_token("nonsense").get("/me").await.refused(401, "unauthenticated", "not a Fencepost JWT");
+    app.with_token("nonsense").get("/me").await.refused(401, "unauthenticated", "not a JWT");
 
     let listed = app.get("/tokens").await;
     assert_eq!(

@@ -68,7 +68,7 @@ async fn a_reader_that_follows_its_cursor_misses_and_repeats_nothing_while_many_
 async fn an_event_that_commits_late_is_not_skipped() {
     let app = App::with_agent(json!({})).await;
     let stage = "insert into fencepost.staged_events (tenant_id, events)
-        select tenant_id, array[(tenant_id, now(), null, null, 'slow.writer', null, null, 'test', 'test', '{}')::fencepost.staged_event]
+        select tenant_id, array[(tenant_id, now(), null, null, 'slow.writer', null, null, 'test', 'test', null, '{}')::fencepost.staged_event]
         from fencepost.tenants";
     let slow_writer = app.database.hold(stage).await;
     app.create(json!({})).await;

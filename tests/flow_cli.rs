@@ -2,33 +2,29 @@
 
 use crate::support::*;
 
-async fn cli(app: &App, line: &str) -> Finished {
-    run(&mut app.cli(&line.split(' ').collect::<Vec<_>>())).await
-}
-
 #[tokio::test]
 async fn tasks_are_made_with_keys_and_steered_in_bulk() {
     let app = App::with_agent(json!({"paused": true})).await;
     let create =
         "task create --title t --agent worker --concurrency-key pr-7 --on-conflict drop --fairness-key web";
-    let task = cli(&app, &format!("{create} --budget tokens=500,attempts=2 --json")).await.json();
+    let task = app.run(&format!("{create} --budget tokens=500,attempts=2 --json")).await.json();
     assert_eq!([&task["budgets"][0]["tokens"], &task["budgets"][0]["attempts"]], [500, 2]);
-    let dropped = cli(&app, create).await;
+    let dropped = app.run(create).await;
     assert!(dropped.stderr.contains("Dropped"));
     for shown in [id(&task), "paused: the agent `worker` is paused", "pr-7 (drop)", "tokens=500", "web"] {
         assert!(dropped.stdout.contains(shown), "{}", dropped.stdout);
     }
-    cli(&app, "task create --title t --budget token=5").await.fails(2, &["did you mean `tokens`"]);
-    cli(&app, "task create --title t --debounce-seconds 5").await.fails(2, &["--concurrency-key"]);
+    app.run("task create --title t --budget token=5").await.fails(2, &["did you mean `tokens`"]);
+    app.run("task create --title t --debounce-seconds 5").await.fails(2, &["--concurrency-key"]);
 
-    cli(&app, "task cancel --label a:1 --label a:2").await.fails(2, &["--label a is given twice"]);
-    cli(&app, "task cancel --agent wroker").await.fails(1, &["filter.agent", "wroker"]);
+    app.run("task cancel --label a:1 --label a:2").await.fails(2, &["--label a is given twice"]);
+    app.run("task cancel --agent wroker").await.fails(1, &["filter.agent", "wroker"]);
 
     app.create_many(1_000).await;
-    cli(&app, "task cancel").await.fails(2, &["required"]);
-    cli(&app, &format!("task cancel {} --agent worker", id(&task))).await.fails(2, &["cannot be used with"]);
-    assert_eq!(cli(&app, "task cancel --agent worker").await.ok(), "Cancelled 1001 tasks.\n");
-    assert_eq!(cli(&app, "task retry --state cancelled").await.ok(), "Retried 1001 tasks.\n");
+    app.run("task cancel").await.fails(2, &["required"]);
+    app.run(&format!("task cancel {} --agent worker", id(&task))).await.fails(2, &["cannot be used with"]);
+    assert_eq!(app.run("task cancel --agent worker").await.ok(), "Cancelled 1001 tasks.\n");
+    assert_eq!(app.run("task retry --state cancelled").await.ok(), "Retried 1001 tasks.\n");
 }
 
 #[tokio::test]
@@ -38,7 +34,7 @@ async fn budgets_and_limits_are_set_and_shown() {
         "setup.yaml",
         "budgets:\n  - {cost_micros: 900}\nagents:\n  worker:\n    budgets: [{tokens: 50}]\n",
     );
-    cli(&app, "apply -f setup.yaml").await.ok();
+    app.run("apply -f setup.yaml").await.ok();
     let lease = app.new_lease().await;
     let usage = json!({"outcome": "succeeded", "usage": {"input_tokens": 77, "cost_micros": 300}});
     app.fenced(&lease, "complete", usage).await.expect(200);
@@ -52,10 +48,10 @@ async fn budgets_and_limits_are_set_and_shown() {
         ("tenant limits default --request-rate 6000/60", "6000 per 60 seconds"),
         ("tenant limits default --max-queued-tasks 9", "6000 per 60 seconds"),
     ] {
-        let printed = cli(&app, line).await.ok();
+        let printed = app.run(line).await.ok();
         assert!(printed.contains(shown), "{line}: {printed}");
     }
-    let limits = cli(&app, "tenant limits default --request-rate none --json").await.json();
+    let limits = app.run("tenant limits default --request-rate none --json").await.json();
     assert_eq!(limits, json!({"request_rate": null, "max_queued_tasks": 9}));
     for (text, phrase) in [
         ("budgets: [{window_seconds: 60}]", "bad.yaml: budgets[0]: needs one of"),
@@ -64,7 +60,7 @@ async fn budgets_and_limits_are_set_and_shown() {
         ("agents:\n  worker:\n    description: PR #{{ number }}\n", "starts a comment"),
     ] {
         app.write("bad.yaml", text);
-        cli(&app, "apply -f bad.yaml").await.fails(2, &[phrase]);
+        app.run("apply -f bad.yaml").await.fails(2, &[phrase]);
     }
 }
 

@@ -4,6 +4,7 @@
 #![allow(clippy::unwrap_used)]
 
 mod access;
+mod audit;
 mod batches;
 mod bench;
 mod budgets;
@@ -19,6 +20,8 @@ mod flow_cli;
 mod flow_mix;
 mod hooks;
 mod idempotency;
+mod issuers;
+mod keys;
 mod leases;
 mod metrics;
 mod model;
@@ -27,11 +30,14 @@ mod outside;
 mod overload;
 mod plans;
 mod reports;
+mod retention;
 mod routes;
 mod runner;
+mod secrets;
 mod settings;
 mod startup;
 mod support;
 mod tasks;
 mod tenancy;
 mod tenant_limits;
+mod tenants;

@@ -46,6 +46,7 @@ fn table() -> Vec<(&'static str, Access, &'static str)> {
     let (read, write, work) = (&["tasks:read"], &["tasks:write"], &["tasks:work"]);
     let (read_config, write_config) = (&["config:read"], &["config:write"]);
     let (events, tokens, operator) = (&["tasks:read", "audit:read"], &["admin", "operator"], &["operator"]);
+    let admin = &["admin"];
     let grant = r#"{"subject": "s", "scopes": ["tasks:read"]}"#;
     vec![
         ("GET /health/live", Public, ""),
@@ -63,6 +64,24 @@ fn table() -> Vec<(&'static str, Access, &'static str)> {
         ("POST /api/v1/tenants/{slug}/tokens", Token(operator, Forbidden), grant),
         ("GET /api/v1/tenants/{slug}/limits", Token(operator, Forbidden), ""),
         ("PUT /api/v1/tenants/{slug}/limits", Token(operator, Forbidden), r#"{"max_queued_tasks": 1}"#),
+        ("GET /api/v1/tenants/{slug}", Token(operator, Forbidden), ""),
+        ("DELETE /api/v1/tenants/{slug}", Token(operator, Forbidden), ""),
+        ("POST /api/v1/tenants/{slug}/suspend", Token(operator, Forbidden), ""),
+        ("POST /api/v1/tenants/{slug}/resume", Token(operator, Forbidden), ""),
+        ("GET /api/v1/tenants/{slug}/tokens", Token(operator, Forbidden), ""),
+        ("GET /api/v1/tenants/{slug}/retention", Token(operator, Forbidden), ""),
+        ("PUT /api/v1/tenants/{slug}/retention", Token(operator, Forbidden), r#"{"events_seconds": 1}"#),
+        ("GET /api/v1/keys", Token(operator, Forbidden), ""),
+        ("POST /api/v1/keys/rotate", Token(operator, Forbidden), ""),
+        ("POST /api/v1/keys/master/add", Token(operator, Forbidden), ""),
+        ("POST /api/v1/keys/master/retire", Token(operator, Forbidden), ""),
+        ("GET /api/v1/audit", Token(&["audit:read", "operator"], OwnTenant), ""),
+        ("GET /api/v1/issuers", Token(admin, OwnTenant), ""),
+        ("GET /api/v1/issuers/{name}", Token(admin, NotFound), ""),
+        ("DELETE /api/v1/issuers/{name}", Token(admin, NotFound), ""),
+        ("GET /api/v1/secrets", Token(admin, OwnTenant), ""),
+        ("GET /api/v1/secrets/{name}", Token(admin, NotFound), ""),
+        ("DELETE /api/v1/secrets/{name}", Token(admin, NotFound), ""),
         ("GET /api/v1/tokens", Token(tokens, OwnTenant), ""),
         ("POST /api/v1/tokens", Token(tokens, OwnTenant), grant),
         ("DELETE /api/v1/tokens/{id}", Token(tokens, NotFound), ""),
@@ -102,6 +121,8 @@ fn table() -> Vec<(&'static str, Access, &'static str)> {
         // Last, since they give the stranger things of the same names.
         ("PUT /api/v1/agents/{name}", Token(write_config, OwnTenant), r#"{"paused": true}"#),
         ("PUT /api/v1/hooks/{name}", Token(write_config, OwnTenant), r#"{"scheme": "bearer"}"#),
+        ("PUT /api/v1/issuers/{name}", Token(admin, OwnTenant), r#"{"issuer": "https://example.com", "audience": "a", "rules": []}"#),
+        ("PUT /api/v1/secrets/{name}", Token(admin, OwnTenant), r#"{"value": "v"}"#),
     ]
 }
 
@@ -116,6 +137,9 @@ impl Things {
     async fn make(app: &App) -> Self {
         app.agent("worker", json!({"description": "PRIVATE"})).await;
         app.put("/hooks/inbox", json!({"scheme": "bearer", "description": "PRIVATE"})).await.expect(201);
+        app.put("/secrets/own", json!({"value": "v", "description": "PRIVATE"})).await.expect(201);
+        let issuer = json!({"issuer": "PRIVATE", "audience": "a", "public_key_pem": Signer::new("k").pem(), "rules": []});
+        app.put("/issuers/own", issuer).await.expect(201);
         let delivery = Reply::of(app.request(Method::POST, "/hooks/default/inbox")).await.expect(202);
         let token =
             app.post("/tokens", json!({"subject": "PRIVATE", "scopes": ["tasks:read"]})).await.expect(201);
@@ -138,6 +162,7 @@ impl Things {
             ("agents/{name}", "agents/worker".into()),
             ("hooks/{name}", "hooks/inbox".into()),
             ("{tenant}/{hook}", "default/inbox".into()),
+            ("{name}", "own".into()),
             ("{slug}", "default".into()),
             ("{rest}", "a/b".into()),
         ]
@@ -181,7 +206,17 @@ async fn every_route_guards_its_tenant() {
         let others: Vec<_> = TENANT_SCOPES.iter().filter(|scope| !needed.contains(scope)).collect();
         lacking.push(app.mint(json!({"subject": "lacking", "scopes": others})).await);
     }
-    let first_tenants_log = app.all("/events?limit=200").await;
+    let changes = async || {
+        let events = app.all("/events?limit=200").await;
+        events
+            .as_array()
+            .unwrap()
+            .iter()
+            .filter(|event| event["outcome"] == "done")
+            .cloned()
+            .collect::<Vec<_>>()
+    };
+    let changes_before = changes().await;
 
     for ((route, access, body), lacking) in table().into_iter().zip(lacking) {
         println!("{route}");
@@ -219,11 +254,7 @@ async fn every_route_guards_its_tenant() {
         }
         check_stranger(&things, &stranger, route, body, expected).await;
     }
-    assert_eq!(
-        app.all("/events?limit=200").await,
-        first_tenants_log,
-        "something changed in the first tenant"
-    );
+    assert_eq!(changes().await, changes_before, "something changed in the first tenant");
     app.heartbeat(&things.lease).await.expect(200);
 }
 
@@ -236,8 +267,10 @@ async fn check_stranger(things: &Things, stranger: &Api, route: &str, body: &str
         );
     }
     let reply = things.call(stranger, route, body).await;
+    // The stranger's own log tells what it asked for in vain.
+    let is_log = route.ends_with("/events") || route.ends_with("/audit");
     assert!(
-        !reply.text.contains("PRIVATE") && !reply.text.contains(id(&things.lease["task"])),
+        !reply.text.contains("PRIVATE") && (is_log || !reply.text.contains(id(&things.lease["task"]))),
         "{}",
         reply.text
     );

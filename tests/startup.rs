@@ -182,7 +182,7 @@ async fn servers_that_start_at_once_migrate_once_and_share_their_keys() {
     for server in &servers {
         admin(server, &home.data()).get("/me").await.expect(200);
     }
-    assert_eq!((database.count("fencepost.keys").await, database.count("fencepost.tenants").await), (3, 1));
+    assert_eq!((database.count("fencepost.keys").await, database.count("fencepost.tenants").await), (4, 1));
     assert!(!home.data().join("postgres").exists());
 }
 

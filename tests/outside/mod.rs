@@ -3,6 +3,7 @@
 mod api_guide;
 mod availability;
 mod faults;
+mod identity;
 mod metrics;
 mod rig;
 mod schema;

@@ -9,7 +9,6 @@ use crate::support::*;
 
 const CHECKS: &str = "not_a_server_error,status_code_conformance,content_type_conformance,\
     response_headers_conformance,response_schema_conformance";
-const OPERATORS_ROUTES: &str = "/tenants|/metrics";
 
 #[tokio::test(flavor = "multi_thread")]
 async fn no_request_gets_a_500_or_a_reply_outside_its_schema() {
@@ -40,9 +39,15 @@ async fn no_request_gets_a_500_or_a_reply_outside_its_schema() {
     let directory = TempDir::new().unwrap();
     std::fs::write(directory.path().join("schemathesis.toml"), config).unwrap();
 
-    for (caller, selection) in [(admin, "--exclude-path-regex"), (&rig.operator, "--include-path-regex")] {
+    // A rotation can end the token that asks for it, so that comes last.
+    for (caller, selection) in [
+        (admin, ["--exclude-path-regex", "/tenants|/metrics|/keys"]),
+        (&rig.operator, ["--include-path-regex", "/tenants|/metrics|/keys$|/keys/master"]),
+        (&rig.operator, ["--include-path", "/api/v1/keys/rotate"]),
+    ] {
         let finished = Command::new("schemathesis")
-            .args(["run", &format!("{url}/openapi.json"), "--checks", CHECKS, selection, OPERATORS_ROUTES])
+            .args(["run", &format!("{url}/openapi.json"), "--checks", CHECKS])
+            .args(selection)
             .args(["--header", &format!("Authorization: Bearer {}", caller.token.as_ref().unwrap())])
             // A stream never ends.
             .args(["--exclude-path", "/api/v1/events/stream", "--request-timeout", "70"])

@@ -95,6 +95,11 @@ impl Api {
         Self { token: Some(token.trim().into()), ..self.clone() }
     }
 
+    /// With a token from an outside issuer, for the tenant `default`.
+    pub fn outsider(&self, token: &str) -> Self {
+        self.with_token(token).with_header("Fencepost-Tenant", "default")
+    }
+
     pub fn anonymous(&self) -> Self {
         Self { token: None, ..self.clone() }
     }

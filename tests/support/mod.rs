@@ -2,7 +2,9 @@
 
 mod api;
 mod database;
+mod peer;
 mod process;
+mod signer;
 mod stream;
 
 use std::ops::Deref;
@@ -12,8 +14,10 @@ pub use api::{Api, Reply, id};
 #[cfg(feature = "outside-tests")]
 pub use database::postgres_options;
 pub use database::{Database, STALL};
+pub use peer::Peer;
 pub use process::{Finished, Process, Server, fencepost, is_running, run, send_signal};
 pub use serde_json::{Value, json};
+pub use signer::Signer;
 pub use stream::Stream;
 use tempfile::TempDir;
 
@@ -100,6 +104,11 @@ impl App {
         let mut command = fencepost(arguments);
         command.env("FENCEPOST_DATA_DIR", self.directory.path()).current_dir(self.directory.path());
         command
+    }
+
+    /// Runs a command whose arguments have no spaces.
+    pub async fn run(&self, line: &str) -> Finished {
+        run(&mut self.cli(&line.split(' ').collect::<Vec<_>>())).await
     }
 
     pub fn write(&self, name: &str, contents: impl AsRef<[u8]>) {

@@ -1,7 +1,7 @@
 use std::str::FromStr;
 use std::time::Duration;
 
-use axum::http::{HeaderName, HeaderValue, Method, header};
+use axum::http::{HeaderValue, Method, header};
 use tower_http::cors::{AllowOrigin, CorsLayer};
 use url::Url;
 
@@ -60,7 +60,7 @@ pub(crate) fn layer(origins: &[Origin]) -> Option<CorsLayer> {
             IDEMPOTENCY_KEY,
             LAST_EVENT_ID,
             REQUEST_ID,
-            HeaderName::from_static("fencepost-tenant"),
+            crate::extract::TENANT,
         ])
         .expose_headers([header::ETAG, header::RETRY_AFTER, header::WWW_AUTHENTICATE, REPLAYED, REQUEST_ID])
         .max_age(Duration::from_secs(600));

@@ -6,17 +6,26 @@ use axum::extract::{FromRequestParts, Path};
 use axum::http::request::Parts;
 use axum::http::{HeaderMap, HeaderName, Method, header};
 use fencepost_engine::permission::Permission;
-use fencepost_engine::{Caller, Can, Engine, IdempotencyKey, Precondition};
+use fencepost_engine::{Caller, Can, Credentials, Engine, IdempotencyKey, Precondition, Visit};
 use fencepost_wire::{Code, Error, decode_with};
 use serde::de::DeserializeOwned;
 
-use crate::App;
 use crate::reply::{Refusal, Reply};
+use crate::{App, requests};
 
 pub(crate) const IDEMPOTENCY_KEY: HeaderName = HeaderName::from_static("idempotency-key");
 pub(crate) const LAST_EVENT_ID: HeaderName = HeaderName::from_static("last-event-id");
+pub(crate) const TENANT: HeaderName = HeaderName::from_static("fencepost-tenant");
 
-pub(crate) fn bearer(headers: &HeaderMap) -> Option<&str> {
+pub(crate) fn credentials<'a>(visit: &'a Visit, headers: &'a HeaderMap) -> Credentials<'a> {
+    Credentials {
+        visit,
+        token: bearer(headers),
+        tenant: headers.get(TENANT).and_then(|slug| slug.to_str().ok()),
+    }
+}
+
+fn bearer(headers: &HeaderMap) -> Option<&str> {
     let (scheme, token) = headers.get(header::AUTHORIZATION)?.to_str().ok()?.split_once(' ')?;
     scheme.eq_ignore_ascii_case("bearer").then(|| token.trim())
 }
@@ -28,7 +37,7 @@ impl FromRequestParts<App> for Known {
     type Rejection = Refusal;
 
     async fn from_request_parts(parts: &mut Parts, app: &App) -> Reply<Self> {
-        Ok(Self(app.engine.authenticate(bearer(&parts.headers)).await?))
+        Ok(Self(app.engine.authenticate(credentials(&requests::visit(), &parts.headers)).await?))
     }
 }
 
@@ -40,7 +49,10 @@ impl<P: Permission> FromRequestParts<App> for Auth<P> {
     type Rejection = Refusal;
 
     async fn from_request_parts(parts: &mut Parts, app: &App) -> Reply<Self> {
-        Ok(Self(app.engine.clone(), app.engine.authorize(bearer(&parts.headers)).await?))
+        Ok(Self(
+            app.engine.clone(),
+            app.engine.authorize(credentials(&requests::visit(), &parts.headers)).await?,
+        ))
     }
 }
 

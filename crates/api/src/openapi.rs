@@ -23,7 +23,7 @@ use crate::routes;
         (name = "hooks", description = "Signed webhooks that become tasks."),
         (name = "usage", description = "Budgets, usage and statistics."),
         (name = "events", description = "What happened, in order and without gaps."),
-        (name = "access", description = "Tenants and tokens."),
+        (name = "access", description = "Tenants, tokens, issuers, secrets and keys."),
         (name = "health", description = "Metrics and probes. The probes need no token, and also answer HEAD."),
     ),
     components(schemas(Problem)),
@@ -52,7 +52,8 @@ pub fn document() -> String {
         "type": "http",
         "scheme": "bearer",
         "bearerFormat": "JWT",
-        "description": "Each operation names the scope that it needs. `admin` includes every scope but `operator` and `metrics:read`.",
+        "description": "Each operation names the scope that it needs. `admin` includes every scope but `operator` and `metrics:read`. \
+            With a token from an outside issuer, name the tenant in the header `Fencepost-Tenant`.",
     }});
     document["components"]["responses"] = problems();
     add_batch_schemas(&mut document["components"]["schemas"]);

@@ -1,13 +1,15 @@
-//! Gives each request an id, a line in the log and a place in the metrics.
+//! Gives each request an id, a line in the log, a place in the metrics and, if it is refused, an event.
 
 use std::cell::Cell;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use axum::extract::{MatchedPath, Request, State};
 use axum::http::{HeaderName, HeaderValue, Method, StatusCode, header};
 use axum::middleware::Next;
 use axum::response::Response;
-use fencepost_wire::Code;
+use fencepost_engine::{Refused, Visit};
+use fencepost_wire::{Code, Name};
 use hyper::body::Body as _;
 use tokio::sync::OwnedSemaphorePermit;
 use tracing::Instrument;
@@ -24,7 +26,9 @@ const DRAINED_BYTES: u64 = 4 << 10;
 pub(crate) const REQUEST_ID: HeaderName = HeaderName::from_static("x-request-id");
 
 struct Current {
-    id: String,
+    visit: Arc<Visit>,
+    /// Of a batch: the first refused item's code, and how many there were.
+    refused_items: Cell<Option<(Code, usize)>>,
     memory: Cell<Option<OwnedSemaphorePermit>>,
 }
 
@@ -33,7 +37,15 @@ tokio::task_local! {
 }
 
 pub(crate) fn current_id() -> String {
-    CURRENT.try_with(|current| current.id.clone()).unwrap_or_default()
+    visit().request_id.to_string()
+}
+
+pub(crate) fn visit() -> Arc<Visit> {
+    CURRENT.try_with(|current| current.visit.clone()).unwrap_or_else(|_| Arc::new(Visit::new("".into())))
+}
+
+pub(crate) fn note_refused_items(first: Code, count: usize) {
+    let _ = CURRENT.try_with(|current| current.refused_items.set(Some((first, count))));
 }
 
 pub(crate) fn keep_until_answered(memory: OwnedSemaphorePermit) {
@@ -47,14 +59,22 @@ pub(crate) async fn observe(State(app): State<App>, request: Request, next: Next
         (request.method().clone(), request.extensions().get::<MatchedPath>().cloned(), Instant::now());
     let may_be_unread = request.body().size_hint().upper().is_none_or(|bytes| bytes > DRAINED_BYTES);
     let span = tracing::error_span!("request", request_id = id);
-    let current = Current { id: id.clone(), memory: Cell::default() };
-    let mut response = CURRENT.scope(current, next.run(request)).instrument(span).await;
-    if response.status() == StatusCode::TOO_MANY_REQUESTS {
-        tokio::time::sleep(REFUSAL_PAUSE).await;
-    }
+    let (visit, uri) = (Arc::new(Visit::new(id.as_str().into())), request.uri().clone());
+    let current = Current { visit: visit.clone(), refused_items: Cell::default(), memory: Cell::default() };
+    let serving = async { (next.run(request).await, CURRENT.with(|current| current.refused_items.get())) };
+    let (mut response, refused_items) = CURRENT.scope(current, serving).instrument(span).await;
 
     // The route's pattern, not the path or query, which are the caller's text.
     let route = matched.as_ref().map_or("", MatchedPath::as_str);
+    let refused = response.extensions().get::<Code>().or(refused_items.as_ref().map(|(code, _)| code));
+    if let Some(&code) = refused.filter(|code| code.status() < 500) {
+        let (target, items) = (target(route, uri.path()), refused_items.map(|(_, count)| count));
+        let refused = Refused { method: method.as_str(), route, target, code, items };
+        Box::pin(app.engine.record_refusal(&visit, refused)).await;
+    }
+    if response.status() == StatusCode::TOO_MANY_REQUESTS {
+        tokio::time::sleep(REFUSAL_PAUSE).await;
+    }
     let is_known = matches!(
         method,
         Method::GET | Method::HEAD | Method::POST | Method::PUT | Method::DELETE | Method::OPTIONS
@@ -92,6 +112,12 @@ pub(crate) async fn observe(State(app): State<App>, request: Request, next: Next
     headers.insert(header::X_CONTENT_TYPE_OPTIONS, HeaderValue::from_static("nosniff"));
     headers.entry(header::CACHE_CONTROL).or_insert(HeaderValue::from_static("no-store"));
     response
+}
+
+/// The name or id in a path, if it is well-formed.
+fn target(route: &str, path: &str) -> Option<Name> {
+    let is_target = |(pattern, _): &(&str, &str)| matches!(*pattern, "{id}" | "{name}" | "{slug}" | "{hook}");
+    route.split('/').zip(path.split('/')).find(is_target)?.1.parse().ok()
 }
 
 /// A proxy's id is kept if it is safe to log.

@@ -13,15 +13,17 @@ use crate::connection::Connection;
 use crate::setup::{AGENT, Tenant};
 use crate::{Counter, Percentiles, Report, Settings, finish, payload};
 
-const LIMIT: Rate = Rate { limit: 200, per_seconds: 1 };
+/// What the flooding tenant is allowed each second, for each of its connections.
+const LIMIT: u32 = 3;
 /// For a new limit to reach every replica, and then for its first burst to pass.
 const SETTLE: Duration = Duration::from_secs(3);
 
 pub async fn run(client: &Client, settings: Settings, refused: Counter) -> Result<Report> {
     let tenants = Tenant::prepare(client, 2).await?;
     let (quiet, loud) = (&tenants[0], &tenants[1]);
+    let rate = Rate { limit: LIMIT * settings.producers as u32, per_seconds: 1 };
     client
-        .put_tenant_limits(&loud.slug, &TenantLimits { request_rate: Some(LIMIT), max_queued_tasks: None })
+        .put_tenant_limits(&loud.slug, &TenantLimits { request_rate: Some(rate), max_queued_tasks: None })
         .await?;
     sleep(SETTLE).await;
     let idle_latency_ms = time_requests(quiet, settings.duration).await?;

@@ -1,49 +1,14 @@
-//! One method for each operation.
+//! One method for each operation on work.
 
 use std::time::Duration;
 
 use fencepost_wire::*;
+use reqwest::Method;
 use reqwest::header::HeaderMap;
-use reqwest::{Method, RequestBuilder, StatusCode};
-use serde::de::DeserializeOwned;
 
 use crate::{Client, Result, TIMEOUT};
 
 impl Client {
-    pub async fn me(&self) -> Result<Me> {
-        self.fetch(self.request(Method::GET, "/me")).await
-    }
-
-    pub async fn create_tenant(&self, request: &CreateTenant) -> Result<Tenant> {
-        self.fetch(self.post("/tenants", request, None)).await
-    }
-
-    pub async fn tenants(&self, query: &PageQuery) -> Result<Page<Tenant>> {
-        self.fetch(self.query("/tenants", query)?).await
-    }
-
-    pub async fn tenant_limits(&self, slug: &Name) -> Result<TenantLimits> {
-        self.fetch(self.request(Method::GET, &format!("/tenants/{slug}/limits"))).await
-    }
-
-    pub async fn put_tenant_limits(&self, slug: &Name, limits: &TenantLimits) -> Result<TenantLimits> {
-        self.fetch(self.with_body(Method::PUT, &format!("/tenants/{slug}/limits"), limits)).await
-    }
-
-    /// For the caller's own tenant, or, as an operator, for the one named.
-    pub async fn create_token(&self, tenant: Option<&Name>, request: &CreateToken) -> Result<MintedToken> {
-        let path = tenant.map_or("/tokens".into(), |slug| format!("/tenants/{slug}/tokens"));
-        self.fetch(self.post(&path, request, None)).await
-    }
-
-    pub async fn tokens(&self, query: &PageQuery) -> Result<Page<Token>> {
-        self.fetch(self.query("/tokens", query)?).await
-    }
-
-    pub async fn revoke_token(&self, id: TokenId) -> Result<()> {
-        self.send(self.request(Method::DELETE, &format!("/tokens/{id}")).timeout(TIMEOUT)).await.map(drop)
-    }
-
     /// Also returns whether the agent is new.
     pub async fn put_agent(&self, name: &Name, spec: &AgentSpec) -> Result<(Agent, bool)> {
         self.fetch_or_make(self.with_body(Method::PUT, &format!("/agents/{name}"), spec)).await
@@ -52,12 +17,6 @@ impl Client {
     /// Also returns whether the hook is new.
     pub async fn put_hook(&self, name: &Name, spec: &HookSpec) -> Result<(Hook, bool)> {
         self.fetch_or_make(self.with_body(Method::PUT, &format!("/hooks/{name}"), spec)).await
-    }
-
-    async fn fetch_or_make<T: DeserializeOwned>(&self, request: RequestBuilder) -> Result<(T, bool)> {
-        let response = self.send(request.timeout(TIMEOUT)).await?;
-        let created = response.status() == StatusCode::CREATED;
-        Ok((self.read(response).await?, created))
     }
 
     pub async fn agent(&self, name: &Name) -> Result<Agent> {

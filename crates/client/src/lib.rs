@@ -1,11 +1,12 @@
 //! A typed client for the Fencepost API.
 
+mod access;
 mod calls;
 mod stream;
 
 use std::time::Duration;
 
-use fencepost_wire::{Code, Json, Problem};
+use fencepost_wire::{Code, Json, Name, Problem};
 use reqwest::header::{CONTENT_TYPE, HeaderMap};
 use reqwest::{Method, RequestBuilder, Response};
 use serde::Serialize;
@@ -56,6 +57,7 @@ pub struct Client {
     /// Without a trailing slash.
     base_url: String,
     token: Option<String>,
+    tenant: Option<Name>,
 }
 
 /// Whether a URL names this machine.
@@ -97,7 +99,17 @@ impl Client {
             builder = builder.tls_certs_only([]);
         }
         let http = builder.build().map_err(|error| Error::Settings(root_cause(&error)))?;
-        Ok(Self { http, base_url: url.as_str().trim_end_matches('/').into(), token: token.map(String::from) })
+        Ok(Self {
+            http,
+            base_url: url.as_str().trim_end_matches('/').into(),
+            token: token.map(String::from),
+            tenant: None,
+        })
+    }
+
+    /// Names the tenant, as a token from an outside issuer needs.
+    pub fn in_tenant(self, tenant: Option<Name>) -> Self {
+        Self { tenant, ..self }
     }
 
     pub fn base_url(&self) -> &str {
@@ -106,6 +118,10 @@ impl Client {
 
     fn request(&self, method: Method, path: &str) -> RequestBuilder {
         let request = self.http.request(method, format!("{}/api/v1{path}", self.base_url));
+        let request = self
+            .tenant
+            .iter()
+            .fold(request, |request, slug| request.header("fencepost-tenant", slug.as_str()));
         self.token.iter().fold(request, RequestBuilder::bearer_auth)
     }
 
@@ -158,6 +174,16 @@ impl Client {
 
     async fn fetch<T: DeserializeOwned>(&self, request: RequestBuilder) -> Result<T> {
         self.read(self.send(request.timeout(TIMEOUT)).await?).await
+    }
+
+    async fn fetch_or_make<T: DeserializeOwned>(&self, request: RequestBuilder) -> Result<(T, bool)> {
+        let response = self.send(request.timeout(TIMEOUT)).await?;
+        let created = response.status() == reqwest::StatusCode::CREATED;
+        Ok((self.read(response).await?, created))
+    }
+
+    async fn delete(&self, path: &str) -> Result<()> {
+        self.send(self.request(Method::DELETE, path).timeout(TIMEOUT)).await.map(drop)
     }
 
     fn transport(&self, error: &reqwest::Error) -> Error {

@@ -5,10 +5,10 @@ use fencepost_wire::{Code, CreateToken, Error, Result, Scope, limits};
 use crate::check;
 
 pub const DEFAULT_TOKEN_TTL_SECONDS: u32 = 90 * 86_400;
-const MAX_TOKEN_TTL_SECONDS: u32 = 3_650 * 86_400;
+pub const MAX_TOKEN_TTL_SECONDS: u32 = 3_650 * 86_400;
 
 /// Whether a scope is about the installation, and so about no tenant's data.
-fn is_installation_wide(scope: Scope) -> bool {
+pub(crate) fn is_installation_wide(scope: Scope) -> bool {
     matches!(scope, Scope::Operator | Scope::MetricsRead)
 }
 
@@ -35,10 +35,19 @@ pub fn check_grant(request: &CreateToken, minter: &[Scope], holder: Holder) -> R
     if let Some(ttl) = request.ttl_seconds {
         check::range("ttl_seconds", ttl, 1..=MAX_TOKEN_TTL_SECONDS)?;
     }
-    if request.scopes.is_empty() {
+    check_scopes(&request.scopes, request.agent.is_some(), minter, holder)
+}
+
+pub(crate) fn check_scopes(
+    scopes: &[Scope],
+    has_agent: bool,
+    minter: &[Scope],
+    holder: Holder,
+) -> Result<()> {
+    if scopes.is_empty() {
         return Err(Error::invalid("scopes", "name at least one"));
     }
-    for &scope in &request.scopes {
+    for &scope in scopes {
         if is_installation_wide(scope) && !allows(minter, Scope::Operator) {
             return Err(Error::new(
                 Code::InsufficientScope,
@@ -47,7 +56,7 @@ pub fn check_grant(request: &CreateToken, minter: &[Scope], holder: Holder) -> R
         }
         let objection = match (holder, scope) {
             (Holder::Tenant, Scope::TasksRead | Scope::TasksWrite | Scope::TasksWork) => continue,
-            (Holder::Tenant, _) if request.agent.is_some() => {
+            (Holder::Tenant, _) if has_agent => {
                 "cannot be held by a token with `agent`, which may have only `tasks:*` scopes"
             }
             (Holder::Tenant, Scope::Operator) => "cannot be held by a tenant's token",
@@ -58,7 +67,7 @@ pub fn check_grant(request: &CreateToken, minter: &[Scope], holder: Holder) -> R
         };
         return Err(Error::invalid("scopes", format_args!("`{scope}` {objection}")));
     }
-    if holder == Holder::Installation && request.agent.is_some() {
+    if holder == Holder::Installation && has_agent {
         return Err(Error::invalid("agent", "only a tenant's token can be bound to an agent"));
     }
     Ok(())

@@ -2,13 +2,18 @@
 
 pub mod access;
 pub mod agent;
+pub mod audit;
 pub mod budget;
 pub mod check;
 pub mod digest;
+pub mod egress;
 pub mod fence;
 pub mod flow;
 pub mod hook;
+pub mod issuer;
+pub mod jose;
 pub mod lifecycle;
+pub mod secret;
 pub mod stats;
 pub mod task;
 pub mod template;

@@ -2,13 +2,15 @@
 
 use fencepost_domain::lifecycle::Ending;
 use fencepost_domain::{budget, check, digest};
-use fencepost_store::{self as store, Beat, Calls, End, Fenced, Key, Lapsed, Renewal, Spent, Verdict};
+use fencepost_store::{
+    self as store, Author, Beat, Calls, End, Fenced, Key, Lapsed, Renewal, Spent, Verdict,
+};
 use fencepost_wire::{
-    Actor, Attempt, AttemptId, Complete, Ended, Error, Heartbeat, Json, Outcome as Reported, Release,
-    Renewed, Result, StaleReason, Task, TenantId, Usage, limits,
+    Attempt, AttemptId, Complete, Ended, Error, Heartbeat, Json, Outcome as Reported, Release, Renewed,
+    Result, StaleReason, Task, TenantId, Usage, limits,
 };
 
-use crate::auth::system_actor;
+use crate::auth::system_author;
 use crate::group_commit::{Operation, Outcome, ROW_WEIGHT, only};
 use crate::permission::Report;
 use crate::wakeups::Wakeups;
@@ -56,7 +58,8 @@ impl Engine {
         let beats = requests.into_iter().map(|request| {
             let (id, Heartbeat { fence, progress, usage }) = request?;
             check::json("progress", progress.as_ref(), limits::REPORT_BYTES)?;
-            Ok(Beat { fenced: self.fenced(caller, id, &fence, budget::check_usage(usage)?), progress })
+            let fenced = self.fenced(caller, id, &fence, budget::check_usage(usage)?);
+            Ok(Beat { fenced, progress, request_id: caller.author().request_id.clone() })
         });
         let outcomes = self.heartbeats.submit(key, beats.collect()).await?;
         let replayed = outcomes.iter().any(|outcome| matches!(outcome, Ok(Outcome::Recalled(_))));
@@ -68,7 +71,7 @@ impl Engine {
                     let stop = bare_end(
                         Fenced::current(caller.tenant(), &attempt),
                         Ending::OverBudget(policy),
-                        &system_actor("budget"),
+                        &system_author("budget"),
                     );
                     stops.push(Ok(End { reason: Some(detail.clone()), ..stop }));
                     Err(Error { detail, ..Error::stale(StaleReason::BudgetSpent) })
@@ -122,7 +125,7 @@ impl Engine {
             bare_end(
                 self.fenced(caller, id, &request.fence, budget::check_usage(request.usage)?),
                 Ending::Released,
-                caller.actor(),
+                caller.author(),
             ),
             key,
         )
@@ -145,7 +148,7 @@ impl Engine {
         let release = |attempt: &Attempt| {
             let fenced = Fenced::current(caller.tenant(), attempt);
             let reason = Some("the worker hung up before it got the lease".into());
-            End { reason, ..bare_end(fenced, Ending::Released, caller.actor()) }
+            End { reason, ..bare_end(fenced, Ending::Released, caller.author()) }
         };
         let ends: Vec<_> = attempts.iter().map(release).collect();
         tx.end_attempts(&ends.iter().collect::<Vec<_>>()).await?;
@@ -190,7 +193,7 @@ impl Engine {
             &[retry.into()],
         ]);
         let bare =
-            bare_end(self.fenced(caller, id, &fence, budget::check_usage(usage)?), ending, caller.actor());
+            bare_end(self.fenced(caller, id, &fence, budget::check_usage(usage)?), ending, caller.author());
         Ok(End { result, reason, observed, digest: Some(digest), ..bare })
     }
 
@@ -236,7 +239,7 @@ impl Engine {
     }
 }
 
-fn bare_end(fenced: Fenced, ending: Ending, actor: &Actor) -> End {
+fn bare_end(fenced: Fenced, ending: Ending, author: &Author) -> End {
     End {
         fenced,
         ending,
@@ -244,7 +247,7 @@ fn bare_end(fenced: Fenced, ending: Ending, actor: &Actor) -> End {
         reason: None,
         observed: None,
         digest: None,
-        actor: actor.clone(),
+        author: author.clone(),
         with_input: false,
     }
 }
@@ -264,7 +267,7 @@ pub(crate) fn expiry(lapsed: &Lapsed) -> End {
     };
     End {
         reason: Some(reason.into()),
-        ..bare_end(fenced, Ending::Expired(lapsed.on_expiry), &system_actor("lease_expiry"))
+        ..bare_end(fenced, Ending::Expired(lapsed.on_expiry), &system_author("lease_expiry"))
     }
 }
 

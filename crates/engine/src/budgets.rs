@@ -27,7 +27,7 @@ impl Engine {
         }
         tx.set_budgets(BudgetOwner::Tenant, &budgets).await?;
         let (subject, data) = (Subject::Named(slug), json!({ "budgets": budgets }));
-        tx.stage_event(NewEvent { kind: "tenant.budgets_updated", subject, actor: caller.actor(), data })
+        tx.stage_event(NewEvent { kind: "tenant.budgets_updated", subject, author: caller.author(), data })
             .await?;
         let items = tx.budgets(BudgetOwner::Tenant).await?;
         self.commit(tx).await?;

@@ -118,9 +118,9 @@ impl Engine {
         };
         match &order {
             Order::Cancel(reason) => {
-                change.cancel_tasks(&outcome.task_ids, reason.as_deref(), caller.actor()).await?
+                change.cancel_tasks(&outcome.task_ids, reason.as_deref(), caller.author()).await?
             }
-            Order::Retry => change.reopen_tasks(&outcome.task_ids, caller.actor()).await?,
+            Order::Retry => change.reopen_tasks(&outcome.task_ids, caller.author()).await?,
         }
         change.commit(self, Json::of(&outcome)).await?;
         tasks.iter().for_each(|task| self.wakeups.task_ready(caller.tenant(), task.agent.as_ref()));

@@ -58,7 +58,7 @@ impl Engine {
     ) -> Result<Replayable<Claimed>> {
         loop {
             let ask =
-                Ask { tenant: caller.tenant(), agent: agent.clone(), max, worker: caller.actor().clone() };
+                Ask { tenant: caller.tenant(), agent: agent.clone(), max, worker: caller.author().clone() };
             let giveback = Giveback { engine: self.clone(), caller: caller.clone(), key };
             match self.claims.submit_one(key, Claiming { ask, giveback }).await? {
                 Outcome::Fresh(grant) if grant.leases.is_empty() && grant.held_back => {}

@@ -75,7 +75,7 @@ fn new_task(caller: &Caller, mut fields: CreateTask) -> Result<NewTask> {
         id: crate::new_id(),
         fields,
         source: None,
-        creator: caller.actor().clone(),
+        creator: caller.author().clone(),
     })
 }
 

@@ -6,12 +6,10 @@ use bytes::Bytes;
 use fencepost_domain::hook::signature::Format;
 use fencepost_domain::hook::{self, Decision, Request};
 use fencepost_domain::{check, digest};
-use fencepost_store::{
-    self as store, Calls, FoundHook, INSTALLATION, NewDelivery, NewTask, Position, StoredHook,
-};
+use fencepost_store::{self as store, Calls, Definition, Found, NewDelivery, NewTask, Position};
 use fencepost_wire::{
-    Accepted, Actor, Delivery, DeliveryId, DeliveryOutcome, Error, Json, Name, Page, PageQuery, Result,
-    Scheme, TenantId,
+    Accepted, Actor, Delivery, DeliveryId, DeliveryOutcome, Error, HookSpec, Json, Name, Page, PageQuery,
+    Result, Scheme, Secret, SecretSpec, TenantId,
 };
 use http::HeaderMap;
 
@@ -19,7 +17,7 @@ use crate::group_commit::{Operation, ROW_WEIGHT};
 use crate::paging::Paging;
 use crate::permission::{ReadTasks, WriteTasks};
 use crate::wakeups::Wakeups;
-use crate::{Can, Engine};
+use crate::{Can, Credentials, Engine, Visit, auth};
 
 /// Hashing and parsing more than this would hold up other requests on the same thread.
 const INLINE_BYTES: usize = 256 << 10;
@@ -27,12 +25,13 @@ const PATH_CHARS: usize = 2_000;
 
 /// A hook that is ready for a delivery. It is found before the body is read, so that a stray request costs little.
 pub struct Inbox {
-    found: Arc<FoundHook>,
+    found: Arc<Found<HookSpec>>,
     /// Set for the `bearer` scheme.
     sender: Option<Can<WriteTasks>>,
 }
 
 pub struct Incoming {
+    pub visit: Arc<Visit>,
     /// What follows the hook's name in the URL.
     pub path: String,
     pub query: String,
@@ -41,13 +40,16 @@ pub struct Incoming {
 }
 
 impl Engine {
-    pub async fn inbox(&self, tenant: &Name, hook: &Name, token: Option<&str>) -> Result<Inbox> {
-        let found = self.hook_lookups.submit_unkeyed((tenant.clone(), hook.clone())).await?;
-        let sender = match found.hook.spec.scheme {
-            Scheme::Bearer => Some(self.authorize::<WriteTasks>(token).await?),
+    pub async fn inbox(&self, tenant: &Name, hook: &Name, credentials: Credentials<'_>) -> Result<Inbox> {
+        let found = self.hook_lookups.submit_unkeyed((tenant.clone(), Some(hook.clone()))).await?.pop();
+        let found = found.ok_or_else(|| Error::not_found("hook"))?;
+        // A sender can seldom add a header, and the address names the tenant anyway.
+        let credentials = Credentials { tenant: Some(tenant.as_str()), ..credentials };
+        let sender = match found.definition.spec.scheme {
+            Scheme::Bearer => Some(self.authorize::<WriteTasks>(credentials).await?),
             _ => None,
         };
-        if sender.as_ref().is_some_and(|sender| sender.tenant() != found.hook.tenant) {
+        if sender.as_ref().is_some_and(|sender| sender.tenant() != found.definition.tenant) {
             return Err(Error::not_found("hook"));
         }
         Ok(Inbox { found, sender })
@@ -69,7 +71,7 @@ impl Engine {
     }
 
     fn prepare(&self, Inbox { found, sender }: Inbox, incoming: Incoming) -> Result<NewDelivery> {
-        let StoredHook { tenant, name, spec, .. } = &found.hook;
+        let Definition { tenant, name, spec, .. } = &found.definition;
         let segments: Vec<_> = incoming.path.split('/').filter(|segment| !segment.is_empty()).collect();
         let path = check::tame(&format!("/{}", segments.join("/")), PATH_CHARS);
         let request =
@@ -77,14 +79,19 @@ impl Engine {
         if let Some(format) =
             Format::new(spec.scheme, spec.header.as_deref(), spec.prefix.as_deref(), spec.encoding)
         {
-            format.verify(&self.secrets(&found.hook)?, request, found.now.timestamp())?;
+            format.verify(&self.secrets_of(&found)?, request, found.now.timestamp())?;
         }
 
         let id = crate::new_id();
-        let actor = match &sender {
-            Some(sender) => sender.actor().clone(),
-            None => Actor { issuer: "hook".into(), subject: name.as_str().into() },
+        let author = match &sender {
+            Some(sender) => sender.author().clone(),
+            None => incoming
+                .visit
+                .recognise(*tenant, Actor { issuer: "hook".into(), subject: name.as_str().into() }),
         };
+        if found.suspended {
+            return Err(auth::suspension());
+        }
         let routed = hook::route(name, spec, id, request);
         let (outcome, task, detail) = match routed.decision {
             Decision::Task(task) => {
@@ -97,7 +104,7 @@ impl Engine {
                     id: crate::new_id(),
                     fields,
                     source: Some(source),
-                    creator: actor.clone(),
+                    creator: author.clone(),
                 };
                 (DeliveryOutcome::Routed, Some(task), None)
             }
@@ -112,7 +119,7 @@ impl Engine {
             tenant: *tenant,
             id,
             hook: name.clone(),
-            actor,
+            author,
             id_key: request.sender_id(spec.scheme).map(|id| key(id.as_bytes())),
             body_key: hook::body_identifies(spec.scheme).then(|| key(request.body)),
             outcome,
@@ -125,6 +132,15 @@ impl Engine {
             query: incoming.query,
             body: incoming.body,
         })
+    }
+
+    /// The hook's own, and then those that it names.
+    fn secrets_of(&self, Found { definition, secrets, .. }: &Found<HookSpec>) -> Result<Vec<Secret>> {
+        let mut all: Vec<Secret> = self.write_only(definition)?;
+        for (name, sealed) in definition.spec.secret_names.iter().zip(secrets) {
+            all.push(self.unseal::<SecretSpec, _>(definition.tenant, name, sealed)?);
+        }
+        Ok(all)
     }
 
     pub async fn delivery(&self, caller: &Can<ReadTasks>, id: DeliveryId) -> Result<Delivery> {
@@ -143,48 +159,11 @@ impl Engine {
     ) -> Result<Page<Delivery>> {
         let paging = Paging::of(query)?;
         let mut tx = self.begin(caller).await?;
-        tx.hook(hook).await?.ok_or_else(|| Error::not_found("hook"))?;
+        tx.definition::<HookSpec>(hook).await?.ok_or_else(|| Error::not_found("hook"))?;
         let deliveries = tx
             .list_deliveries(hook, caller.reach(), paging.after.unwrap_or_default(), paging.fetch())
             .await?;
         Ok(paging.page(deliveries, |delivery| Position { at: delivery.received_at, id: delivery.id.0 }))
-    }
-}
-
-/// Requests that arrive together share one look-up, which unlike a cache is never out of date.
-pub(crate) enum FindHook {}
-
-impl Operation for FindHook {
-    /// A tenant's slug and a hook's name.
-    type Item = (Name, Name);
-    type Stored = Arc<FoundHook>;
-    type Done = Arc<FoundHook>;
-    type Memo = ();
-
-    const NAME: &str = "find_hook";
-
-    fn tenant(_: &Self::Item) -> TenantId {
-        INSTALLATION
-    }
-
-    fn weight(_: &Self::Item) -> usize {
-        ROW_WEIGHT
-    }
-
-    async fn apply(calls: &mut Calls, addresses: &[&Self::Item]) -> store::Result<Vec<Result<Self::Stored>>> {
-        let all: Vec<_> = calls.find_hooks(addresses).await?.into_iter().map(Arc::new).collect();
-        let at = |(slug, name): &Self::Item| {
-            all.iter().find(|found| (&found.slug, &found.hook.name) == (slug, name)).cloned()
-        };
-        Ok(addresses.iter().map(|address| at(address).ok_or_else(|| Error::not_found("hook"))).collect())
-    }
-
-    fn memo(_: &Self::Item, _: &Self::Stored) -> Option<()> {
-        None
-    }
-
-    fn finish(_: &Wakeups, _: Self::Item, found: Self::Stored) -> Self::Done {
-        found
     }
 }
 

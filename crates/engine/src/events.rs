@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use fencepost_domain::check;
 use fencepost_store::{self as store, Calls, EventFilter, INSTALLATION, Published, event_id, event_position};
-use fencepost_wire::{Event, EventId, EventPage, EventQuery, Result, Scope, TenantId, limits};
+use fencepost_wire::{Code, Error, Event, EventId, EventPage, EventQuery, Result, Scope, TenantId, limits};
 
 use crate::group_commit::Operation;
 use crate::paging::{bad_cursor, bad_query, page_limit};
@@ -26,7 +26,14 @@ impl Engine {
 
     pub async fn follow_events(&self, caller: &Can<ReadEvents>, query: &EventQuery) -> Result<EventFeed> {
         let signal = self.wakeups.subscribe(Topic::Events(caller.tenant()));
-        Ok(EventFeed { reader: self.reader(caller, query).await?, signal })
+        let mut reader = self.reader(caller, query).await?;
+        // Once a stream has begun, it is too late to refuse its cursor.
+        let pruned = self.begin(caller).await?.audit_head().await?.pruned_position;
+        if reader.position < pruned && !reader.from_start {
+            return Err(cursor_expired());
+        }
+        reader.position = reader.position.max(pruned);
+        Ok(EventFeed { reader, signal })
     }
 
     /// Gives staged events their positions. Readers call it too, so that they see their own writes.
@@ -56,8 +63,21 @@ impl Engine {
                 }
             }
         };
-        Ok(Reader { engine: self.clone(), caller: caller.clone(), filter, position })
+        Ok(Reader {
+            engine: self.clone(),
+            caller: caller.clone(),
+            filter,
+            position,
+            from_start: query.cursor.is_none(),
+        })
     }
+}
+
+pub(crate) fn cursor_expired() -> Error {
+    Error::new(
+        Code::CursorExpired,
+        "cursor: retention has removed events that came after it; start again without one",
+    )
 }
 
 fn filter(caller: &Caller, query: &EventQuery) -> Result<EventFilter> {
@@ -79,6 +99,8 @@ struct Reader {
     caller: Caller,
     filter: EventFilter,
     position: i64,
+    /// It has no cursor yet, and so has missed nothing of what retention has removed.
+    from_start: bool,
 }
 
 impl Reader {
@@ -89,10 +111,19 @@ impl Reader {
     /// The next events, and whether the log goes on after them.
     async fn read(&mut self, limit: u32) -> Result<(Vec<Event>, bool)> {
         let mut tx = self.engine.begin(&self.caller).await?;
-        let head = tx.event_head().await?;
-        // One task's events have an index of their own.
-        let until = if self.filter.task.is_some() { head } else { head.min(self.position + SCAN_WINDOW) };
-        let events = tx.events(&self.filter, self.position, until, limit).await?;
+        let (head, events, until) = loop {
+            let head = tx.event_head().await?;
+            // One task's events have an index of their own.
+            let until = if self.filter.task.is_some() { head } else { head.min(self.position + SCAN_WINDOW) };
+            let events = tx.events(&self.filter, self.position, until, limit).await?;
+            // After the read, so that events which went during it are noticed too.
+            match tx.audit_head().await?.pruned_position {
+                pruned if pruned <= self.position => break (head, events, until),
+                pruned if self.from_start => self.position = pruned,
+                _ => return Err(cursor_expired()),
+            }
+        };
+        self.from_start = false;
         let page_end =
             events.get(limit as usize - 1).and_then(|last| event_position(self.caller.tenant(), last.id));
         self.position = page_end.unwrap_or(until).max(self.position);

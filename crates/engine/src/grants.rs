@@ -63,12 +63,13 @@ async fn take_over(tx: &mut Tx, caller: &Caller, id: AttemptId) -> Result<Attemp
     tx.lock_task(attempt.task_id, None).await?;
     let generation = tx.supersede(id).await?;
     let fenced = Fenced::current(caller.tenant(), &Attempt { generation, ..attempt });
-    let Renewal { attempt, spent } = only(tx.heartbeat(&[&Beat { fenced, progress: None }]).await?)?;
+    let Renewal { attempt, spent } =
+        only(tx.heartbeat(&[&Beat { fenced, progress: None, request_id: None }]).await?)?;
     if let Some(spent) = spent {
         return Err(Error { detail: spent.detail, ..Error::stale(StaleReason::BudgetSpent) });
     }
     let subject = Subject::Task { id: attempt.task_id, agent: Some(&attempt.agent), attempt: Some(id) };
     let data = json!({ "number": attempt.number, "generation": generation });
-    tx.stage_event(NewEvent { kind: "attempt.taken_over", subject, actor: caller.actor(), data }).await?;
+    tx.stage_event(NewEvent { kind: "attempt.taken_over", subject, author: caller.author(), data }).await?;
     Ok(attempt)
 }

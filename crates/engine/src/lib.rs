@@ -3,6 +3,7 @@
 
 mod agents;
 mod attempts;
+mod audit;
 mod auth;
 mod bookmarks;
 mod budgets;
@@ -10,13 +11,15 @@ mod bulk;
 mod claims;
 mod commands;
 mod create;
+mod definitions;
 mod deliveries;
+mod egress;
 mod events;
 mod grants;
 mod group_commit;
 mod hooks;
 mod idempotency;
-mod jwt;
+mod issuers;
 mod keys;
 mod leases;
 mod metrics;
@@ -25,7 +28,10 @@ mod paging;
 mod passes;
 pub mod permission;
 mod rate_limits;
+mod refusals;
 mod reports;
+mod retention;
+mod secrets;
 mod tasks;
 mod tenants;
 mod tokens;
@@ -35,17 +41,19 @@ mod wakeups;
 use std::ops::Deref;
 use std::sync::Arc;
 
-pub use auth::Caller;
+pub use auth::{Caller, Credentials, Visit};
 pub use create::Submitted;
 pub use deliveries::{Inbox, Incoming};
 pub use events::EventFeed;
+use fencepost_domain::egress::Policy;
 use fencepost_store::Tx;
 pub use fencepost_store::{Error as StoreError, Store};
-use fencepost_wire::Result;
+use fencepost_wire::{HookSpec, IssuerSpec, Result};
 use group_commit::{Lane, Lanes};
 pub use idempotency::{IdempotencyKey, Replayable};
 pub use keys::{MasterKey, OpenError, has_keys};
 pub use permission::Can;
+pub use refusals::Refused;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 pub use versions::{Precondition, Put};
@@ -60,6 +68,8 @@ pub struct Shared {
     /// The address in links, without a trailing slash.
     public_url: String,
     callers: auth::Cache,
+    key_sets: auth::key_sets::KeySets,
+    egress: egress::Egress,
     allowances: rate_limits::Allowances,
     wakeups: Arc<wakeups::Wakeups>,
     creates: Lane<create::Create>,
@@ -67,7 +77,10 @@ pub struct Shared {
     bookmarks: bookmarks::Bookmarks,
     heartbeats: Lane<attempts::Renew>,
     endings: Lane<attempts::Finish>,
-    hook_lookups: Lane<deliveries::FindHook>,
+    hook_lookups: Lane<definitions::Find<HookSpec>>,
+    issuer_lookups: Lane<definitions::Find<IssuerSpec>>,
+    refusals: Lane<refusals::Record>,
+    refusal_tally: refusals::Tally,
     deliveries: Lane<deliveries::Accept>,
     publishing: Lane<events::Publish>,
     metrics: Arc<metrics::Metrics>,
@@ -90,7 +103,12 @@ impl Deref for Engine {
 
 impl Engine {
     /// Unlocks the installation's keys, or makes them. A server goes on to call [`Engine::start_passes`].
-    pub async fn open(store: Store, master_key: &MasterKey, public_url: &str) -> Result<Self, OpenError> {
+    pub async fn open(
+        store: Store,
+        master_key: &MasterKey,
+        public_url: &str,
+        egress: Policy,
+    ) -> Result<Self, OpenError> {
         let keys = keys::Keys::load(&store, master_key).await?;
         let wakeups = Arc::new(wakeups::Wakeups::new());
         let metrics = Arc::new(metrics::Metrics::new()?);
@@ -99,12 +117,17 @@ impl Engine {
             keys,
             public_url: public_url.trim_end_matches('/').into(),
             callers: auth::cache(),
+            key_sets: auth::key_sets::cache(),
+            egress: egress::Egress::new(egress),
             allowances: rate_limits::allowances(),
             creates: Lane::spawn(&lanes),
             claims: Lane::spawn(&lanes),
             heartbeats: Lane::spawn(&lanes),
             endings: Lane::spawn(&lanes),
             hook_lookups: Lane::spawn(&lanes),
+            issuer_lookups: Lane::spawn(&lanes),
+            refusals: Lane::spawn(&lanes),
+            refusal_tally: refusals::Tally::default(),
             deliveries: Lane::spawn(&lanes),
             bookmarks: bookmarks::Bookmarks::default(),
             metrics,

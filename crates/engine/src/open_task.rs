@@ -12,7 +12,7 @@ use crate::{Caller, attempts, tasks};
 
 /// A retry gives an agent work, unless the agent has been deleted. The outer error is the database's.
 pub(crate) async fn check_may_retry(tx: &mut Tx, caller: &Caller, agent: &Name) -> Result<Result<()>> {
-    let vetted = tx.vet_submission(agent, caller.actor()).await?;
+    let vetted = tx.vet_submission(agent, caller.author()).await?;
     Ok(vetted.or_else(|refusal| if refusal.code == Code::InsufficientScope { Err(refusal) } else { Ok(()) }))
 }
 
@@ -52,13 +52,13 @@ impl<'a> OpenTask<'a> {
     async fn write(&mut self, change: TaskChange<'_>, kind: &str, data: Value) -> Result<()> {
         let id = self.task().id;
         let subject = Subject::Task { id, agent: change.agent, attempt: None };
-        self.tx.stage_event(NewEvent { kind, subject, actor: self.caller.actor(), data }).await?;
+        self.tx.stage_event(NewEvent { kind, subject, author: self.caller.author(), data }).await?;
         Ok(self.tx.change_task(id, change).await?)
     }
 
     pub async fn assign(&mut self, agent: &Name) -> Result<()> {
         let state = self.decide(Command::Assign)?;
-        self.tx.vet_submission(agent, self.caller.actor()).await??;
+        self.tx.vet_submission(agent, self.caller.author()).await??;
         let from = self.task().agent.clone();
         if from.as_ref() == Some(agent) {
             return Ok(());
@@ -71,7 +71,7 @@ impl<'a> OpenTask<'a> {
         if self.decide(Command::Cancel)? == self.task().state {
             return Ok(());
         }
-        Ok(self.tx.cancel_tasks(&[self.locked.task.id], reason, self.caller.actor()).await?)
+        Ok(self.tx.cancel_tasks(&[self.locked.task.id], reason, self.caller.author()).await?)
     }
 
     pub async fn retry(&mut self) -> Result<()> {
@@ -79,7 +79,7 @@ impl<'a> OpenTask<'a> {
         if let Some(agent) = &self.locked.task.agent {
             check_may_retry(self.tx, self.caller, agent).await??;
         }
-        Ok(self.tx.reopen_tasks(&[self.locked.task.id], self.caller.actor()).await?)
+        Ok(self.tx.reopen_tasks(&[self.locked.task.id], self.caller.author()).await?)
     }
 
     pub async fn resolve(&mut self, request: &ResolveTask) -> Result<()> {
@@ -110,7 +110,7 @@ impl<'a> OpenTask<'a> {
             let until = blocked.until.map(|until| format!("; try again at {}", until.to_rfc3339()));
             return Err(Error::conflict(blocked.detail + &until.unwrap_or_default()));
         }
-        self.tx.start_attempt(id, self.caller.actor()).await?;
+        self.tx.start_attempt(id, self.caller.author()).await?;
         self.tx
             .task(id, None, false)
             .await?

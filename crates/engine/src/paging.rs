@@ -30,6 +30,10 @@ impl<K: FromStr + Display> Paging<K> {
         Self::new(query.limit, query.cursor.as_deref())
     }
 
+    pub fn cursor(key: K) -> String {
+        format!("{MARKER}{key}")
+    }
+
     /// One more than a page, to learn whether another follows.
     pub fn fetch(&self) -> u32 {
         self.limit + 1
@@ -38,7 +42,7 @@ impl<K: FromStr + Display> Paging<K> {
     pub fn page<T>(&self, mut items: Vec<T>, key: impl Fn(&T) -> K) -> Page<T> {
         let more = items.len() > self.limit as usize;
         items.truncate(self.limit as usize);
-        let next_cursor = items.last().filter(|_| more).map(|last| format!("{MARKER}{}", key(last)));
+        let next_cursor = items.last().filter(|_| more).map(|last| Self::cursor(key(last)));
         Page { items, next_cursor }
     }
 }

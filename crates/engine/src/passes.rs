@@ -18,6 +18,8 @@ const READY_WITHIN: Duration = Duration::from_secs(2);
 const OVERDUE_AFTER: Duration = Duration::from_secs(15);
 /// Lets a burst of commits share one publication.
 const PUBLISH_DELAY: Duration = Duration::from_millis(40);
+/// Between the batches of a pass that has more to do.
+const CATCH_UP_PAUSE: Duration = Duration::from_millis(10);
 const FORGET_BATCH: u32 = 5_000;
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -26,12 +28,25 @@ enum Pass {
     LeaseExpiry,
     EventLog,
     RollUp,
+    Audit,
+    Refusals,
+    Keys,
+    Retention,
     KeyRetention,
 }
 
 impl Pass {
-    const ALL: [Self; 5] =
-        [Self::Liveness, Self::LeaseExpiry, Self::EventLog, Self::RollUp, Self::KeyRetention];
+    const ALL: [Self; 9] = [
+        Self::Liveness,
+        Self::LeaseExpiry,
+        Self::EventLog,
+        Self::RollUp,
+        Self::Audit,
+        Self::Refusals,
+        Self::Keys,
+        Self::Retention,
+        Self::KeyRetention,
+    ];
 
     fn name_and_period(self) -> (&'static str, Duration) {
         match self {
@@ -40,6 +55,10 @@ impl Pass {
             Self::LeaseExpiry => ("lease_expiry", Duration::from_millis(500)),
             Self::EventLog => ("event_log", Duration::from_secs(1)),
             Self::RollUp => ("roll_up", Duration::from_secs(5)),
+            Self::Audit => ("audit", Duration::from_secs(5)),
+            Self::Refusals => ("refusals", Duration::from_secs(1)),
+            Self::Keys => ("keys", Duration::from_secs(1)),
+            Self::Retention => ("retention", Duration::from_secs(5)),
             Self::KeyRetention => ("idempotency_retention", Duration::from_secs(60)),
         }
     }
@@ -72,7 +91,8 @@ impl Engine {
         let (_, period) = pass.name_and_period();
         loop {
             let pause = match self.run_pass(pass).await {
-                Ok(()) => period,
+                Ok(true) => CATCH_UP_PAUSE,
+                Ok(false) => period,
                 // The cause is in the log already.
                 Err(_) => period.min(Duration::from_secs(1)),
             };
@@ -84,10 +104,11 @@ impl Engine {
         }
     }
 
-    async fn run_pass(&self, pass: Pass) -> Result<()> {
-        match pass {
+    /// Returns whether it has more to do.
+    async fn run_pass(&self, pass: Pass) -> Result<bool> {
+        let more = match pass {
             // A stamp says that heartbeats get through. If theirs is the one connection that hangs, they do not.
-            Pass::Liveness if self.heartbeats.busy_for() > READY_WITHIN => return Ok(()),
+            Pass::Liveness if self.heartbeats.busy_for() > READY_WITHIN => return Ok(false),
             Pass::Liveness => {
                 let renewed = self.store.calls().await?.stamp().await?;
                 if renewed > 0 {
@@ -96,14 +117,19 @@ impl Engine {
                         "renewed the leases that were live when an outage began"
                     );
                 }
+                false
             }
-            Pass::LeaseExpiry => while self.expire_leases().await? {},
-            Pass::EventLog => self.publish_events().await?,
+            Pass::LeaseExpiry => self.expire_leases().await?,
+            Pass::EventLog => self.publish_events().await.map(|()| false)?,
             Pass::RollUp => self.roll_up_all().await?,
-            Pass::KeyRetention => while self.forget_old_keys().await? {},
-        }
+            Pass::Audit => self.seal_all().await?,
+            Pass::Refusals => self.summarize_refusals().await.map(|()| false)?,
+            Pass::Keys => self.fresh_signers().await.map(|_| false)?,
+            Pass::Retention => self.prune_all().await?,
+            Pass::KeyRetention => self.forget_old_keys().await?,
+        };
         lock(&self.pass_log.0).insert(pass, (Instant::now(), Utc::now()));
-        Ok(())
+        Ok(more)
     }
 
     /// Returns whether there may be more.
@@ -137,4 +163,20 @@ impl Engine {
         });
         Ok(SchedulerHealth { status: "ok".into(), passes: passes.collect::<Result<_>>()? })
     }
+}
+
+/// Gives each tenant its turn, even if an earlier one's fails. Returns whether any has more to do.
+pub(crate) async fn for_each<T, F: Future<Output = Result<bool>>>(
+    tenants: Vec<T>,
+    work: impl Fn(T) -> F,
+) -> Result<bool> {
+    let mut outcome = Ok(false);
+    for tenant in tenants {
+        match work(tenant).await {
+            // The others would fail too, and each only after a wait.
+            Err(error) if error.code == Code::Unavailable => return Err(error),
+            more => outcome = outcome.and_then(|earlier| Ok(more? || earlier)),
+        }
+    }
+    outcome
 }

@@ -6,7 +6,7 @@ use std::ops::Deref;
 use fencepost_domain::access;
 use fencepost_wire::{Result, Scope};
 
-use crate::{Caller, Engine};
+use crate::{Caller, Credentials, Engine};
 
 pub trait Permission: Send + Sync + 'static {
     /// Any one of these is enough.
@@ -34,6 +34,8 @@ permissions! {
     ReadBudgets: TasksRead | ConfigRead,
     ReadEvents: TasksRead | AuditRead,
     ManageTokens: Admin | Operator,
+    ReadAudit: AuditRead | Operator,
+    Administer: Admin,
     Operate: Operator,
     ReadMetrics: MetricsRead,
 }
@@ -51,8 +53,8 @@ pub struct Can<P>(Caller, PhantomData<P>);
 
 impl Engine {
     /// Finds out whose the token is, checks its scopes, and counts the request.
-    pub async fn authorize<P: Permission>(&self, token: Option<&str>) -> Result<Can<P>> {
-        let caller = self.authenticate(token).await?;
+    pub async fn authorize<P: Permission>(&self, credentials: Credentials<'_>) -> Result<Can<P>> {
+        let caller = self.authenticate(credentials).await?;
         if !P::SCOPES.iter().any(|&scope| caller.has(scope)) {
             return Err(access::missing(P::SCOPES));
         }

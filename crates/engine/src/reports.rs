@@ -81,24 +81,22 @@ impl Engine {
         self.begin(caller).await
     }
 
-    pub(crate) async fn roll_up_all(&self) -> Result<()> {
+    /// Returns whether more are left.
+    pub(crate) async fn roll_up_all(&self) -> Result<bool> {
         let tenants = self.store.begin_across_tenants().await?.tenants_to_roll_up().await?;
-        for tenant in tenants {
-            self.roll_up(tenant).await?;
-        }
-        Ok(())
+        crate::passes::for_each(tenants, |tenant| self.roll_up(tenant)).await
     }
 
-    async fn roll_up(&self, tenant: TenantId) -> Result<()> {
+    async fn roll_up(&self, tenant: TenantId) -> Result<bool> {
         for _ in 0..ROLL_UP_ROUNDS {
             let mut tx = self.store.begin(tenant).await?;
             let more = tx.roll_up(ROLL_UP_BATCH).await?;
             tx.commit().await?;
             if !more {
-                break;
+                return Ok(false);
             }
         }
-        Ok(())
+        Ok(true)
     }
 }
 

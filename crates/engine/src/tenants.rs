@@ -1,6 +1,6 @@
 use fencepost_domain::flow;
-use fencepost_store::{NewEvent, Subject, Tx};
-use fencepost_wire::{Actor, CreateTenant, Error, Json, Name, Page, PageQuery, Result, Tenant, TenantLimits};
+use fencepost_store::{Author, INSTALLATION, NewEvent, Subject, Tx};
+use fencepost_wire::{CreateTenant, Error, Json, Name, Page, PageQuery, Result, Tenant, TenantLimits};
 use serde_json::json;
 
 use crate::idempotency::Change;
@@ -20,7 +20,7 @@ impl Engine {
         if let Some(tenant) = memo {
             return Ok(Replayable::replay(tenant));
         }
-        let tenant = insert(&mut change, &request.slug, caller.actor()).await?;
+        let tenant = insert(&mut change, &request.slug, caller.author()).await?;
         let tenant =
             tenant.ok_or_else(|| Error::conflict(format!("the tenant `{}` exists already", request.slug)))?;
         change.commit(self, Json::of(&tenant)).await?;
@@ -34,9 +34,56 @@ impl Engine {
         Ok(paging.page(tenants, |tenant| tenant.slug.clone()))
     }
 
-    pub async fn tenant_limits(&self, _: &Can<Operate>, slug: &Name) -> Result<TenantLimits> {
+    pub async fn tenant(&self, _: &Can<Operate>, slug: &Name) -> Result<Tenant> {
+        Ok(self.begin_for(slug).await?.1)
+    }
+
+    pub async fn set_suspended(
+        &self,
+        caller: &Can<Operate>,
+        slug: &Name,
+        suspended: bool,
+        key: IdempotencyKey,
+    ) -> Result<Replayable<Tenant>> {
+        let kind = if suspended { "tenant.suspended" } else { "tenant.resumed" };
+        let (tx, tenant) = self.begin_for(slug).await?;
+        let (mut change, memo) = Change::begin::<()>(tx, key.bind(caller, kind, slug)).await?;
+        if memo.is_some() {
+            return Ok(Replayable::replay(tenant));
+        }
+        let changed = change.set_suspended(suspended).await?;
+        if changed.is_some() {
+            let (subject, author) = (Subject::Named(slug), caller.author());
+            change.stage_event(NewEvent { kind, subject, author, data: json!({}) }).await?;
+        }
+        change.commit(self, Json::null()).await?;
+        self.callers.invalidate_all();
+        Ok(Replayable::fresh(changed.unwrap_or(tenant)))
+    }
+
+    /// The tenant is gone at once, and a pass removes its rows. The event goes in the installation's log, which stays.
+    pub async fn delete_tenant(&self, caller: &Can<Operate>, slug: &Name) -> Result<()> {
+        let (mut tx, tenant) = self.begin_for(slug).await?;
+        if !tx.mark_tenant_deleted().await? {
+            return Err(Error::not_found("tenant"));
+        }
+        tx.act_for(INSTALLATION);
+        let (subject, author, data) = (Subject::Named(slug), caller.author(), json!({"id": tenant.id}));
+        tx.stage_event(NewEvent { kind: "tenant.deleted", subject, author, data }).await?;
+        self.commit(tx).await?;
+        self.callers.invalidate_all();
+        Ok(())
+    }
+
+    /// An operator's transaction on one tenant.
+    pub(crate) async fn begin_for(&self, slug: &Name) -> Result<(Tx, Tenant)> {
         let mut tx = self.store.begin_across_tenants().await?;
-        act_for(&mut tx, slug).await?;
+        let tenant = act_for(&mut tx, slug).await?;
+        Ok((tx, tenant))
+    }
+
+    pub async fn tenant_limits(&self, _: &Can<Operate>, slug: &Name) -> Result<TenantLimits> {
+        let (mut tx, _) = self.begin_for(slug).await?;
         Ok(tx.limits().await?)
     }
 
@@ -47,12 +94,11 @@ impl Engine {
         limits: TenantLimits,
     ) -> Result<TenantLimits> {
         flow::check_limits(&limits)?;
-        let mut tx = self.store.begin_across_tenants().await?;
-        act_for(&mut tx, slug).await?;
+        let (mut tx, _) = self.begin_for(slug).await?;
         if tx.limits().await? != limits {
             tx.set_limits(&limits).await?;
-            let (subject, actor) = (Subject::Named(slug), caller.actor());
-            tx.stage_event(NewEvent { kind: "tenant.limits_updated", subject, actor, data: json!(limits) })
+            let (subject, author) = (Subject::Named(slug), caller.author());
+            tx.stage_event(NewEvent { kind: "tenant.limits_updated", subject, author, data: json!(limits) })
                 .await?;
             self.commit(tx).await?;
         }
@@ -61,13 +107,13 @@ impl Engine {
 }
 
 /// `None` if the slug is taken.
-pub(crate) async fn insert(tx: &mut Tx, slug: &Name, actor: &Actor) -> Result<Option<Tenant>> {
+pub(crate) async fn insert(tx: &mut Tx, slug: &Name, author: &Author) -> Result<Option<Tenant>> {
     let Some(tenant) = tx.insert_tenant(crate::new_id(), slug).await? else { return Ok(None) };
     tx.act_for(tenant.id);
     tx.stage_event(NewEvent {
         kind: "tenant.created",
         subject: Subject::Named(slug),
-        actor,
+        author,
         data: json!({}),
     })
     .await?;
@@ -75,8 +121,8 @@ pub(crate) async fn insert(tx: &mut Tx, slug: &Name, actor: &Actor) -> Result<Op
 }
 
 /// Turns a transaction that began across tenants to this one.
-pub(crate) async fn act_for(tx: &mut Tx, slug: &Name) -> Result<()> {
+pub(crate) async fn act_for(tx: &mut Tx, slug: &Name) -> Result<Tenant> {
     let tenant = tx.find_tenant(slug).await?.ok_or_else(|| Error::not_found("tenant"))?;
     tx.act_for(tenant.id);
-    Ok(())
+    Ok(tenant)
 }

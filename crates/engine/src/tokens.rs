@@ -1,11 +1,11 @@
 use fencepost_domain::access::{self, Holder};
-use fencepost_store::{NewEvent, Position, Subject, Tx};
+use fencepost_store::{Author, NewEvent, Position, Subject, Tx};
 use fencepost_wire::{
-    Actor, CreateToken, Error, Json, MintedToken, Name, Page, PageQuery, Result, Scope, Token, TokenId,
+    CreateToken, Error, Json, MintedToken, Name, Page, PageQuery, Result, Scope, Token, TokenId,
 };
 use serde_json::json;
 
-use crate::auth::system_actor;
+use crate::auth::{own, system_author};
 use crate::idempotency::Change;
 use crate::paging::Paging;
 use crate::permission::{ManageTokens, Operate};
@@ -29,9 +29,7 @@ impl Engine {
         request: CreateToken,
         key: IdempotencyKey,
     ) -> Result<Replayable<MintedToken>> {
-        let mut tx = self.store.begin_across_tenants().await?;
-        tenants::act_for(&mut tx, slug).await?;
-        self.mint_once(tx, caller, Some(slug), &request, key).await
+        self.mint_once(self.begin_for(slug).await?.0, caller, Some(slug), &request, key).await
     }
 
     async fn mint_once(
@@ -44,19 +42,21 @@ impl Engine {
     ) -> Result<Replayable<MintedToken>> {
         let holder = if slug.is_some() { Holder::Tenant } else { Holder::Installation };
         access::check_grant(request, caller.scopes(), holder)?;
+        // With a key that was retired a moment ago, the token would be dead on arrival.
+        self.fresh_signers().await?;
         let (mut change, memo) =
             Change::begin(tx, key.bind(caller, "create_token", &(slug, request))).await?;
         if let Some(token) = memo {
             return Ok(Replayable::replay(self.sign(&token, slug)));
         }
-        let token = insert(&mut change, request, caller.actor()).await?;
+        let token = insert(&mut change, request, caller.author()).await?;
         change.commit(self, Json::of(&token)).await?;
         Ok(Replayable::fresh(self.sign(&token, slug)))
     }
 
     /// For whoever holds the master key: an operator's token, or an admin's of `tenant`, which is made if need be.
     pub async fn bootstrap_token(&self, tenant: Option<&Name>) -> Result<MintedToken> {
-        let minter = system_actor("bootstrap");
+        let minter = system_author("bootstrap");
         let mut tx = self.store.begin_across_tenants().await?;
         if let Some(slug) = tenant {
             tenants::insert(&mut tx, slug, &minter).await?;
@@ -71,14 +71,21 @@ impl Engine {
     }
 
     fn sign(&self, token: &Token, slug: Option<&Name>) -> MintedToken {
-        MintedToken { id: token.id, token: self.keys.token.sign(token, slug), expires_at: token.expires_at }
+        let signed = own::sign(&self.keys.signers().token.current, token, slug);
+        MintedToken { id: token.id, token: signed, expires_at: token.expires_at }
     }
 
     pub async fn list_tokens(&self, caller: &Can<ManageTokens>, query: &PageQuery) -> Result<Page<Token>> {
-        let paging = Paging::of(query)?;
-        let tokens =
-            self.begin(caller).await?.list_tokens(paging.after.unwrap_or_default(), paging.fetch()).await?;
-        Ok(paging.page(tokens, |token| Position { at: token.created_at, id: token.id.0 }))
+        list(self.begin(caller).await?, query).await
+    }
+
+    pub async fn list_tenant_tokens(
+        &self,
+        _: &Can<Operate>,
+        slug: &Name,
+        query: &PageQuery,
+    ) -> Result<Page<Token>> {
+        list(self.begin_for(slug).await?.0, query).await
     }
 
     /// An operator can revoke any token, as it can mint one for any tenant.
@@ -91,8 +98,8 @@ impl Engine {
         let tenant = tx.find_token(id).await?.ok_or_else(|| Error::not_found("token"))?.tenant;
         tx.act_for(tenant);
         if tx.revoke_token(id).await? {
-            let (subject, actor) = (Subject::Token(id), caller.actor());
-            tx.stage_event(NewEvent { kind: "token.revoked", subject, actor, data: json!({}) }).await?;
+            let (subject, author) = (Subject::Token(id), caller.author());
+            tx.stage_event(NewEvent { kind: "token.revoked", subject, author, data: json!({}) }).await?;
         }
         self.commit(tx).await?;
         self.callers.invalidate_all();
@@ -100,16 +107,22 @@ impl Engine {
     }
 }
 
-async fn insert(tx: &mut Tx, request: &CreateToken, minter: &Actor) -> Result<Token> {
+async fn insert(tx: &mut Tx, request: &CreateToken, minter: &Author) -> Result<Token> {
     let ttl_seconds = request.ttl_seconds.unwrap_or(access::DEFAULT_TOKEN_TTL_SECONDS);
     let token = tx.insert_token(crate::new_id(), request, ttl_seconds, minter).await?;
     let data = json!({ "subject": token.subject, "scopes": token.scopes, "agent": token.agent });
     tx.stage_event(NewEvent {
         kind: "token.created",
         subject: Subject::Token(token.id),
-        actor: minter,
+        author: minter,
         data,
     })
     .await?;
     Ok(token)
+}
+
+async fn list(mut tx: Tx, query: &PageQuery) -> Result<Page<Token>> {
+    let paging = Paging::of(query)?;
+    let tokens = tx.list_tokens(paging.after.unwrap_or_default(), paging.fetch()).await?;
+    Ok(paging.page(tokens, |token| Position { at: token.created_at, id: token.id.0 }))
 }

@@ -34,6 +34,12 @@ pub struct Put<T> {
     pub created: bool,
 }
 
+impl<T> Put<T> {
+    pub(crate) fn try_map<U>(self, change: impl FnOnce(T) -> Result<U>) -> Result<Put<U>> {
+        Ok(Put { value: change(self.value)?, created: self.created })
+    }
+}
+
 /// Stages `<kind>.created` or `<kind>.updated` for a version, and `<kind>.deleted` for none.
 pub(crate) async fn record(
     tx: &mut Tx,
@@ -49,5 +55,7 @@ pub(crate) async fn record(
     };
     let kind = &format!("{kind}.{verb}");
     let data = json!({ "version": version });
-    Ok(tx.stage_event(NewEvent { kind, subject: Subject::Named(name), actor: caller.actor(), data }).await?)
+    Ok(tx
+        .stage_event(NewEvent { kind, subject: Subject::Named(name), author: caller.author(), data })
+        .await?)
 }

@@ -4,10 +4,11 @@ use std::env;
 use std::net::{SocketAddr, ToSocketAddrs};
 use std::num::{NonZeroU16, NonZeroU32};
 use std::path::{Path, PathBuf};
+use std::str::FromStr;
 use std::time::Duration;
 
 use anyhow::Result;
-use fencepost_api::Origin;
+use fencepost_domain::egress::Policy;
 use fencepost_engine::MasterKey;
 use fencepost_wire::{decode_with, suggestion};
 use serde::Deserialize;
@@ -48,6 +49,9 @@ struct Given {
     /// Origins whose pages may call the API [default: none]
     #[arg(long, env = "FENCEPOST_CORS_ORIGINS", value_delimiter = ',', value_name = "ORIGINS")]
     cors_origins: Option<Vec<String>>,
+    /// Private hosts and CIDR ranges that the server may call [default: none]
+    #[arg(long, env = "FENCEPOST_EGRESS_ALLOW", value_delimiter = ',', value_name = "HOSTS")]
+    egress_allow: Option<Vec<String>>,
     /// The time between turning not-ready and closing the listener [default: 0 on loopback, else 5]
     #[arg(long, env = "FENCEPOST_DRAIN_SECONDS", value_name = "N")]
     drain_seconds: Option<u16>,
@@ -79,6 +83,7 @@ pub struct Config {
     /// `None` uses the data directory's.
     pub master_key: Option<MasterKey>,
     pub public_url: Option<String>,
+    pub egress: Policy,
     pub drain: Duration,
     pub database_pool_size: u32,
     pub postgres_bin: Option<PathBuf>,
@@ -127,6 +132,10 @@ impl Sources {
             database_url,
             master_key,
             public_url: pick("public_url", given.public_url, file.public_url, path, parse_public_url)?,
+            egress: Policy(
+                pick("egress_allow", given.egress_allow, file.egress_allow, path, parse_each)?
+                    .unwrap_or_default(),
+            ),
             drain: Duration::from_secs(
                 given.drain_seconds.or(file.drain_seconds).unwrap_or(default_drain).into(),
             ),
@@ -143,14 +152,8 @@ impl Sources {
                 parse_postgres_bin,
             )?,
             api: fencepost_api::Settings {
-                cors_origins: pick(
-                    "cors_origins",
-                    given.cors_origins,
-                    file.cors_origins,
-                    path,
-                    parse_origins,
-                )?
-                .unwrap_or_default(),
+                cors_origins: pick("cors_origins", given.cors_origins, file.cors_origins, path, parse_each)?
+                    .unwrap_or_default(),
                 client_timeout: Duration::from_secs(client_timeout.into()),
                 max_connections: given
                     .max_connections
@@ -165,7 +168,8 @@ fn warn_of_misspelt_variables() {
     let command = <Sources as clap::Args>::augment_args(clap::Command::new(""));
     let of_flags =
         command.get_arguments().filter_map(|flag| flag.get_env()?.to_str()?.strip_prefix("FENCEPOST_"));
-    let known: Vec<_> = of_flags.chain(["MASTER_KEY", "URL", "TOKEN"]).map(str::to_lowercase).collect();
+    let known: Vec<_> =
+        of_flags.chain(["MASTER_KEY", "URL", "TOKEN", "TENANT"]).map(str::to_lowercase).collect();
     for (name, _) in env::vars_os() {
         let given = name.to_str().and_then(|name| name.strip_prefix("FENCEPOST_")).unwrap_or_default();
         if let Some(fix) =
@@ -252,6 +256,6 @@ fn parse_public_url(text: String) -> Result<String, String> {
     url.map(String::from).ok_or(format!("`{text}` is not a URL such as https://fencepost.example.com"))
 }
 
-fn parse_origins(texts: Vec<String>) -> Result<Vec<Origin>, String> {
+fn parse_each<T: FromStr<Err = String>>(texts: Vec<String>) -> Result<Vec<T>, String> {
     texts.iter().filter(|text| !text.trim().is_empty()).map(|text| text.parse()).collect()
 }

@@ -1,6 +1,7 @@
 //! Reads the files that people write.
 
-use std::io::Read;
+use std::fs::File;
+use std::io::{self, BufRead, BufReader, Cursor, Read};
 use std::path::Path;
 
 use anyhow::Result;
@@ -9,14 +10,34 @@ use nix::sys::resource::{Resource, getrlimit, setrlimit};
 
 use crate::misuse;
 
-/// The bytes of a file, or of standard input for `-`.
+/// A file, or standard input for `-`.
+fn open(path: &Path) -> io::Result<Box<dyn BufRead>> {
+    Ok(if path.as_os_str() == "-" {
+        Box::new(io::stdin().lock())
+    } else {
+        Box::new(BufReader::new(File::open(path)?))
+    })
+}
+
+fn unreadable(path: &Path, why: impl std::fmt::Display) -> anyhow::Error {
+    misuse(format!("cannot read {}: {why}", path.display()))
+}
+
 pub fn read_bytes(path: &Path) -> Result<Vec<u8>> {
     let mut bytes = Vec::new();
-    let read = match path.to_str() {
-        Some("-") => std::io::stdin().read_to_end(&mut bytes).map(|_| bytes),
-        _ => std::fs::read(path),
-    };
-    read.map_err(|error| misuse(format!("cannot read {}: {error}", path.display())))
+    open(path).and_then(|mut file| file.read_to_end(&mut bytes)).map_err(|error| unreadable(path, error))?;
+    Ok(bytes)
+}
+
+/// For a file that may not fit in memory. One in UTF-16, as PowerShell's `>` writes, has to.
+pub fn read_lines(path: &Path) -> Result<io::Lines<Box<dyn BufRead>>> {
+    let mut file = open(path).map_err(|error| unreadable(path, error))?;
+    if let [0xfe | 0xff, ..] = file.fill_buf().map_err(|error| unreadable(path, error))? {
+        let mut bytes = Vec::new();
+        file.read_to_end(&mut bytes).map_err(|error| unreadable(path, error))?;
+        file = Box::new(Cursor::new(decode(&bytes).map_err(|why| unreadable(path, why))?));
+    }
+    Ok(file.lines())
 }
 
 /// Text as editors save it: UTF-8, or UTF-16 with its byte-order mark, and with any line ending.

@@ -15,7 +15,9 @@ mod signals;
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
-use commands::{apply, bench, budget, demo, hook, key, runner, stats, task, tenant, token, usage};
+use commands::{
+    apply, audit, bench, budget, demo, hook, issuer, key, runner, secret, stats, task, tenant, token, usage,
+};
 
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
@@ -37,7 +39,7 @@ enum Command {
     Serve(config::Sources),
     /// Run the server with a sample agent, hook and runner, and send a webhook through
     Demo(config::Sources),
-    /// Put the agents, hooks and budgets of a YAML or JSON file
+    /// Put the agents, hooks, issuers, secrets and budgets of a YAML or JSON file
     Apply(apply::Arguments),
     /// Create, inspect and steer tasks
     Task(task::Arguments),
@@ -54,11 +56,16 @@ enum Command {
     /// Mint, list and revoke tokens
     #[command(subcommand)]
     Token(token::Action),
-    /// Create, list and limit tenants, as an operator
+    /// Show and delete the outside issuers that the tenant trusts; `apply` puts them
+    Issuer(issuer::Arguments),
+    /// Set, list and delete the tenant's named secrets
+    Secret(secret::Arguments),
+    /// Export the audit log, and verify an export
+    Audit(audit::Arguments),
+    /// Create, limit, suspend and delete tenants, as an operator
     Tenant(tenant::Arguments),
-    /// Make a master key
-    #[command(subcommand)]
-    Key(key::Action),
+    /// Make a master key, and rotate keys
+    Key(key::Arguments),
     /// Measure a running server
     Bench(bench::Arguments),
     /// Print the OpenAPI document
@@ -100,7 +107,10 @@ async fn run(command: Command) -> anyhow::Result<()> {
         Command::Stats(arguments) => stats::run(arguments).await,
         Command::Token(action) => token::run(action).await,
         Command::Tenant(arguments) => tenant::run(arguments).await,
-        Command::Key(action) => key::run(action),
+        Command::Issuer(arguments) => issuer::run(arguments).await,
+        Command::Secret(arguments) => secret::run(arguments).await,
+        Command::Audit(arguments) => audit::run(arguments).await,
+        Command::Key(arguments) => key::run(arguments).await,
         Command::Bench(arguments) => bench::run(arguments).await,
         Command::Openapi => {
             say!("{}", fencepost_api::document().trim_end());

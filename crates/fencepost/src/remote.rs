@@ -33,6 +33,11 @@ impl Remote {
         self.connect(data_dir::OPERATOR_TOKEN, true)
     }
 
+    /// A file of the local server's.
+    pub fn local_path(&self, name: &str) -> Result<PathBuf> {
+        Ok(DataDir::new(self.data_dir.clone())?.path().join(name))
+    }
+
     pub fn perhaps_anonymous(&self) -> Result<Client> {
         self.connect(data_dir::DEFAULT_TOKEN, false)
     }
@@ -53,7 +58,10 @@ impl Remote {
             None if is_loopback(&url) || local_url.as_ref() == Some(&url) => local(token_file)?,
             None => None,
         };
-        let client = Client::new(&url, token.as_deref())?;
+        let tenant =
+            env::var("FENCEPOST_TENANT").ok().filter(|slug| !slug.is_empty()).map(|slug| slug.parse());
+        let tenant = tenant.transpose().map_err(|why| misuse(format!("FENCEPOST_TENANT: {why}")))?;
+        let client = Client::new(&url, token.as_deref())?.in_tenant(tenant);
         if needs_token && token.is_none() {
             return Err(misuse(format!(
                 "no token for {url}: set FENCEPOST_TOKEN, or name the local server's data directory with --data-dir"

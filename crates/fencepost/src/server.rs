@@ -132,10 +132,10 @@ pub async fn open_engine(config: &Config, database_url: &str, public_url: &str) 
         other => other.into(),
     })?;
     let opened = match (&config.master_key, &config.data_dir) {
-        (Some(key), _) => Engine::open(store, key, public_url).await,
+        (Some(key), _) => Engine::open(store, key, public_url, config.egress.clone()).await,
         (None, data_dir) => {
             let key = stored_master_key(&store, data_dir.as_ref().context("there is no master key")?).await?;
-            Engine::open(store, &key, public_url).await
+            Engine::open(store, &key, public_url, config.egress.clone()).await
         }
     };
     opened.map_err(|error| match error {

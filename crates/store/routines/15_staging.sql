@@ -1,9 +1,11 @@
 -- An event about a task, and perhaps one of its attempts or its delivery.
 create function routines.event(
     p_tenant uuid, p_at timestamptz, p_type text, p_task uuid, p_agent text, p_subject uuid,
-    p_issuer text, p_actor text, p_data text
+    p_issuer text, p_actor text, p_request text, p_data text
 ) returns fencepost.staged_event language sql immutable as $$
-    select (p_tenant, p_at, p_task, p_subject, p_type, p_agent, null, p_issuer, p_actor, p_data)::fencepost.staged_event
+    select (
+        p_tenant, p_at, p_task, p_subject, p_type, p_agent, null, p_issuer, p_actor, p_request, p_data
+    )::fencepost.staged_event
 $$;
 
 -- Commits events with the change that they tell of. They keep their order.
@@ -13,4 +15,20 @@ begin
     select (event).tenant_id, array_agg(event order by n)
     from (select unnest(p_events) as event, generate_subscripts(p_events, 1) as n) numbered
     group by 1;
+end $$;
+
+-- The same for events that are given field by field.
+create function routines.stage_each(
+    p_tenants uuid[], p_tasks uuid[], p_subject_ids uuid[], p_types text[], p_agents text[], p_subject_names text[],
+    p_issuers text[], p_actors text[], p_requests text[], p_data text[]
+) returns void language plpgsql as $$
+begin
+    perform routines.enter(p_tenants);
+    perform routines.stage(array(
+        select (
+            p_tenants[n], clock_timestamp(), p_tasks[n], p_subject_ids[n], p_types[n], p_agents[n], p_subject_names[n],
+            p_issuers[n], p_actors[n], p_requests[n], p_data[n]
+        )::fencepost.staged_event
+        from generate_subscripts(p_tenants, 1) n
+    ));
 end $$;

@@ -113,7 +113,7 @@ end $$;
 -- so a report that is repeated or late adds nothing. Returns whether any of them is under a budget.
 create function routines.meter(
     p_tenants uuid[], p_attempts uuid[], p_input_tokens bigint[], p_output_tokens bigint[], p_cost_micros bigint[],
-    p_now timestamptz
+    p_requests text[], p_now timestamptz
 ) returns boolean language plpgsql as $$
 declare
     v_budgeted boolean := exists (select from fencepost.budgets where tenant_id = any (p_tenants));
@@ -157,6 +157,7 @@ begin
     select array_agg((tenant_id, agent, task_id, input_tokens + output_tokens, cost_micros, 0, running_ms)::routines.spending),
         array_agg(routines.event(
             tenant_id, p_now, 'attempt.usage', task_id, agent, id, worker_issuer, worker_subject,
+            p_requests[array_position(p_attempts, id)],
             format('{"input_tokens":%s,"output_tokens":%s,"cost_micros":%s}', input_tokens, output_tokens, cost_micros)
         )) filter (where input_tokens + output_tokens + cost_micros > 0)
     into v_spending, v_events from fresh;

@@ -3,8 +3,9 @@
 
 -- Cancels or fails unfinished tasks. A live attempt is cancelled, and keeps its lease, since its worker may still
 -- be running.
-create function routines.stop_tasks(p_tasks uuid[], p_state text, p_reasons text[], p_issuers text[], p_subjects text[])
-returns void language plpgsql as $$
+create function routines.stop_tasks(
+    p_tasks uuid[], p_state text, p_reasons text[], p_issuers text[], p_subjects text[], p_requests text[]
+) returns void language plpgsql as $$
 declare
     v_now timestamptz := clock_timestamp();
     v_tenants uuid[];
@@ -14,7 +15,7 @@ begin
     select array_agg(tenant_id), array_agg(latest_attempt_id) into v_tenants, v_live
     from (select * from fencepost.tasks where id = any (p_tasks) offset 0) t where state = 'active';
     if v_live is not null then
-        perform routines.meter(v_tenants, v_live, null, null, null, v_now);
+        perform routines.meter(v_tenants, v_live, null, null, null, null, v_now);
         with cancelled as (
             update fencepost.attempts a
             set state = 'cancelled', finished_at = v_now, reason = p_reasons[array_position(p_tasks, task_id)]
@@ -22,7 +23,7 @@ begin
             returning a.*, routines.running_ms(a, v_now) as running_ms, array_position(p_tasks, task_id) as n
         )
         select array_agg(routines.event(
-            tenant_id, v_now, 'attempt.cancelled', task_id, agent, id, p_issuers[n], p_subjects[n],
+            tenant_id, v_now, 'attempt.cancelled', task_id, agent, id, p_issuers[n], p_subjects[n], p_requests[n],
             format('{"number":%s,"running_ms":%s}', number, running_ms)
         ))
         into v_events from cancelled;
@@ -38,7 +39,7 @@ begin
     )
     select v_events || array_agg(routines.event(
         tenant_id, v_now, 'task.' || p_state, id, agent, null, p_issuers[array_position(p_tasks, id)],
-        p_subjects[array_position(p_tasks, id)], format('{"from":"%s"}', state)
+        p_subjects[array_position(p_tasks, id)], p_requests[array_position(p_tasks, id)], format('{"from":"%s"}', state)
     ))
     into v_events from fencepost.tasks where id = any (p_tasks);
 
@@ -54,7 +55,8 @@ declare
 begin
     if p_tasks <> '{}' then
         perform routines.stop_tasks(
-            p_tasks, p_state, array_fill(p_reason, v_each), array_fill('system'::text, v_each), array_fill(p_subject, v_each)
+            p_tasks, p_state, array_fill(p_reason, v_each), array_fill('system'::text, v_each), array_fill(p_subject, v_each),
+            null
         );
     end if;
 end $$;
@@ -65,7 +67,7 @@ $$;
 
 -- Makes tasks ready again, with a fresh allowance of attempts and fresh budgets of their own. One whose agent has
 -- been deleted waits to be assigned to another.
-create function routines.reopen_tasks(p_tasks uuid[], p_issuer text, p_subject text) returns void
+create function routines.reopen_tasks(p_tasks uuid[], p_issuer text, p_subject text, p_request text) returns void
 language plpgsql as $$
 declare
     v_now timestamptz := clock_timestamp();
@@ -86,7 +88,7 @@ begin
             and owner = any (array(select routines.task_owner((t).id) from reopened where (t).budgets is not null))
     )
     select array_agg(routines.event(
-        (t).tenant_id, v_now, 'task.retried', (t).id, (t).agent, null, p_issuer, p_subject,
+        (t).tenant_id, v_now, 'task.retried', (t).id, (t).agent, null, p_issuer, p_subject, p_request,
         format('{"from":"%s"}', (select before.state from fencepost.tasks before where before.id = (t).id))
     ))
     into v_events from reopened;

@@ -111,17 +111,18 @@ end $$;
 -- became of it.
 create function routines.cancel_replaced(
     p_tenants uuid[], p_ids uuid[], p_agents text[], p_keys text[], p_clashes text[], p_verdicts text[],
-    p_issuers text[], p_subjects text[]
+    p_issuers text[], p_subjects text[], p_requests text[]
 ) returns void language plpgsql as $$
 declare
     v_tasks uuid[];
     v_reasons text[];
     v_issuers text[];
     v_subjects text[];
+    v_requests text[];
 begin
     select array_agg(id), array_agg(routines.replaced_reason()),
-        array_agg(p_issuers[n]), array_agg(p_subjects[n])
-    into v_tasks, v_reasons, v_issuers, v_subjects
+        array_agg(p_issuers[n]), array_agg(p_subjects[n]), array_agg(p_requests[n])
+    into v_tasks, v_reasons, v_issuers, v_subjects, v_requests
     from (
         select older.id, max(newer.n)::integer as n
         from (
@@ -144,7 +145,7 @@ begin
 
     if v_tasks is not null then
         perform from fencepost.tasks where id = any (v_tasks) order by id for no key update;
-        perform routines.stop_tasks(v_tasks, 'cancelled', v_reasons, v_issuers, v_subjects);
+        perform routines.stop_tasks(v_tasks, 'cancelled', v_reasons, v_issuers, v_subjects, v_requests);
     end if;
 end $$;
 
@@ -152,7 +153,7 @@ end $$;
 create function routines.create_tasks(
     p_tenants uuid[], p_ids uuid[], p_agents text[], p_titles text[], p_instructions text[], p_inputs text[],
     p_priorities integer[], p_run_ats timestamptz[], p_labels text[], p_references text[], p_sources text[],
-    p_issuers text[], p_subjects text[],
+    p_issuers text[], p_subjects text[], p_requests text[],
     p_keys text[], p_on_conflicts text[], p_debounces integer[], p_clashes text[], p_fairness_keys text[], p_budgets text[]
 ) returns table (item integer, verdict text, holder uuid, created_at timestamptz, blocked_by text) language plpgsql as $$
 #variable_conflict use_column
@@ -192,12 +193,12 @@ begin
         select * from (
             select unnest(p_tenants), unnest(p_ids), unnest(p_agents), unnest(p_titles), unnest(p_priorities),
                 unnest(p_run_ats), unnest(p_labels), unnest(p_references), unnest(p_sources), unnest(p_issuers),
-                unnest(p_subjects), unnest(p_keys), unnest(p_on_conflicts), unnest(p_debounces), unnest(p_fairness_keys),
+                unnest(p_subjects), unnest(p_requests), unnest(p_keys), unnest(p_on_conflicts), unnest(p_debounces), unnest(p_fairness_keys),
                 unnest(p_budgets), unnest(v_verdicts),
                 octet_length(unnest(p_inputs)), octet_length(unnest(p_instructions))
         ) item(
-            tenant_id, id, agent, title, priority, run_at, labels, reference, source, issuer, subject, key, on_conflict,
-            debounce_seconds, fairness_key, budgets, verdict, input_bytes, instruction_bytes
+            tenant_id, id, agent, title, priority, run_at, labels, reference, source, issuer, subject, request, key,
+            on_conflict, debounce_seconds, fairness_key, budgets, verdict, input_bytes, instruction_bytes
         )
         where verdict is null
     ), task as (
@@ -215,7 +216,7 @@ begin
         insert into fencepost.queue select q.* from task, routines.queue_row(task.t, v_now) q
     )
     select array_agg(routines.event(
-        tenant_id, v_now, 'task.created', id, agent, null, issuer, subject,
+        tenant_id, v_now, 'task.created', id, agent, null, issuer, subject, request,
         format('{"priority":%s,"input_bytes":%s}', priority, coalesce(input_bytes, 0))
     ))
     into v_events from item;
@@ -234,7 +235,7 @@ begin
         where budgets is not null and verdict is null;
     end if;
     if v_clashing then
-        perform routines.cancel_replaced(p_tenants, p_ids, p_agents, p_keys, p_clashes, v_verdicts, p_issuers, p_subjects);
+        perform routines.cancel_replaced(p_tenants, p_ids, p_agents, p_keys, p_clashes, v_verdicts, p_issuers, p_subjects, p_requests);
     end if;
 
     if v_gated or array_remove(p_keys, null) <> '{}' or v_now < any (p_run_ats) or array_position(p_agents, null) > 0 then

@@ -1,6 +1,6 @@
 -- Starts an attempt on each task. The caller holds their locks, and has checked that they may start. With
 -- `p_limited` it holds the flow lock too, and the attempts count against budgets.
-create function routines.start_attempts(p_tasks uuid[], p_issuers text[], p_subjects text[], p_limited boolean)
+create function routines.start_attempts(p_tasks uuid[], p_issuers text[], p_subjects text[], p_requests text[], p_limited boolean)
 returns void language plpgsql as $$
 declare
     v_now timestamptz := clock_timestamp();
@@ -30,7 +30,7 @@ begin
         ) agent
     )
     select array_agg(routines.event(
-        tenant_id, v_now, 'attempt.started', id, agent, latest_attempt_id, p_issuers[n], p_subjects[n],
+        tenant_id, v_now, 'attempt.started', id, agent, latest_attempt_id, p_issuers[n], p_subjects[n], p_requests[n],
         format('{"number":%s,"waited_ms":%s}', attempts_made, routines.ms_between(ready_at, v_now))
     ))
     into v_events from task;

@@ -18,7 +18,7 @@ $$;
 -- A claim stops once its inputs reach `p_claim_bytes`, and the call once all reach `p_call_bytes`. With a
 -- bookmark, it looks only at the tasks of that priority from that one on.
 create function routines.claim(
-    p_tenants uuid[], p_agents text[], p_max integer[], p_issuers text[], p_subjects text[],
+    p_tenants uuid[], p_agents text[], p_max integer[], p_issuers text[], p_subjects text[], p_requests text[],
     p_bookmark_priorities integer[], p_bookmark_tasks uuid[], p_claim_bytes integer, p_call_bytes integer
 ) returns table (
     item integer,
@@ -35,6 +35,7 @@ declare
     v_items integer[];
     v_issuers text[];
     v_subjects text[];
+    v_requests text[];
     v_held_back boolean;
     v_bytes bigint;
     -- Of the agents that flow control applies to: their tenants, and their claims.
@@ -130,13 +131,13 @@ begin
         from sized
     )
     select array_agg(id) filter (where fits), array_agg(n) filter (where fits),
-        array_agg(p_issuers[n]) filter (where fits), array_agg(p_subjects[n]) filter (where fits),
+        array_agg(p_issuers[n]) filter (where fits), array_agg(p_subjects[n]) filter (where fits), array_agg(p_requests[n]) filter (where fits),
         coalesce(bool_or(not fits), false), coalesce(sum(bytes) filter (where fits), 0)
-    into v_tasks, v_items, v_issuers, v_subjects, v_held_back, v_bytes
+    into v_tasks, v_items, v_issuers, v_subjects, v_requests, v_held_back, v_bytes
     from judged;
 
     if v_tasks is not null then
-        perform routines.start_attempts(v_tasks, v_issuers, v_subjects, false);
+        perform routines.start_attempts(v_tasks, v_issuers, v_subjects, v_requests, false);
     end if;
 
     -- One after another, since they may share their tenant's budget.
@@ -160,7 +161,7 @@ begin
             v_turns := v_agent.turns[1 : cardinality(v_pick.tasks)];
             perform routines.start_attempts(
                 v_pick.tasks, array(select p_issuers[n] from unnest(v_turns) n),
-                array(select p_subjects[n] from unnest(v_turns) n), true
+                array(select p_subjects[n] from unnest(v_turns) n), array(select p_requests[n] from unnest(v_turns) n), true
             );
             select v_tasks || v_pick.tasks, v_items || v_turns, v_bytes + v_pick.bytes into v_tasks, v_items, v_bytes;
         end loop;

@@ -34,7 +34,7 @@ $$;
 -- and `policy` is the `on_expiry` that its task is to follow.
 create function routines.heartbeat(
     p_tenants uuid[], p_reach text[], p_attempts uuid[], p_generations integer[],
-    p_input_tokens bigint[], p_output_tokens bigint[], p_cost_micros bigint[], p_progress text[]
+    p_input_tokens bigint[], p_output_tokens bigint[], p_cost_micros bigint[], p_progress text[], p_requests text[]
 ) returns table (
     item integer, objection text, attempt fencepost.attempts, spent text, policy text
 ) language plpgsql as $$
@@ -60,7 +60,7 @@ begin
         from routines.fenced_items(p_tenants, p_reach, p_attempts) i
     ) judged;
 
-    v_budgeted := routines.meter(p_tenants, v_by_item, p_input_tokens, p_output_tokens, p_cost_micros, v_now);
+    v_budgeted := routines.meter(p_tenants, v_by_item, p_input_tokens, p_output_tokens, p_cost_micros, p_requests, v_now);
     update fencepost.attempts a set
         lease_expires_at = least(v_now + make_interval(secs => lease_seconds), timeout_at),
         graced = false,
@@ -99,7 +99,7 @@ create function routines.end_attempts(
     p_input_tokens bigint[], p_output_tokens bigint[], p_cost_micros bigint[],
     p_states text[], p_next_if_left text[], p_next_if_spent text[],
     p_results text[], p_reasons text[], p_observed text[], p_digests bytea[],
-    p_issuers text[], p_subjects text[], p_max_input_bytes integer[]
+    p_issuers text[], p_subjects text[], p_requests text[], p_max_input_bytes integer[]
 ) returns table (
     item integer,
     verdict text,
@@ -115,6 +115,7 @@ declare
     v_input_tokens bigint[];
     v_output_tokens bigint[];
     v_cost_micros bigint[];
+    v_requests text[];
     v_running_ms bigint[];
     v_keyed boolean;
     v_cancelled uuid[];
@@ -129,8 +130,8 @@ begin
     -- The first acceptable item for an attempt wins. Any other is judged at the end, against what that did.
     select array_agg(id), array_agg(task_id), array_agg(n), array_agg(running_ms),
         array_agg(p_input_tokens[n]), array_agg(p_output_tokens[n]), array_agg(p_cost_micros[n]),
-        array_agg(id) filter (where state = 'cancelled')
-    into v_ids, v_tasks, v_items, v_running_ms, v_input_tokens, v_output_tokens, v_cost_micros, v_cancelled
+        array_agg(p_requests[n]), array_agg(id) filter (where state = 'cancelled')
+    into v_ids, v_tasks, v_items, v_running_ms, v_input_tokens, v_output_tokens, v_cost_micros, v_requests, v_cancelled
     from (
         select distinct on ((i.attempt).id) (i.attempt).id, (i.attempt).task_id, (i.attempt).state, i.n,
             routines.running_ms(i.attempt, v_now) as running_ms
@@ -143,7 +144,7 @@ begin
         end
         order by (i.attempt).id, i.n
     ) winner;
-    perform routines.meter(p_tenants, v_ids, v_input_tokens, v_output_tokens, v_cost_micros, v_now);
+    perform routines.meter(p_tenants, v_ids, v_input_tokens, v_output_tokens, v_cost_micros, v_requests, v_now);
 
     -- A cancelled attempt has ended already, and only gives up its lease.
     if v_cancelled is not null then
@@ -189,10 +190,10 @@ begin
         array_agg(id) filter (where state = 'ready'),
         -- `task.succeeded` says all there is to say of its attempt.
         array_agg(routines.event(
-            tenant_id, v_now, 'attempt.' || p_states[n], id, agent, latest_attempt_id, p_issuers[n], p_subjects[n], data
+            tenant_id, v_now, 'attempt.' || p_states[n], id, agent, latest_attempt_id, p_issuers[n], p_subjects[n], p_requests[n], data
         )) filter (where state <> 'succeeded') || array_agg(routines.event(
             tenant_id, v_now, 'task.' || case state when 'ready' then 'requeued' else state end, id, agent,
-            latest_attempt_id, p_issuers[n], p_subjects[n], data
+            latest_attempt_id, p_issuers[n], p_subjects[n], p_requests[n], data
         ))
     into v_requeued, v_events from told;
     perform routines.stage(v_events);

@@ -28,10 +28,11 @@ begin
         from moved
     ), logged as (
         insert into fencepost.events (
-            tenant_id, position, at, task_id, type, agent, subject_id, subject_name, actor_issuer, actor_subject, data
+            tenant_id, position, at, task_id, type, agent, subject_id, subject_name, actor_issuer, actor_subject,
+            request_id, data
         )
         select placed.tenant_id, placed.head + e.ordinality, e.at, e.task_id, e.type, e.agent, e.subject_id,
-            e.subject_name, e.actor_issuer, e.actor_subject, e.data
+            e.subject_name, e.actor_issuer, e.actor_subject, e.request_id, e.data
         from placed, unnest(placed.events) with ordinality as e
     ), batch as (
         select tenant_id, min(head) as head, sum(size) as size from placed group by tenant_id

@@ -1,27 +1,10 @@
--- The hooks at public addresses, their tenants' limits, and the database's time for judging signed timestamps.
-create function routines.find_hooks(p_slugs text[], p_names text[])
-returns table (slug text, hook fencepost.hooks, limits fencepost.tenant_limits, now timestamptz) language plpgsql as $$
-begin
-    perform routines.enter(null);
-    return query
-    select address.slug, one.h, (select l from fencepost.tenant_limits l where l.tenant_id = (one.h).tenant_id),
-        clock_timestamp()
-    from (select distinct * from unnest(p_slugs, p_names) as given(slug, name)) address
-    cross join lateral (
-        select h from fencepost.hooks h
-        where h.tenant_id = (select t.tenant_id from fencepost.tenants t where t.slug = address.slug)
-            and h.name = address.name
-        offset 0
-    ) one;
-end $$;
-
 -- Stores deliveries, and returns for each item its own row or the one that it repeats. Racing copies wait on the
 -- unique indexes, which are entered in a fixed order. The caller goes on to make the tasks of those routed.
 create function routines.record_deliveries(
     p_tenants uuid[], p_ids uuid[], p_hooks text[], p_id_keys bytea[], p_body_keys bytea[], p_outcomes text[],
     p_routes integer[], p_agents text[], p_tasks uuid[], p_events text[], p_details text[],
     p_paths text[], p_queries text[], p_headers text[], p_sizes integer[], p_bodies bytea[],
-    p_issuers text[], p_subjects text[]
+    p_issuers text[], p_subjects text[], p_requests text[]
 ) returns table (item integer, id uuid, outcome text, task_id uuid, detail text) language plpgsql as $$
 #variable_conflict use_column
 declare
@@ -53,7 +36,7 @@ begin
         returning tenant_id, id, received_at, task_id, outcome, agent, hook, route, body_bytes, array_position(p_ids, id) as n
     )
     select array_agg(routines.event(
-        tenant_id, received_at, 'delivery.' || outcome, task_id, agent, id, p_issuers[n], p_subjects[n],
+        tenant_id, received_at, 'delivery.' || outcome, task_id, agent, id, p_issuers[n], p_subjects[n], p_requests[n],
         json_build_object('hook', hook, 'route', route, 'body_bytes', body_bytes)::text
     ))
     into v_events from stored;
@@ -84,7 +67,7 @@ begin
     update fencepost.staged_events set events = array(
         select routines.event(
             e.tenant_id, e.at, e.type, coalesce(p_holders[array_position(p_ids, e.subject_id)], e.task_id), e.agent,
-            e.subject_id, e.actor_issuer, e.actor_subject, e.data
+            e.subject_id, e.actor_issuer, e.actor_subject, e.request_id, e.data
         )
         from unnest(events) with ordinality e
         where array_position(v_undone, e.subject_id) is null

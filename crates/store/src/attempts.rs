@@ -1,13 +1,16 @@
+use std::sync::Arc;
+
 use fencepost_domain::digest::Digest;
 use fencepost_domain::lifecycle::Ending;
 use fencepost_wire::{
-    Actor, Attempt, AttemptId, Ended, Error as Refusal, Json, Name, OnExpiry, StaleReason, Task, TaskId,
-    TenantId, Usage, limits,
+    Attempt, AttemptId, Ended, Error as Refusal, Json, Name, OnExpiry, StaleReason, Task, TaskId, TenantId,
+    Usage, limits,
 };
 use sqlx::query;
 
+use crate::events::bind_authors;
 use crate::rows::{self, each};
-use crate::{Calls, Error, Result, Tx};
+use crate::{Author, Calls, Error, Result, Tx};
 
 /// Bounds the memory that one call's leases take, whoever they are for.
 const CLAIM_CALL_BYTES: i32 = 32 << 20;
@@ -20,7 +23,7 @@ pub struct Ask {
     pub tenant: TenantId,
     pub agent: Name,
     pub max: u32,
-    pub worker: Actor,
+    pub worker: Author,
 }
 
 /// A place in an agent's queue, before which a claim need not look.
@@ -80,6 +83,7 @@ impl Fenced {
 pub struct Beat {
     pub fenced: Fenced,
     pub progress: Option<Json>,
+    pub request_id: Option<Arc<str>>,
 }
 
 pub struct Renewal {
@@ -102,7 +106,7 @@ pub struct End {
     pub observed: Option<Json>,
     /// Recognises the same completion when it is sent again.
     pub digest: Option<Digest>,
-    pub actor: Actor,
+    pub author: Author,
     /// Whether the task that comes back should have its input. A large one is left out even so.
     pub with_input: bool,
 }
@@ -156,18 +160,18 @@ impl Calls {
             "select item, agent_exists, held_back, rows_walked, next_in_seconds, (r.attempt).lease_seconds, agent_instruction, ",
             task_columns!(),
             " from ",
-            routine!("claim($1, $2, $3, $4, $5, $6, $7, $8, $9) r"),
+            routine!("claim($1, $2, $3, $4, $5, $6, $7, $8, $9, $10) r"),
             " order by (r.task).priority desc, (r.task).id"
         ))
         .bind(each(asks, |ask| ask.tenant.0))
         .bind(each(asks, |ask| ask.agent.as_str()))
         .bind(each(asks, |ask| rows::int(ask.max)))
-        .bind(each(asks, |ask| &*ask.worker.issuer))
-        .bind(each(asks, |ask| &*ask.worker.subject))
-        .bind(each(bookmarks, |mark| mark.map(|mark| mark.priority)))
-        .bind(each(bookmarks, |mark| mark.map(|mark| mark.task.0)))
-        .bind(limits::CLAIM_BYTES as i32)
-        .bind(CLAIM_CALL_BYTES);
+;
+        let call = bind_authors(call, asks, |ask| &ask.worker)
+            .bind(each(bookmarks, |mark| mark.map(|mark| mark.priority)))
+            .bind(each(bookmarks, |mark| mark.map(|mark| mark.task.0)))
+            .bind(limits::CLAIM_BYTES as i32)
+            .bind(CLAIM_CALL_BYTES);
         let rows = self.all(call, |row| {
             let status = (row.item()?, row.next()?, row.next()?, row.next()?, row.next()?);
             let granted = row.next::<Option<u32>>()?.map(|lease_seconds| -> Result<_> {
@@ -190,11 +194,12 @@ impl Calls {
             "select objection, spent, policy, ",
             attempt_columns!(),
             " from ",
-            routine!("heartbeat($1, $2, $3, $4, $5, $6, $7, $8) r"),
+            routine!("heartbeat($1, $2, $3, $4, $5, $6, $7, $8, $9) r"),
             " order by item"
         ));
         let call = bind_fenced(call, beats, |beat| &beat.fenced)
-            .bind(each(beats, |beat| rows::json(beat.progress.as_ref())));
+            .bind(each(beats, |beat| rows::json(beat.progress.as_ref())))
+            .bind(each(beats, |beat| beat.request_id.as_deref()));
         self.all(call, |row| match row.next::<Option<String>>()? {
             None => {
                 let (detail, policy): (Option<String>, _) = (row.next()?, row.next()?);
@@ -212,7 +217,7 @@ impl Calls {
             task_columns!(),
             " from ",
             routine!(
-                "end_attempts($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16, $17) r"
+                "end_attempts($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16, $17, $18) r"
             ),
             " order by item"
         ));
@@ -223,9 +228,8 @@ impl Calls {
             .bind(each(ends, |end| rows::json(end.result.as_ref())))
             .bind(each(ends, |end| end.reason.as_deref()))
             .bind(each(ends, |end| rows::json(end.observed.as_ref())))
-            .bind(each(ends, |end| end.digest))
-            .bind(each(ends, |end| &*end.actor.issuer))
-            .bind(each(ends, |end| &*end.actor.subject))
+            .bind(each(ends, |end| end.digest));
+        let call = bind_authors(call, ends, |end| &end.author)
             .bind(each(ends, |end| end.with_input.then_some(ENDED_INPUT_BYTES)));
         self.all(call, |row| match row.next::<String>()?.as_str() {
             "ended" => {
@@ -312,10 +316,20 @@ impl Tx {
     }
 
     /// Starts an attempt on a locked task, under the flow lock.
-    pub async fn start_attempt(&mut self, task: TaskId, worker: &Actor) -> Result<()> {
-        let call =
-            query(concat!("select ", routine!("start_attempts(array[$1], array[$2], array[$3], true)")));
-        self.calls.execute(call.bind(task.0).bind(&*worker.issuer).bind(&*worker.subject)).await.map(drop)
+    pub async fn start_attempt(&mut self, task: TaskId, worker: &Author) -> Result<()> {
+        let call = query(concat!(
+            "select ",
+            routine!("start_attempts(array[$1], array[$2], array[$3], array[$4], true)")
+        ));
+        self.calls
+            .execute(
+                call.bind(task.0)
+                    .bind(&*worker.issuer)
+                    .bind(&*worker.subject)
+                    .bind(worker.request_id.as_deref()),
+            )
+            .await
+            .map(drop)
     }
 
     /// Moves a locked task's attempt to its next generation, and returns that.

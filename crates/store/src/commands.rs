@@ -1,11 +1,11 @@
 //! Locking tasks, and changing them as callers command.
 
 use fencepost_domain::lifecycle::Standing;
-use fencepost_wire::{Actor, Json, Name, Task, TaskId, TaskState};
+use fencepost_wire::{Json, Name, Task, TaskId, TaskState};
 use sqlx::query;
 
 use crate::rows::{self, each};
-use crate::{Result, Tx};
+use crate::{Author, Result, Tx};
 
 /// A task under its row lock.
 pub struct LockedTask {
@@ -83,20 +83,26 @@ impl Tx {
     }
 
     /// Cancels locked tasks, and stages their events.
-    pub async fn cancel_tasks(&mut self, ids: &[TaskId], reason: Option<&str>, by: &Actor) -> Result<()> {
-        let call = query(concat!("select ", routine!("stop_tasks($1, 'cancelled', $2, $3, $4)")))
+    pub async fn cancel_tasks(&mut self, ids: &[TaskId], reason: Option<&str>, by: &Author) -> Result<()> {
+        let call = query(concat!("select ", routine!("stop_tasks($1, 'cancelled', $2, $3, $4, $5)")))
             .bind(each(ids, |id| id.0))
             .bind(each(ids, |_| reason))
             .bind(each(ids, |_| &*by.issuer))
-            .bind(each(ids, |_| &*by.subject));
+            .bind(each(ids, |_| &*by.subject))
+            .bind(each(ids, |_| by.request_id.as_deref()));
         self.calls.execute(call).await.map(drop)
     }
 
     /// Makes locked tasks ready again, and stages their events.
-    pub async fn reopen_tasks(&mut self, ids: &[TaskId], by: &Actor) -> Result<()> {
-        let call = query(concat!("select ", routine!("reopen_tasks($1, $2, $3)")));
+    pub async fn reopen_tasks(&mut self, ids: &[TaskId], by: &Author) -> Result<()> {
+        let call = query(concat!("select ", routine!("reopen_tasks($1, $2, $3, $4)")));
         self.calls
-            .execute(call.bind(each(ids, |id| id.0)).bind(&*by.issuer).bind(&*by.subject))
+            .execute(
+                call.bind(each(ids, |id| id.0))
+                    .bind(&*by.issuer)
+                    .bind(&*by.subject)
+                    .bind(by.request_id.as_deref()),
+            )
             .await
             .map(drop)
     }

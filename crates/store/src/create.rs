@@ -4,19 +4,20 @@ use chrono::{DateTime, SubsecRound, Utc};
 use fencepost_domain::budget::{self, Owner};
 use fencepost_domain::flow::{self, Clash};
 use fencepost_wire::{
-    Actor, BlockedBy, Budget, CreateTask, Error as Refusal, Json, Source, Task, TaskId, TaskState, TenantId,
+    BlockedBy, Budget, CreateTask, Error as Refusal, Json, Source, Task, TaskId, TaskState, TenantId,
 };
 use sqlx::query;
 
+use crate::events::bind_authors;
 use crate::rows::{self, each};
-use crate::{Calls, Error, Result};
+use crate::{Author, Calls, Error, Result};
 
 pub struct NewTask {
     pub tenant: TenantId,
     pub id: TaskId,
     pub fields: CreateTask,
     pub source: Option<Source>,
-    pub creator: Actor,
+    pub creator: Author,
 }
 
 pub enum Created {
@@ -65,7 +66,7 @@ impl NewTask {
             blocked_by,
             reason: None,
             latest_attempt: None,
-            created_by: self.creator,
+            created_by: self.creator.actor,
             created_at,
             updated_at: created_at,
             finished_at: None,
@@ -86,7 +87,7 @@ impl Calls {
         let concurrency = each(tasks, |task| task.fields.concurrency.as_ref());
         let call = query(concat!(
             "select item, verdict, holder, created_at, blocked_by from ",
-            routine!("create_tasks($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16, $17, $18, $19)"),
+            routine!("create_tasks($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16, $17, $18, $19, $20)"),
             " order by item"
         ))
         .bind(each(tasks, |task| task.tenant.0))
@@ -99,15 +100,14 @@ impl Calls {
         .bind(each(tasks, |task| task.run_at()))
         .bind(each(&labels, |labels| rows::json(labels.as_ref())))
         .bind(each(tasks, |task| task.fields.reference.as_deref()))
-        .bind(each(&sources, |source| rows::json(source.as_ref())))
-        .bind(each(tasks, |task| &*task.creator.issuer))
-        .bind(each(tasks, |task| &*task.creator.subject))
-        .bind(each(&concurrency, |given| given.map(|given| given.key.as_str())))
-        .bind(each(&concurrency, |given| given.map(|given| given.on_conflict.as_str())))
-        .bind(each(&concurrency, |given| given.and_then(|given| given.debounce_seconds).map(rows::int)))
-        .bind(each(tasks, |task| task.clash()))
-        .bind(each(tasks, |task| task.fields.fairness_key.as_deref()))
-        .bind(each(&budgets, |budgets| rows::json(budgets.as_ref())));
+        .bind(each(&sources, |source| rows::json(source.as_ref())));
+        let call = bind_authors(call, tasks, |task| &task.creator)
+            .bind(each(&concurrency, |given| given.map(|given| given.key.as_str())))
+            .bind(each(&concurrency, |given| given.map(|given| given.on_conflict.as_str())))
+            .bind(each(&concurrency, |given| given.and_then(|given| given.debounce_seconds).map(rows::int)))
+            .bind(each(tasks, |task| task.clash()))
+            .bind(each(tasks, |task| task.fields.fairness_key.as_deref()))
+            .bind(each(&budgets, |budgets| rows::json(budgets.as_ref())));
         self.all(call, |row| {
             let (task, verdict, holder): (_, Option<String>, _) =
                 (tasks[row.item()?], row.next()?, row.next()?);

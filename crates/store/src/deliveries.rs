@@ -1,18 +1,19 @@
 use fencepost_domain::digest::Digest;
 use fencepost_wire::{
-    Accepted, Actor, Delivery, DeliveryId, DeliveryOutcome, Error as Refusal, Json, Name, TenantId,
+    Accepted, Delivery, DeliveryId, DeliveryOutcome, Error as Refusal, Json, Name, TenantId,
 };
 use sqlx::query;
 
+use crate::events::bind_authors;
 use crate::rows::{self, Columns, each};
-use crate::{Calls, Created, NewTask, Position, Result, Tx};
+use crate::{Author, Calls, Created, NewTask, Position, Result, Tx};
 
 /// A verified webhook, and what routing made of it.
 pub struct NewDelivery {
     pub tenant: TenantId,
     pub id: DeliveryId,
     pub hook: Name,
-    pub actor: Actor,
+    pub author: Author,
     /// An earlier delivery with either key makes this one a duplicate.
     pub id_key: Option<Digest>,
     pub body_key: Option<Digest>,
@@ -47,7 +48,7 @@ impl Calls {
     ) -> Result<Vec<Result<Accepted, Refusal>>> {
         let record = query(concat!(
             "select item, id, outcome, task_id, detail from ",
-            routine!("record_deliveries($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16, $17, $18)"),
+            routine!("record_deliveries($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16, $17, $18, $19)"),
             " order by item"
         ))
         .bind(each(all, |new| new.tenant.0))
@@ -66,8 +67,8 @@ impl Calls {
         .bind(each(all, |new| new.headers.as_str()))
         .bind(each(all, |new| rows::int(new.body.len() as u32)))
         .bind(each(all, |new| (!new.body_is_input()).then_some(&new.body[..])))
-        .bind(each(all, |new| &*new.actor.issuer))
-        .bind(each(all, |new| &*new.actor.subject));
+;
+        let record = bind_authors(record, all, |new| &new.author);
         let recorded = self.all(record, |row| {
             let own_id = all[row.item()?].id;
             let kept = Accepted {

@@ -1,9 +1,40 @@
-use fencepost_wire::{Actor, AttemptId, DeliveryId, Event, EventId, Json, Name, TaskId, TenantId, TokenId};
+use std::ops::Deref;
+use std::sync::Arc;
+
+use fencepost_wire::{
+    Actor, AttemptId, DeliveryId, Event, EventId, EventOutcome, Json, Name, TaskId, TenantId, TokenId,
+};
 use sqlx::query;
 use uuid::Uuid;
 
-use crate::rows::{self, Columns};
+use crate::rows::{self, Columns, Statement, each};
 use crate::{Calls, Result, Tx};
+
+/// Who caused an event, and in which request.
+#[derive(Clone)]
+pub struct Author {
+    pub actor: Actor,
+    pub request_id: Option<Arc<str>>,
+}
+
+impl Deref for Author {
+    type Target = Actor;
+
+    fn deref(&self) -> &Actor {
+        &self.actor
+    }
+}
+
+/// Binds the three arrays that name each item's author.
+pub(crate) fn bind_authors<'q, I>(
+    call: Statement<'q>,
+    items: &[I],
+    author: impl Fn(&I) -> &Author,
+) -> Statement<'q> {
+    call.bind(each(items, |item| &*author(item).issuer))
+        .bind(each(items, |item| &*author(item).subject))
+        .bind(each(items, |item| author(item).request_id.as_deref()))
+}
 
 /// What an event is about.
 #[derive(Clone, Copy)]
@@ -11,12 +42,13 @@ pub enum Subject<'a> {
     Task { id: TaskId, agent: Option<&'a Name>, attempt: Option<AttemptId> },
     Token(TokenId),
     Named(&'a Name),
+    None,
 }
 
 pub struct NewEvent<'a> {
     pub kind: &'a str,
     pub subject: Subject<'a>,
-    pub actor: &'a Actor,
+    pub author: &'a Author,
     pub data: serde_json::Value,
 }
 
@@ -52,7 +84,7 @@ macro_rules! select_events {
     ($source:literal) => {
         concat!(
             "select ",
-            columns!("e": tenant_id position type subject_id subject_name at actor_issuer actor_subject task_id agent data),
+            columns!("e": tenant_id position type subject_id subject_name at actor_issuer actor_subject request_id task_id agent data),
             " from ", $source, " e
              where tenant_id = $1 and position > $2 and position <= $3
                 and ($5::text is null or agent = $5) and ($6::text is null or type = $6)
@@ -73,10 +105,12 @@ fn event(row: &mut Columns<'_>) -> Result<Event> {
     });
     Ok(Event {
         id,
+        outcome: if kind.starts_with("request.") { EventOutcome::Refused } else { EventOutcome::Done },
         kind,
         subject: row.next::<Option<String>>()?.or(subject_id),
         at: row.next()?,
         actor: row.actor()?,
+        request_id: row.next()?,
         task_id: row.next()?,
         agent: row.next()?,
         data: row.next()?,
@@ -85,25 +119,7 @@ fn event(row: &mut Columns<'_>) -> Result<Event> {
 
 impl Tx {
     pub async fn stage_event(&mut self, event: NewEvent<'_>) -> Result<()> {
-        let (task, agent, subject_id, subject_name) = match event.subject {
-            Subject::Task { id, agent, attempt } => (Some(id.0), agent, attempt.map(Uuid::from), None),
-            Subject::Token(id) => (None, None, Some(id.0), None),
-            Subject::Named(name) => (None, None, None, Some(name)),
-        };
-        let data = Json::of(&event.data);
-        let insert = query(
-concat!("select ", routine!("stage(array[($1, clock_timestamp(), $2, $5, $3, $4, $6, $7, $8, $9)::fencepost.staged_event])")),
-        )
-        .bind(self.tenant.0)
-        .bind(task)
-        .bind(event.kind)
-        .bind(rows::name(agent))
-        .bind(subject_id)
-        .bind(rows::name(subject_name))
-        .bind(&*event.actor.issuer)
-        .bind(&*event.actor.subject)
-        .bind(data.as_str());
-        self.calls.execute(insert).await.map(drop)
+        self.calls.stage_events(&[(self.tenant, event)]).await
     }
 
     /// The position of the tenant's last event.
@@ -140,6 +156,25 @@ concat!("select ", routine!("stage(array[($1, clock_timestamp(), $2, $5, $3, $4,
 }
 
 impl Calls {
+    pub async fn stage_events(&mut self, events: &[(TenantId, NewEvent<'_>)]) -> Result<()> {
+        let subjects = each(events, |(_, event)| match event.subject {
+            Subject::Task { id, agent, attempt } => (Some(id.0), attempt.map(Uuid::from), agent, None),
+            Subject::Token(id) => (None, Some(id.0), None, None),
+            Subject::Named(name) => (None, None, None, Some(name)),
+            Subject::None => (None, None, None, None),
+        });
+        let data = each(events, |(_, event)| Json::of(&event.data));
+        let call = query(concat!("select ", routine!("stage_each($1, $2, $3, $4, $5, $6, $7, $8, $9, $10)")))
+            .bind(each(events, |(tenant, _)| tenant.0))
+            .bind(each(&subjects, |(task, ..)| *task))
+            .bind(each(&subjects, |(_, id, ..)| *id))
+            .bind(each(events, |(_, event)| event.kind))
+            .bind(each(&subjects, |(.., agent, _)| rows::name(*agent)))
+            .bind(each(&subjects, |(.., name)| rows::name(*name)));
+        let call = bind_authors(call, events, |(_, event)| event.author).bind(each(&data, Json::as_str));
+        self.execute(call).await.map(drop)
+    }
+
     /// Gives about `limit` staged events their positions.
     pub async fn publish_events(&mut self, limit: u32) -> Result<Published> {
         let call = query(concat!("select tenant, more from ", routine!("publish_events($1)")));

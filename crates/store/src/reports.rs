@@ -90,6 +90,12 @@ impl Tx {
         self.calls.all(select, |row| row.next()).await
     }
 
+    /// The position up to which events are in the sums.
+    pub async fn rolled_up_position(&mut self) -> Result<i64> {
+        let select = query("select position from fencepost.rollup_heads where tenant_id = $1");
+        Ok(self.calls.optional(select.bind(self.tenant.0), |row| row.next()).await?.unwrap_or(0))
+    }
+
     /// Adds up to `limit` events to the sums. Returns whether more are left.
     pub async fn roll_up(&mut self, limit: u32) -> Result<bool> {
         let call = query(concat!("select ", routine!("roll_up($1, $2)")));

@@ -8,13 +8,15 @@ use crate::{Position, Result, Tx};
 pub struct FoundToken {
     pub token: Token,
     pub tenant: TenantId,
+    /// `None` for the installation, and for a tenant that is deleted.
     pub slug: Option<Name>,
+    pub suspended: bool,
     pub request_rate: Option<Rate>,
 }
 
 macro_rules! token_columns {
     () => {
-        columns!("t": id subject scopes agent minter_issuer minter_subject created_at expires_at revoked_at)
+        columns!("t": id subject scopes agent minter_issuer minter_subject created_at expires_at revoked_at last_used_at)
     };
 }
 
@@ -28,6 +30,7 @@ fn token(row: &mut Columns<'_>) -> Result<Token> {
         created_at: row.next()?,
         expires_at: row.next()?,
         revoked_at: row.next()?,
+        last_used_at: row.next()?,
     })
 }
 
@@ -61,8 +64,9 @@ impl Tx {
         let select = query(concat!(
             "select ",
             token_columns!(),
-            ", t.tenant_id, (select slug from fencepost.tenants where tenant_id = t.tenant_id), request_limit, request_seconds
+            ", t.tenant_id, slug, suspended_at is not null, request_limit, request_seconds
              from fencepost.tokens t
+             left join lateral (select * from fencepost.tenants where tenant_id = t.tenant_id offset 0) tenant on true
              left join lateral (select * from fencepost.tenant_limits where tenant_id = t.tenant_id offset 0) limits on true
              where id = $1"
         ));
@@ -72,10 +76,19 @@ impl Tx {
                     token: token(row)?,
                     tenant: row.next()?,
                     slug: row.next()?,
+                    suspended: row.next()?,
                     request_rate: row.rate()?,
                 })
             })
             .await
+    }
+
+    pub async fn note_token_use(&mut self, id: TokenId) -> Result<()> {
+        let update = query(
+            "update fencepost.tokens set last_used_at = now()
+             where id = (select id from fencepost.tokens where id = $1 for no key update skip locked)",
+        );
+        self.calls.execute(update.bind(id.0)).await.map(drop)
     }
 
     pub async fn list_tokens(&mut self, before: Position, limit: u32) -> Result<Vec<Token>> {

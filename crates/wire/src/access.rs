@@ -1,4 +1,4 @@
-//! Tenants, tokens and who is calling.
+//! Tokens, and who is calling.
 
 use std::sync::Arc;
 
@@ -6,7 +6,7 @@ use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use crate::{Name, TenantId, TokenId};
+use crate::{Name, TokenId};
 
 text_enum! {
     /// What a token may do.
@@ -24,9 +24,9 @@ text_enum! {
     }
 }
 
-/// Who did something. The issuer is `fencepost` for its own tokens, `hook` for a signed webhook, and `system`
-/// for the server itself.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+/// Who did something. The issuer is `fencepost` for its own tokens, `hook` for a signed webhook, `system`
+/// for the server itself, and otherwise an outside token's `iss`.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, ToSchema)]
 pub struct Actor {
     #[schema(value_type = String)]
     pub issuer: Arc<str>,
@@ -37,20 +37,6 @@ pub struct Actor {
 impl Actor {
     /// The issuer of Fencepost's own tokens.
     pub const OWN_ISSUER: &str = "fencepost";
-}
-
-#[derive(Debug, Serialize, Deserialize, ToSchema)]
-#[serde(deny_unknown_fields)]
-#[schema(examples(json!({"slug": "payments"})))]
-pub struct CreateTenant {
-    pub slug: Name,
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
-pub struct Tenant {
-    pub id: TenantId,
-    pub slug: Name,
-    pub created_at: DateTime<Utc>,
 }
 
 #[derive(Debug, Serialize, Deserialize, ToSchema)]
@@ -79,6 +65,8 @@ pub struct Token {
     pub created_at: DateTime<Utc>,
     pub expires_at: DateTime<Utc>,
     pub revoked_at: Option<DateTime<Utc>>,
+    /// To within a minute.
+    pub last_used_at: Option<DateTime<Utc>>,
 }
 
 #[derive(Serialize, Deserialize, ToSchema)]
@@ -96,21 +84,4 @@ pub struct Me {
     pub subject: String,
     pub scopes: Vec<Scope>,
     pub agent: Option<Name>,
-}
-
-/// Public keys (RFC 7517).
-#[derive(Debug, Serialize, Deserialize, ToSchema)]
-pub struct Jwks {
-    pub keys: Vec<Jwk>,
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
-pub struct Jwk {
-    pub kty: String,
-    pub crv: String,
-    pub alg: String,
-    #[serde(rename = "use")]
-    pub usage: String,
-    pub kid: String,
-    pub x: String,
 }

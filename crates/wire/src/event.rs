@@ -4,6 +4,14 @@ use utoipa::{IntoParams, ToSchema};
 
 use crate::{Actor, EventId, Json, Name, TaskId};
 
+text_enum! {
+    EventOutcome {
+        Done = "done",
+        Refused = "refused",
+    }
+}
+
+// The audit chain hashes this shape as it is serialized. A new field must be left out of the events that lack it.
 /// Something that happened. It holds ids, sizes and digests, and none of a task's private text.
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct Event {
@@ -14,9 +22,12 @@ pub struct Event {
     pub kind: String,
     pub at: DateTime<Utc>,
     pub actor: Actor,
+    pub outcome: EventOutcome,
+    /// The `X-Request-Id` of the request that caused it. Null for the server's own doing.
+    pub request_id: Option<String>,
     pub task_id: Option<TaskId>,
     pub agent: Option<Name>,
-    /// The attempt, delivery, token, agent, hook or tenant that the event is about.
+    /// The id or name of the attempt, delivery, token or other thing that the event is about.
     pub subject: Option<String>,
     pub data: Json,
 }

@@ -1,11 +1,10 @@
 use std::collections::BTreeMap;
-use std::fmt;
 
 use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use crate::{Budget, Concurrency, Json, Name};
+use crate::{Budget, Concurrency, Json, Name, Secret};
 
 text_enum! {
     /// How a sender proves who it is.
@@ -21,17 +20,6 @@ text_enum! {
     SignatureEncoding {
         Hex = "hex",
         Base64 = "base64",
-    }
-}
-
-/// Write-only text.
-#[derive(Clone, PartialEq, Serialize, Deserialize, ToSchema)]
-#[serde(transparent)]
-pub struct Secret(pub String);
-
-impl fmt::Debug for Secret {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("Secret(…)")
     }
 }
 
@@ -53,6 +41,9 @@ pub struct HookSpec {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schema(write_only)]
     pub secrets: Option<Vec<Secret>>,
+    /// Names of the tenant's secrets, which verify deliveries as `secrets` do.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub secret_names: Vec<Name>,
     /// For `hmac`: the header that carries the signature. `X-Signature` by default.
     pub header: Option<String>,
     /// For `hmac`: text before the signature, such as `sha256=`.
@@ -125,6 +116,7 @@ pub struct Hook {
     pub scheme: Scheme,
     pub description: Option<String>,
     pub secret_count: u32,
+    pub secret_names: Vec<Name>,
     pub header: Option<String>,
     pub prefix: Option<String>,
     pub encoding: Option<SignatureEncoding>,

@@ -34,6 +34,13 @@ pub const SUBMITTERS: usize = 200;
 pub const HOOK_ROUTES: usize = 100;
 pub const HOOK_SECRETS: usize = 8;
 
+pub const ISSUERS: usize = 50;
+pub const ISSUER_RULES: usize = 200;
+/// For one issuer, which every one of its callers has to wait for.
+pub const ISSUER_BYTES: usize = 64 * KIB;
+pub const SECRET_BYTES: usize = 16 * KIB;
+pub const SECRET_HOSTS: usize = 50;
+
 /// A byte count as the docs write it, such as `2 MiB`.
 pub fn describe(bytes: usize) -> String {
     match bytes {

@@ -1,75 +1,20 @@
 use axum::Json;
-use axum::extract::State;
 use axum::http::StatusCode;
 use fencepost_engine::permission::{ManageTokens, Operate};
-use fencepost_wire::{
-    CreateTenant, CreateToken, Jwks, Me, MintedToken, Name, Page, PageQuery, Tenant, TenantLimits, Token,
-    TokenId,
-};
+use fencepost_wire::{CreateToken, Me, MintedToken, Name, Page, PageQuery, Token, TokenId};
 use utoipa_axum::routes;
 
 use super::Routes;
-use crate::App;
 use crate::body::Body;
 use crate::extract::{Auth, Key, Known, Params, Target};
 use crate::reply::{self, Reply};
 
 pub(super) fn routes() -> Routes {
     Routes::new()
-        .routes(routes!(create_tenant, list_tenants))
-        .routes(routes!(put_tenant_limits, get_tenant_limits))
-        .routes(routes!(create_tenant_token))
+        .routes(routes!(create_tenant_token, list_tenant_tokens))
         .routes(routes!(create_token, list_tokens))
         .routes(routes!(revoke_token))
         .routes(routes!(me))
-        .routes(routes!(jwks))
-}
-
-/// Create a tenant
-#[utoipa::path(post, path = "/api/v1/tenants", tag = "access", security(("bearer" = ["operator"])), request_body = CreateTenant, responses(
-    (status = 201, description = "The tenant.", body = Tenant),
-    (status = 409, description = "The slug is taken."),
-))]
-async fn create_tenant(
-    Auth(engine, caller): Auth<Operate>,
-    Key(key): Key,
-    Body(request): Body<CreateTenant>,
-) -> Reply {
-    reply::created(engine.create_tenant(&caller, request, key).await?)
-}
-
-/// List tenants
-#[utoipa::path(get, path = "/api/v1/tenants", tag = "access", security(("bearer" = ["operator"])), params(PageQuery),
-    responses((status = 200, description = "By slug.", body = Page<Tenant>)))]
-async fn list_tenants(
-    Auth(engine, caller): Auth<Operate>,
-    Params(query): Params<PageQuery>,
-) -> Reply<Json<Page<Tenant>>> {
-    Ok(Json(engine.list_tenants(&caller, &query).await?))
-}
-
-/// Set a tenant's limits
-///
-/// A limit that is left out is lifted. Every replica follows within three seconds.
-#[utoipa::path(put, path = "/api/v1/tenants/{slug}/limits", tag = "access", security(("bearer" = ["operator"])),
-    params(("slug" = Name, Path)), request_body = TenantLimits,
-    responses((status = 200, description = "The limits.", body = TenantLimits)))]
-async fn put_tenant_limits(
-    Auth(engine, caller): Auth<Operate>,
-    Target(slug): Target<Name>,
-    Body(limits): Body<TenantLimits>,
-) -> Reply<Json<TenantLimits>> {
-    Ok(Json(engine.put_tenant_limits(&caller, &slug, limits).await?))
-}
-
-/// Read a tenant's limits
-#[utoipa::path(get, path = "/api/v1/tenants/{slug}/limits", tag = "access", security(("bearer" = ["operator"])),
-    params(("slug" = Name, Path)), responses((status = 200, description = "The limits.", body = TenantLimits)))]
-async fn get_tenant_limits(
-    Auth(engine, caller): Auth<Operate>,
-    Target(slug): Target<Name>,
-) -> Reply<Json<TenantLimits>> {
-    Ok(Json(engine.tenant_limits(&caller, &slug).await?))
 }
 
 /// Mint a token for a tenant
@@ -83,6 +28,17 @@ async fn create_tenant_token(
     Body(request): Body<CreateToken>,
 ) -> Reply {
     reply::created(engine.create_tenant_token(&caller, &slug, request, key).await?)
+}
+
+/// List a tenant's tokens
+#[utoipa::path(get, path = "/api/v1/tenants/{slug}/tokens", tag = "access", security(("bearer" = ["operator"])),
+    params(("slug" = Name, Path), PageQuery), responses((status = 200, description = "Newest first.", body = Page<Token>)))]
+async fn list_tenant_tokens(
+    Auth(engine, caller): Auth<Operate>,
+    Target(slug): Target<Name>,
+    Params(query): Params<PageQuery>,
+) -> Reply<Json<Page<Token>>> {
+    Ok(Json(engine.list_tenant_tokens(&caller, &slug, &query).await?))
 }
 
 /// Mint a token
@@ -126,10 +82,4 @@ async fn revoke_token(
     responses((status = 200, description = "The caller.", body = Me)))]
 async fn me(Known(caller): Known) -> Json<Me> {
     Json(caller.me())
-}
-
-/// The installation's public keys
-#[utoipa::path(get, path = "/.well-known/jwks.json", tag = "access", responses((status = 200, description = "The keys.", body = Jwks)))]
-async fn jwks(State(app): State<App>) -> Json<Jwks> {
-    Json(app.engine.jwks())
 }

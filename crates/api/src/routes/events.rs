@@ -5,8 +5,8 @@ use axum::Json;
 use axum::http::HeaderMap;
 use axum::response::IntoResponse;
 use axum::response::sse::{self, KeepAlive, Sse};
-use fencepost_engine::permission::ReadEvents;
-use fencepost_wire::{Event, EventPage, EventQuery};
+use fencepost_engine::permission::{ReadAudit, ReadEvents};
+use fencepost_wire::{AuditLine, AuditQuery, Event, EventPage, EventQuery, Page};
 use futures_util::{StreamExt, stream};
 use utoipa_axum::routes;
 
@@ -17,7 +17,7 @@ use crate::reply::Reply;
 const KEEP_ALIVE: Duration = Duration::from_secs(10);
 
 pub(super) fn routes() -> Routes {
-    Routes::new().routes(routes!(list_events)).routes(routes!(stream_events))
+    Routes::new().routes(routes!(list_events)).routes(routes!(stream_events)).routes(routes!(export_audit))
 }
 
 /// List events
@@ -25,7 +25,8 @@ pub(super) fn routes() -> Routes {
 /// A reader that follows `next_cursor` sees every event once. `tasks:read` shows the events of tasks, attempts
 /// and deliveries; `audit:read` shows all.
 #[utoipa::path(get, path = "/api/v1/events", tag = "events", security(("bearer" = ["tasks:read"]), ("bearer" = ["audit:read"])),
-    params(EventQuery), responses((status = 200, description = "Oldest first.", body = EventPage)))]
+    params(EventQuery), responses((status = 200, description = "Oldest first.", body = EventPage),
+    (status = 410, description = "Retention has removed events after the cursor.")))]
 async fn list_events(
     Auth(engine, caller): Auth<ReadEvents>,
     Params(query): Params<EventQuery>,
@@ -38,7 +39,8 @@ async fn list_events(
 /// Server-sent events. Each message has the event's id as `id`, its type as `event`, and the event as `data`.
 #[utoipa::path(get, path = "/api/v1/events/stream", tag = "events", security(("bearer" = ["tasks:read"]), ("bearer" = ["audit:read"])),
     params(EventQuery, ("Last-Event-ID" = Option<String>, Header, nullable = false, description = "Where to resume. It beats `cursor`.")),
-    responses((status = 200, description = "The stream.", content_type = "text/event-stream", body = String)))]
+    responses((status = 200, description = "The stream.", content_type = "text/event-stream", body = String),
+    (status = 410, description = "Retention has removed events after the cursor.")))]
 async fn stream_events(
     Auth(engine, caller): Auth<ReadEvents>,
     Params(mut query): Params<EventQuery>,
@@ -56,6 +58,20 @@ async fn stream_events(
     // The header asks nginx not to hold messages back.
     Ok(([("x-accel-buffering", "no")], Sse::new(messages).keep_alive(KeepAlive::new().interval(KEEP_ALIVE)))
         .into_response())
+}
+
+/// Export the audit log
+///
+/// The items of all pages, one to a line, are the file that `fencepost audit verify` checks. An operator gets the
+/// installation's own log.
+#[utoipa::path(get, path = "/api/v1/audit", tag = "events", security(("bearer" = ["audit:read"]), ("bearer" = ["operator"])),
+    params(AuditQuery), responses((status = 200, description = "Entries and checkpoints, oldest first.", body = Page<AuditLine>),
+    (status = 410, description = "Retention has removed events after the cursor.")))]
+async fn export_audit(
+    Auth(engine, caller): Auth<ReadAudit>,
+    Params(query): Params<AuditQuery>,
+) -> Reply<Json<Page<AuditLine>>> {
+    Ok(Json(engine.export_audit(&caller, &query).await?))
 }
 
 fn message(event: Event) -> sse::Event {

@@ -12,10 +12,10 @@ use serde::Deserialize;
 use utoipa_axum::routes;
 
 use super::Routes;
-use crate::App;
 use crate::body::{self, Body};
-use crate::extract::{Auth, IfMatch, Params, Target, bearer};
+use crate::extract::{Auth, IfMatch, Params, Target, credentials};
 use crate::reply::{self, Reply};
+use crate::{App, requests};
 
 pub(crate) const INGRESS: &str = "/hooks/{tenant}/{hook}";
 
@@ -120,7 +120,7 @@ struct Address {
         (status = 202, description = "It is stored: `routed`, `unmatched`, `ignored` or `error`.", body = Accepted),
         (status = 401, description = "The signature or token is missing or wrong."),
         (status = 429, description = "The tenant is over its request rate, or its queue is full. Nothing is stored."),
-        (status = 403, description = "The token lacks `tasks:write`, or is bound to another agent."),
+        (status = 403, description = "The token lacks `tasks:write`, or is bound to another agent; or the tenant is suspended."),
     ),
 )]
 async fn deliver(
@@ -130,9 +130,11 @@ async fn deliver(
 ) -> Reply<(StatusCode, Json<Accepted>)> {
     let Path(Address { tenant, hook, rest }) = address.map_err(|_| Error::not_found("hook"))?;
     let (parts, body) = request.into_parts();
-    let inbox = app.engine.inbox(&tenant, &hook, bearer(&parts.headers)).await?;
+    let visit = requests::visit();
+    let inbox = app.engine.inbox(&tenant, &hook, credentials(&visit, &parts.headers)).await?;
     let incoming = Incoming {
         body: body::read(body, limits::WEBHOOK_BODY_BYTES, &app.webhook_bodies, app.client_timeout).await?,
+        visit,
         path: rest,
         query: parts.uri.query().unwrap_or_default().into(),
         headers: parts.headers,

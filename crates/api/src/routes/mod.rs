@@ -6,8 +6,12 @@ mod batch;
 mod events;
 mod health;
 mod hooks;
+mod issuers;
+mod keys;
 mod metrics;
+mod secrets;
 mod tasks;
+mod tenants;
 mod usage;
 mod work;
 
@@ -24,8 +28,12 @@ pub(crate) fn all() -> Routes {
         events::routes,
         health::routes,
         hooks::routes,
+        issuers::routes,
+        keys::routes,
         metrics::routes,
+        secrets::routes,
         tasks::routes,
+        tenants::routes,
         usage::routes,
         work::routes,
     ]

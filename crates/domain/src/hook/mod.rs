@@ -8,7 +8,7 @@ pub mod signature;
 use fencepost_wire::Scheme;
 use http::HeaderMap;
 pub use routing::{Decision, Routed, route};
-pub use settings::{check_secrets, check_spec, named_agents};
+pub use settings::{check_secret, check_secrets, check_spec, named_agents};
 
 /// A webhook request, as it arrived.
 #[derive(Clone, Copy)]

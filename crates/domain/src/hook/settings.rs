@@ -32,23 +32,27 @@ pub fn check_spec(spec: &HookSpec) -> Result<()> {
     Ok(())
 }
 
-/// Checks the secrets that the hook will have: those given, or else those kept.
-pub fn check_secrets(scheme: Scheme, secrets: &[Secret]) -> Result<()> {
-    match (scheme, secrets.len()) {
+/// Checks the secrets that the hook will have of its own: those given, or else those kept.
+pub fn check_secrets(spec: &HookSpec, secrets: &[Secret]) -> Result<()> {
+    let scheme = spec.scheme;
+    match (scheme, secrets.len() + spec.secret_names.len()) {
         (Scheme::Bearer, 0) => return Ok(()),
         (Scheme::Bearer, _) => {
             return Err(Error::invalid("secrets", "the `bearer` scheme takes a token, not secrets"));
         }
         (_, 0) => {
-            return Err(Error::invalid("secrets", format_args!("the `{scheme}` scheme needs at least one")));
+            let why = format_args!("the `{scheme}` scheme needs at least one, here or in `secret_names`");
+            return Err(Error::invalid("secrets", why));
         }
         (_, count) => check::count("secrets", count, limits::HOOK_SECRETS)?,
     }
-    secrets.iter().enumerate().try_for_each(|(position, secret)| {
-        let field = format!("secrets[{position}]");
-        check::short_text(&field, &secret.0, 1_024)?;
-        signature::key(scheme, secret).map(drop).map_err(|why| Error::invalid(field, why))
-    })
+    (secrets.iter().enumerate())
+        .try_for_each(|(position, secret)| check_secret(scheme, &format!("secrets[{position}]"), secret))
+}
+
+pub fn check_secret(scheme: Scheme, field: &str, secret: &Secret) -> Result<()> {
+    check::short_text(field, &secret.0, 1_024)?;
+    signature::key(scheme, secret).map(drop).map_err(|why| Error::invalid(field, why))
 }
 
 /// The agents that the hook names outright, each with the field that names it.

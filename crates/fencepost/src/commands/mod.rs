@@ -1,10 +1,13 @@
 pub mod apply;
+pub mod audit;
 pub mod bench;
 pub mod budget;
 pub mod demo;
 pub mod hook;
+pub mod issuer;
 pub mod key;
 pub mod runner;
+pub mod secret;
 pub mod stats;
 pub mod task;
 pub mod tenant;

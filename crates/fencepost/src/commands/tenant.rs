@@ -1,7 +1,9 @@
 use anyhow::Result;
-use fencepost_wire::{CreateTenant, Name, Rate, TenantLimits};
+use fencepost_wire::{CreateTenant, Name, Rate, Retention, TenantLimits};
+use serde_json::json;
 
-use crate::output::{Output, table, time};
+use crate::misuse;
+use crate::output::{Output, or_dash, table, time};
 use crate::remote::{Paging, Remote};
 
 #[derive(clap::Args)]
@@ -27,8 +29,29 @@ enum Action {
         #[arg(long, value_name = "REQUESTS/SECONDS", value_parser = request_rate)]
         request_rate: Option<Limit<Rate>>,
         /// A number, or none
-        #[arg(long, value_name = "N", value_parser = max_queued_tasks)]
+        #[arg(long, value_name = "N", value_parser = number)]
         max_queued_tasks: Option<Limit<u32>>,
+    },
+    /// Show how long a tenant's history is kept, and change what is given
+    Retention {
+        slug: Name,
+        /// For finished tasks and deliveries: such as 30d, 12h or 90s, or forever
+        #[arg(long, value_name = "TIME", value_parser = period)]
+        tasks: Option<Limit<u32>>,
+        /// The same for events
+        #[arg(long, value_name = "TIME", value_parser = period)]
+        events: Option<Limit<u32>>,
+    },
+    /// Refuse a tenant's callers and webhooks, and keep its data
+    Suspend { slug: Name },
+    /// End a suspension
+    Resume { slug: Name },
+    /// Delete a tenant and all that it has, its audit log too
+    Delete {
+        slug: Name,
+        /// Confirm it
+        #[arg(long)]
+        yes: bool,
     },
 }
 
@@ -51,8 +74,32 @@ fn request_rate(text: &str) -> Result<Limit<Rate>, String> {
     limit(text, text.split_once('/').and_then(rate), "requests and seconds, such as 6000/60")
 }
 
-fn max_queued_tasks(text: &str) -> Result<Limit<u32>, String> {
+fn number(text: &str) -> Result<Limit<u32>, String> {
     limit(text, text.parse().ok(), "a whole number")
+}
+
+const UNITS: [(char, u32); 3] = [('d', 86_400), ('h', 3_600), ('s', 1)];
+
+/// It needs its unit, since 30 meant as days and taken as seconds would delete nearly everything.
+fn period(text: &str) -> Result<Limit<u32>, String> {
+    let seconds = UNITS
+        .iter()
+        .find_map(|(unit, size)| text.strip_suffix(*unit)?.parse::<u32>().ok()?.checked_mul(*size));
+    match seconds {
+        None if text != "forever" => Err("expected a number and d, h or s, such as 30d; or forever".into()),
+        _ => Ok(Limit(seconds)),
+    }
+}
+
+fn describe_retention(retention: &Retention) -> String {
+    let shown = |seconds: u32| {
+        UNITS
+            .iter()
+            .find(|(_, size)| seconds.is_multiple_of(*size))
+            .map(|(unit, size)| format!("{}{unit}", seconds / size))
+    };
+    let rows = [("tasks", retention.tasks_seconds), ("events", retention.events_seconds)];
+    table(rows.map(|(name, seconds)| [name.into(), seconds.and_then(shown).unwrap_or("forever".into())]))
 }
 
 fn describe(limits: &TenantLimits) -> String {
@@ -69,8 +116,8 @@ pub async fn run(Arguments { action, output, remote }: Arguments) -> Result<()> 
             let slug = &tenant.slug;
             format!("Created the tenant {slug}. Next: fencepost token create --tenant {slug} --subject NAME --scope admin")
         }),
-        Action::List(paging) => output.page(&client.tenants(&paging.into()).await?, ["SLUG", "CREATED"], |tenant| {
-            [tenant.slug.to_string(), time(tenant.created_at)]
+        Action::List(paging) => output.page(&client.tenants(&paging.into()).await?, ["SLUG", "CREATED", "SUSPENDED"], |tenant| {
+            [tenant.slug.to_string(), time(tenant.created_at), or_dash(tenant.suspended_at.map(time))]
         }),
         Action::Limits { slug, request_rate, max_queued_tasks } => {
             let before = client.tenant_limits(&slug).await?;
@@ -82,6 +129,26 @@ pub async fn run(Arguments { action, output, remote }: Arguments) -> Result<()> 
                 client.put_tenant_limits(&slug, &limits).await?;
             }
             output.one(&limits, describe);
+        }
+        Action::Retention { slug, tasks, events } => {
+            let before = client.retention(&slug).await?;
+            let retention = Retention {
+                tasks_seconds: tasks.map_or(before.tasks_seconds, |given| given.0),
+                events_seconds: events.map_or(before.events_seconds, |given| given.0),
+            };
+            if retention != before {
+                client.put_retention(&slug, &retention).await?;
+            }
+            output.one(&retention, describe_retention);
+        }
+        Action::Suspend { slug } => output.one(&client.set_suspended(&slug, true).await?, |_| format!("Suspended {slug}.")),
+        Action::Resume { slug } => output.one(&client.set_suspended(&slug, false).await?, |_| format!("Resumed {slug}.")),
+        Action::Delete { slug, yes: false } => {
+            return Err(misuse(format!("this deletes all that {slug} has, its audit log too, for good; add --yes")));
+        }
+        Action::Delete { slug, yes: true } => {
+            client.delete_tenant(&slug).await?;
+            output.one(&json!({"slug": slug}), |_| format!("Deleted {slug}."));
         }
     }
     Ok(())

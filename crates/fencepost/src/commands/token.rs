@@ -37,6 +37,9 @@ pub enum Action {
     },
     /// List tokens, newest first
     List {
+        /// List this tenant's, as an operator
+        #[arg(long)]
+        tenant: Option<Name>,
         #[command(flatten)]
         paging: Paging,
         #[command(flatten)]
@@ -88,19 +91,25 @@ pub async fn run(action: Action) -> Result<()> {
                 minted.token.clone()
             });
         }
-        Action::List { paging, access } => {
-            let tokens = access.client(false)?.tokens(&paging.into()).await?;
-            access.output.page(&tokens, ["ID", "SUBJECT", "SCOPES", "AGENT", "EXPIRES"], |token| {
-                let scopes: Vec<_> = token.scopes.iter().map(|scope| scope.as_str()).collect();
-                let end = if token.revoked_at.is_some() { "revoked".into() } else { time(token.expires_at) };
-                [
-                    token.id.to_string(),
-                    token.subject.clone(),
-                    scopes.join(","),
-                    or_dash(token.agent.as_ref()),
-                    end,
-                ]
-            });
+        Action::List { tenant, paging, access } => {
+            let tokens = access.client(tenant.is_some())?.tokens(tenant.as_ref(), &paging.into()).await?;
+            access.output.page(
+                &tokens,
+                ["ID", "SUBJECT", "SCOPES", "AGENT", "LAST USED", "EXPIRES"],
+                |token| {
+                    let scopes: Vec<_> = token.scopes.iter().map(|scope| scope.as_str()).collect();
+                    let end =
+                        if token.revoked_at.is_some() { "revoked".into() } else { time(token.expires_at) };
+                    [
+                        token.id.to_string(),
+                        token.subject.clone(),
+                        scopes.join(","),
+                        or_dash(token.agent.as_ref()),
+                        or_dash(token.last_used_at.map(time)),
+                        end,
+                    ]
+                },
+            );
         }
         Action::Revoke { id, access } => {
             access.client(false)?.revoke_token(id).await?;

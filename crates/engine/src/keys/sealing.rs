@@ -1,24 +1,22 @@
-//! The master key, and the installation's keys that are stored under it. Rotating the master key need only
-//! reseal these three, so it kills no token, lease or secret.
+//! Master keys, and encryption at rest.
 
 use std::str::FromStr;
 
 use aws_lc_rs::aead::{AES_256_GCM, Aad, NONCE_LEN, Nonce, RandomizedNonceKey};
 use data_encoding::{BASE64, BASE64_NOPAD, BASE64URL_NOPAD, HEXLOWER_PERMISSIVE};
-use fencepost_domain::fence::FenceKey;
-use fencepost_store::{INSTALLATION, SealedKey, Store, Tx};
 use secrecy::{ExposeSecret, SecretBox};
-use uuid::Uuid;
 
-use crate::jwt::TokenKey;
-
-type KeyBytes = SecretBox<[u8; 32]>;
+pub(super) type KeyBytes = SecretBox<[u8; 32]>;
 
 pub struct MasterKey(KeyBytes);
 
 impl MasterKey {
     pub fn generate() -> Self {
         Self(random_key())
+    }
+
+    pub(super) fn sealer(&self) -> Sealer {
+        Sealer::new(&self.0)
     }
 
     /// The key as text, to store or print.
@@ -40,57 +38,11 @@ impl FromStr for MasterKey {
     }
 }
 
-#[derive(Debug, thiserror::Error)]
-pub enum OpenError {
-    #[error("wrong master key: this database's keys were sealed under another one")]
-    WrongMasterKey,
-    #[error(transparent)]
-    Store(#[from] fencepost_store::Error),
-}
-
-/// Whether some master key has been used with this database.
-pub async fn has_keys(store: &Store) -> Result<bool, OpenError> {
-    Ok(store.begin(INSTALLATION).await?.has_keys().await?)
-}
-
-pub(crate) struct Keys {
-    pub token: TokenKey,
-    pub fence: FenceKey,
-    /// For tenants' secrets.
-    pub sealer: Sealer,
-}
-
-impl Keys {
-    pub async fn load(store: &Store, master_key: &MasterKey) -> Result<Self, OpenError> {
-        let master = Sealer::new(&master_key.0);
-        let mut tx = store.begin(INSTALLATION).await?;
-        let (token_key_id, token) = unseal(&mut tx, &master, "token").await?;
-        let (_, fence) = unseal(&mut tx, &master, "fence").await?;
-        let (_, sealing) = unseal(&mut tx, &master, "sealing").await?;
-        tx.commit().await?;
-        Ok(Self {
-            token: TokenKey::new(token_key_id, token.expose_secret()),
-            fence: FenceKey::new(fence.expose_secret()),
-            sealer: Sealer::new(&sealing),
-        })
-    }
-}
-
-async fn unseal(tx: &mut Tx, master: &Sealer, purpose: &str) -> Result<(Uuid, KeyBytes), OpenError> {
-    let candidate =
-        SealedKey { id: crate::new_id(), sealed: master.seal(purpose, random_key().expose_secret()) };
-    let stored = tx.key(purpose, candidate).await?;
-    Ok((
-        stored.id,
-        master.open(purpose, &stored.sealed).and_then(key_bytes).ok_or(OpenError::WrongMasterKey)?,
-    ))
-}
-
-fn key_bytes(bytes: Vec<u8>) -> Option<KeyBytes> {
+pub(super) fn key_bytes(bytes: Vec<u8>) -> Option<KeyBytes> {
     Some(SecretBox::new(bytes.into_boxed_slice().try_into().ok()?))
 }
 
-fn random_key() -> KeyBytes {
+pub(super) fn random_key() -> KeyBytes {
     SecretBox::init_with_mut(|key: &mut [u8; 32]| {
         aws_lc_rs::rand::fill(key).expect("the system has a random source")
     })
@@ -100,7 +52,7 @@ fn random_key() -> KeyBytes {
 pub(crate) struct Sealer(RandomizedNonceKey);
 
 impl Sealer {
-    fn new(key: &KeyBytes) -> Self {
+    pub(super) fn new(key: &KeyBytes) -> Self {
         Self(RandomizedNonceKey::new(&AES_256_GCM, key.expose_secret()).expect("the key is 32 bytes"))
     }
 

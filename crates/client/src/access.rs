@@ -1,0 +1,121 @@
+//! One method for each operation on tenants, tokens, issuers, secrets, keys and the audit log.
+
+use fencepost_wire::*;
+use reqwest::Method;
+
+use crate::{Client, Result};
+
+fn tokens_path(tenant: Option<&Name>) -> String {
+    tenant.map_or("/tokens".into(), |slug| format!("/tenants/{slug}/tokens"))
+}
+
+impl Client {
+    pub async fn me(&self) -> Result<Me> {
+        self.fetch(self.request(Method::GET, "/me")).await
+    }
+
+    pub async fn create_tenant(&self, request: &CreateTenant) -> Result<Tenant> {
+        self.fetch(self.post("/tenants", request, None)).await
+    }
+
+    pub async fn tenants(&self, query: &PageQuery) -> Result<Page<Tenant>> {
+        self.fetch(self.query("/tenants", query)?).await
+    }
+
+    pub async fn tenant_limits(&self, slug: &Name) -> Result<TenantLimits> {
+        self.fetch(self.request(Method::GET, &format!("/tenants/{slug}/limits"))).await
+    }
+
+    pub async fn put_tenant_limits(&self, slug: &Name, limits: &TenantLimits) -> Result<TenantLimits> {
+        self.fetch(self.with_body(Method::PUT, &format!("/tenants/{slug}/limits"), limits)).await
+    }
+
+    /// For the caller's own tenant, or, as an operator, for the one named.
+    pub async fn create_token(&self, tenant: Option<&Name>, request: &CreateToken) -> Result<MintedToken> {
+        self.fetch(self.post(&tokens_path(tenant), request, None)).await
+    }
+
+    pub async fn tokens(&self, tenant: Option<&Name>, query: &PageQuery) -> Result<Page<Token>> {
+        self.fetch(self.query(&tokens_path(tenant), query)?).await
+    }
+
+    pub async fn revoke_token(&self, id: TokenId) -> Result<()> {
+        self.delete(&format!("/tokens/{id}")).await
+    }
+
+    pub async fn set_suspended(&self, slug: &Name, suspended: bool) -> Result<Tenant> {
+        let verb = if suspended { "suspend" } else { "resume" };
+        self.fetch(self.post(&format!("/tenants/{slug}/{verb}"), &NoFields {}, None)).await
+    }
+
+    pub async fn delete_tenant(&self, slug: &Name) -> Result<()> {
+        self.delete(&format!("/tenants/{slug}")).await
+    }
+
+    pub async fn retention(&self, slug: &Name) -> Result<Retention> {
+        self.fetch(self.request(Method::GET, &format!("/tenants/{slug}/retention"))).await
+    }
+
+    pub async fn put_retention(&self, slug: &Name, retention: &Retention) -> Result<Retention> {
+        self.fetch(self.with_body(Method::PUT, &format!("/tenants/{slug}/retention"), retention)).await
+    }
+
+    /// Also returns whether the issuer is new.
+    pub async fn put_issuer(&self, name: &Name, spec: &IssuerSpec) -> Result<(Issuer, bool)> {
+        self.fetch_or_make(self.with_body(Method::PUT, &format!("/issuers/{name}"), spec)).await
+    }
+
+    pub async fn issuer(&self, name: &Name) -> Result<Issuer> {
+        self.fetch(self.request(Method::GET, &format!("/issuers/{name}"))).await
+    }
+
+    pub async fn issuers(&self, query: &PageQuery) -> Result<Page<Issuer>> {
+        self.fetch(self.query("/issuers", query)?).await
+    }
+
+    pub async fn delete_issuer(&self, name: &Name) -> Result<()> {
+        self.delete(&format!("/issuers/{name}")).await
+    }
+
+    /// Also returns whether the secret is new.
+    pub async fn put_secret(&self, name: &Name, spec: &SecretSpec) -> Result<(NamedSecret, bool)> {
+        self.fetch_or_make(self.with_body(Method::PUT, &format!("/secrets/{name}"), spec)).await
+    }
+
+    pub async fn secret(&self, name: &Name) -> Result<NamedSecret> {
+        self.fetch(self.request(Method::GET, &format!("/secrets/{name}"))).await
+    }
+
+    pub async fn secrets(&self, query: &PageQuery) -> Result<Page<NamedSecret>> {
+        self.fetch(self.query("/secrets", query)?).await
+    }
+
+    pub async fn delete_secret(&self, name: &Name) -> Result<()> {
+        self.delete(&format!("/secrets/{name}")).await
+    }
+
+    pub async fn jwks(&self) -> Result<Jwks> {
+        self.fetch(self.http.get(format!("{}/.well-known/jwks.json", self.base_url))).await
+    }
+
+    pub async fn keys(&self) -> Result<KeyList> {
+        self.fetch(self.request(Method::GET, "/keys")).await
+    }
+
+    pub async fn rotate_keys(&self, request: &RotateKeys) -> Result<KeyList> {
+        self.fetch(self.post("/keys/rotate", request, None)).await
+    }
+
+    pub async fn add_master_key(&self, request: &AddMasterKey) -> Result<KeyList> {
+        self.fetch(self.post("/keys/master/add", request, None)).await
+    }
+
+    pub async fn retire_master_keys(&self, request: &RetireMasterKeys) -> Result<KeyList> {
+        self.fetch(self.post("/keys/master/retire", request, None)).await
+    }
+
+    /// The lines come as the server wrote them, since their hashes cover fields that this client may not know.
+    pub async fn audit(&self, query: &AuditQuery) -> Result<Page<Json>> {
+        self.fetch(self.query("/audit", query)?).await
+    }
+}

@@ -1,0 +1,171 @@
+//! Chains and signs each tenant's events, in the background, and exports them.
+
+use std::fmt;
+use std::str::FromStr;
+
+use chrono::{DateTime, Utc};
+use fencepost_domain::audit::{self, GENESIS};
+use fencepost_domain::digest::Digest;
+use fencepost_store::{EventFilter, StoredCheckpoint, Tx, event_position};
+use fencepost_wire::{
+    AuditEntry, AuditLine, AuditQuery, Checkpoint, CheckpointKind, Event, Page, Result, TenantId,
+};
+use serde_json::json;
+
+use crate::events::cursor_expired;
+use crate::paging::{Paging, bad_cursor};
+use crate::permission::ReadAudit;
+use crate::{Can, Engine};
+
+/// The most events under one checkpoint. A page of an export, and a batch of retention, have under twice as many.
+const SPAN: u32 = 1_000;
+/// For one tenant at a time, so that one with a long log keeps no other waiting.
+const SEAL_ROUNDS: usize = 20;
+
+impl Engine {
+    /// Returns whether more are left.
+    pub(crate) async fn seal_all(&self) -> Result<bool> {
+        let tenants = self.store.begin_across_tenants().await?.tenants_to_seal().await?;
+        crate::passes::for_each(tenants, |tenant| self.seal(tenant)).await
+    }
+
+    async fn seal(&self, tenant: TenantId) -> Result<bool> {
+        for _ in 0..SEAL_ROUNDS {
+            let mut tx = self.store.begin(tenant).await?;
+            let head = tx.lock_audit_head().await?;
+            let (after, last) = (head.position, tx.event_head().await?);
+            let until = last.min(after + i64::from(SPAN));
+            if until <= after {
+                return Ok(false);
+            }
+            let mut events = numbered(&mut tx, tenant, after, until).await?.into_iter().peekable();
+            let (mut hash, mut hashes) = (head.hash.unwrap_or(GENESIS), Vec::new());
+            for position in after + 1..=until {
+                // An event that someone has removed already leaves its gap, for the verifier to find.
+                if let Some((_, event)) = events.next_if(|(found, _)| *found == position) {
+                    hash = audit::extend(&hash, json!(event));
+                }
+                hashes.push(hash);
+            }
+            let at = tx.now().await?;
+            let statement = self.statement(CheckpointKind::Seal, tenant, (after, until), &hash, at);
+            tx.add_checkpoint(&StoredCheckpoint { position: until, at, hashes, statement }).await?;
+            tx.commit().await?;
+            if until == last {
+                return Ok(false);
+            }
+        }
+        Ok(true)
+    }
+
+    /// Deletes a batch of the events that were sealed before this time. Returns whether there were any.
+    pub(crate) async fn prune_log(
+        &self,
+        tx: &mut Tx,
+        tenant: TenantId,
+        before: DateTime<Utc>,
+    ) -> Result<bool> {
+        let (after, summed) = (tx.audit_head().await?.pruned_position, tx.rolled_up_position().await?);
+        let oldest = tx.checkpoints(after, summed, SPAN).await?;
+        let Some(last) = oldest.iter().take_while(|checkpoint| checkpoint.at < before).last() else {
+            return Ok(false);
+        };
+        let (position, hash) = (last.position, last.hashes.last().unwrap_or(&GENESIS));
+        let start =
+            self.statement(CheckpointKind::Start, tenant, (position, position), hash, tx.now().await?);
+        tx.prune_log(after, position, &start).await?;
+        Ok(true)
+    }
+
+    /// The log as it stood at the first page. The pages' items, one after another, are the lines of an export.
+    pub async fn export_audit(&self, caller: &Can<ReadAudit>, query: &AuditQuery) -> Result<Page<AuditLine>> {
+        let (tenant, cursor) =
+            (caller.tenant(), Paging::<Cursor>::fixed(SPAN, query.cursor.as_deref())?.after);
+        if cursor.is_none() {
+            self.publish_events().await?;
+            self.seal(tenant).await?;
+        }
+        let mut tx = self.begin(caller).await?;
+        // Retention waits for this, so nothing goes between the reads.
+        let (head, now) = (tx.lock_audit_head().await?, tx.now().await?);
+        let Cursor { after, until } =
+            cursor.unwrap_or(Cursor { after: head.pruned_position, until: head.position });
+        if after < head.pruned_position {
+            return Err(cursor_expired());
+        }
+        if cursor.is_some() && (until > head.position || after >= until) {
+            return Err(bad_cursor());
+        }
+        let checkpoints = tx.checkpoints(after, until, SPAN).await?;
+        // Where checkpoints have been removed, the events that they covered are still shown.
+        let reached = checkpoints.last().map_or(until, |last| last.position).min(after + 2 * i64::from(SPAN));
+        let mut events = numbered(&mut tx, tenant, after, reached).await?.into_iter().peekable();
+
+        let (mut items, mut last_hash) = (Vec::new(), head.hash.unwrap_or(GENESIS));
+        if cursor.is_none() {
+            let genesis = || self.statement(CheckpointKind::Start, tenant, (0, 0), &GENESIS, now);
+            items.push(AuditLine::Checkpoint { checkpoint: head.start_statement.unwrap_or_else(genesis) });
+        }
+        for StoredCheckpoint { position: sealed, hashes, statement, .. } in checkpoints {
+            while let Some((position, event)) = events.next_if(|(position, _)| *position <= sealed) {
+                items.push(entry(position, event, hashes.iter().rev().nth((sealed - position) as usize)));
+            }
+            items.extend((sealed <= reached).then_some(AuditLine::Checkpoint { checkpoint: statement }));
+            last_hash = hashes.last().copied().unwrap_or(last_hash);
+        }
+        items.extend(events.map(|(position, event)| entry(position, event, None)));
+        if reached < until {
+            return Ok(Page { items, next_cursor: Some(Paging::cursor(Cursor { after: reached, until })) });
+        }
+        let end = self.statement(CheckpointKind::End, tenant, (until, until), &last_hash, now);
+        items.push(AuditLine::Checkpoint { checkpoint: end });
+        Ok(Page { items, next_cursor: None })
+    }
+
+    fn statement(
+        &self,
+        kind: CheckpointKind,
+        tenant: TenantId,
+        (after, position): (i64, i64),
+        hash: &Digest,
+        at: DateTime<Utc>,
+    ) -> String {
+        let (after, position) = (after.cast_unsigned(), position.cast_unsigned());
+        let checkpoint = Checkpoint { kind, tenant, after, position, hash: audit::hex(hash), at };
+        audit::sign(&self.keys.signers().evidence.current, &checkpoint)
+    }
+}
+
+fn entry(position: i64, event: Event, hash: Option<&Digest>) -> AuditLine {
+    AuditLine::Entry(Box::new(AuditEntry {
+        position: position.cast_unsigned(),
+        event,
+        hash: hash.map(audit::hex),
+    }))
+}
+
+async fn numbered(tx: &mut Tx, tenant: TenantId, after: i64, until: i64) -> Result<Vec<(i64, Event)>> {
+    let events = tx.events(&EventFilter::default(), after, until, u32::MAX).await?;
+    Ok(events.into_iter().filter_map(|event| Some((event_position(tenant, event.id)?, event))).collect())
+}
+
+#[derive(Clone, Copy)]
+struct Cursor {
+    after: i64,
+    until: i64,
+}
+
+impl fmt::Display for Cursor {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}-{}", self.after, self.until)
+    }
+}
+
+impl FromStr for Cursor {
+    type Err = ();
+
+    fn from_str(text: &str) -> Result<Self, ()> {
+        let (after, until) = text.split_once('-').ok_or(())?;
+        Ok(Self { after: after.parse().map_err(drop)?, until: until.parse().map_err(drop)? })
+    }
+}

@@ -1,0 +1,88 @@
+//! An authenticated caller.
+
+use std::sync::Arc;
+
+use fencepost_domain::access;
+use fencepost_store::Author;
+use fencepost_wire::{Actor, Code, Error, Me, Name, Rate, Result, Scope, TenantId};
+
+/// A caller in one request. It has no `Debug`, because it holds the token.
+#[derive(Clone)]
+pub struct Caller {
+    pub(super) identity: Arc<Identity>,
+    pub(super) author: Author,
+}
+
+/// What a token was found to stand for.
+pub(crate) struct Identity {
+    pub(super) token: Arc<str>,
+    /// In seconds since 1970.
+    pub(super) expires_at: f64,
+    pub(super) tenant: TenantId,
+    pub(super) slug: Option<Name>,
+    pub(super) request_rate: Option<Rate>,
+    pub(super) actor: Actor,
+    pub(super) scopes: Vec<Scope>,
+    pub(super) agent: Option<Name>,
+}
+
+impl Caller {
+    pub fn me(&self) -> Me {
+        let Identity { slug, actor, scopes, agent, .. } = &*self.identity;
+        Me {
+            tenant: slug.clone(),
+            subject: actor.subject.to_string(),
+            scopes: scopes.clone(),
+            agent: agent.clone(),
+        }
+    }
+
+    pub(crate) fn tenant(&self) -> TenantId {
+        self.identity.tenant
+    }
+
+    pub(crate) fn slug(&self) -> Option<&Name> {
+        self.identity.slug.as_ref()
+    }
+
+    pub(crate) fn request_rate(&self) -> Option<Rate> {
+        self.identity.request_rate
+    }
+
+    pub(crate) fn actor(&self) -> &Actor {
+        &self.identity.actor
+    }
+
+    pub(crate) fn author(&self) -> &Author {
+        &self.author
+    }
+
+    pub(crate) fn scopes(&self) -> &[Scope] {
+        &self.identity.scopes
+    }
+
+    pub(crate) fn has(&self, scope: Scope) -> bool {
+        access::allows(self.scopes(), scope)
+    }
+
+    /// The one agent whose tasks the caller can reach, if it is confined to one.
+    pub(crate) fn reach(&self) -> Option<&Name> {
+        self.identity.agent.as_ref()
+    }
+
+    /// The agent that a read is about: the one asked for, or else the one that the caller is confined to.
+    pub(crate) fn narrow<'a>(&'a self, asked: Option<&'a Name>) -> Result<Option<&'a Name>> {
+        asked.into_iter().try_for_each(|agent| self.check_reach(agent))?;
+        Ok(asked.or(self.reach()))
+    }
+
+    pub(crate) fn check_reach(&self, agent: &Name) -> Result<()> {
+        match self.reach() {
+            Some(own) if own != agent => Err(Error::new(
+                Code::InsufficientScope,
+                format!("the token is bound to the agent `{own}`, not `{agent}`"),
+            )),
+            _ => Ok(()),
+        }
+    }
+}

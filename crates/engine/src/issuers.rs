@@ -1,0 +1,74 @@
+//! The outside issuers that a tenant trusts. `auth` judges their tokens.
+
+use fencepost_domain::check;
+use fencepost_domain::issuer::{self, KeyLocation, Keys};
+use fencepost_store::Definition;
+use fencepost_wire::{Error, Issuer, IssuerSpec, Name, Page, PageQuery, Result, limits};
+
+use crate::permission::Administer;
+use crate::{Can, Engine, Precondition, Put};
+
+impl Engine {
+    pub async fn put_issuer(
+        &self,
+        caller: &Can<Administer>,
+        name: &Name,
+        spec: IssuerSpec,
+        expected: Precondition,
+    ) -> Result<Put<Issuer>> {
+        let check_url =
+            |field, url| self.egress.policy.check_url(url).map_err(|why| Error::invalid(field, why));
+        let keys = issuer::check_spec(&spec)?;
+        match &keys {
+            Keys::At(KeyLocation::Jwks(url)) => check_url("jwks_url", url)?,
+            Keys::At(KeyLocation::Discovery(url, _)) => check_url("issuer", url)?,
+            Keys::Given(_) => {}
+        }
+        let mut edit = self.edit::<IssuerSpec>(caller, name).await?;
+        edit.expect(expected)?;
+        if edit.before.is_none() {
+            let others = edit.tx.definitions::<IssuerSpec>(None, limits::ISSUERS as u32).await?;
+            check::count("issuers", others.len() + 1, limits::ISSUERS)?;
+        }
+        let put = edit.put(spec, ()).await?;
+        self.callers.invalidate_all();
+        put.try_map(present)
+    }
+
+    pub async fn issuer(&self, caller: &Can<Administer>, name: &Name) -> Result<Issuer> {
+        present(self.definition(caller, name).await?)
+    }
+
+    pub async fn list_issuers(&self, caller: &Can<Administer>, query: &PageQuery) -> Result<Page<Issuer>> {
+        self.definitions(caller, query, present).await
+    }
+
+    pub async fn delete_issuer(
+        &self,
+        caller: &Can<Administer>,
+        name: &Name,
+        expected: Precondition,
+    ) -> Result<()> {
+        self.edit::<IssuerSpec>(caller, name).await?.delete(expected).await?;
+        self.callers.invalidate_all();
+        Ok(())
+    }
+}
+
+fn present(
+    Definition { name, spec, version, created_at, updated_at, .. }: Definition<IssuerSpec>,
+) -> Result<Issuer> {
+    let IssuerSpec { issuer, audience, public_key_pem, jwks_url, rules, description } = spec;
+    Ok(Issuer {
+        name,
+        issuer,
+        audience,
+        public_key_pem,
+        jwks_url,
+        rules,
+        description,
+        version,
+        created_at,
+        updated_at,
+    })
+}

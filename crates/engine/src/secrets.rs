@@ -1,0 +1,86 @@
+//! A tenant's named secrets.
+
+use fencepost_domain::{hook, secret};
+use fencepost_store::{Definition, Spec, Tx};
+use fencepost_wire::{Error, HookSpec, Name, NamedSecret, Page, PageQuery, Result, Secret, SecretSpec};
+
+use crate::permission::Administer;
+use crate::{Can, Engine, Precondition, Put};
+
+impl Engine {
+    pub async fn put_secret(
+        &self,
+        caller: &Can<Administer>,
+        name: &Name,
+        mut spec: SecretSpec,
+        expected: Precondition,
+    ) -> Result<Put<NamedSecret>> {
+        secret::check_spec(&spec)?;
+        let mut edit = self.edit::<SecretSpec>(caller, name).await?;
+        edit.expect(expected)?;
+        let value = match (spec.value.take(), &edit.before) {
+            (Some(value), _) => value,
+            (None, Some(before)) => self.write_only(before)?,
+            (None, None) => return Err(Error::invalid("value", "is needed for a new secret")),
+        };
+        for (_, user) in
+            edit.tx.users_of_secret(name).await?.iter().filter(|(kind, _)| kind == HookSpec::KIND)
+        {
+            if let Some(hook) = edit.tx.definition::<HookSpec>(user).await? {
+                hook::check_secret(hook.spec.scheme, &format!("value (for the hook `{user}`)"), &value)?;
+            }
+        }
+        edit.put(spec, value).await?.try_map(present)
+    }
+
+    pub async fn secret(&self, caller: &Can<Administer>, name: &Name) -> Result<NamedSecret> {
+        present(self.definition(caller, name).await?)
+    }
+
+    pub async fn list_secrets(
+        &self,
+        caller: &Can<Administer>,
+        query: &PageQuery,
+    ) -> Result<Page<NamedSecret>> {
+        self.definitions(caller, query, present).await
+    }
+
+    pub async fn delete_secret(
+        &self,
+        caller: &Can<Administer>,
+        name: &Name,
+        expected: Precondition,
+    ) -> Result<()> {
+        let mut edit = self.edit::<SecretSpec>(caller, name).await?;
+        match edit.tx.users_of_secret(name).await?.first() {
+            Some((kind, user)) => Err(Error::conflict(format!("the {kind} `{user}` uses this secret"))),
+            None => edit.delete(expected).await,
+        }
+    }
+
+    /// The value of the secret that `field` names, and the hosts that it may go to.
+    pub(crate) async fn named_secret(
+        &self,
+        tx: &mut Tx,
+        field: &str,
+        name: &Name,
+    ) -> Result<(Secret, Vec<String>)> {
+        let stored = tx.definition::<SecretSpec>(name).await?;
+        let stored =
+            stored.ok_or_else(|| Error::invalid(field, format_args!("there is no secret `{name}`")))?;
+        Ok((self.write_only(&stored)?, stored.spec.hosts))
+    }
+}
+
+fn present(
+    Definition { name, spec, version, created_at, updated_at, .. }: Definition<SecretSpec>,
+) -> Result<NamedSecret> {
+    Ok(NamedSecret {
+        name,
+        hosts: spec.hosts,
+        description: spec.description,
+        version,
+        created_at,
+        updated_at,
+    })
+}

@@ -1,0 +1,79 @@
+use std::io::IsTerminal;
+use std::path::PathBuf;
+
+use anyhow::Result;
+use fencepost_wire::{Code, Name, Secret, SecretSpec};
+use serde_json::json;
+
+use crate::files;
+use crate::output::{Output, time};
+use crate::remote::{Paging, Remote};
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    #[command(subcommand)]
+    action: Action,
+    #[command(flatten)]
+    output: Output,
+    #[command(flatten)]
+    remote: Remote,
+}
+
+#[derive(clap::Subcommand)]
+enum Action {
+    /// Set a secret's value, which is read from standard input
+    Set {
+        name: Name,
+        /// Read the value from this file instead
+        #[arg(short, long, default_value = "-", hide_default_value = true)]
+        file: PathBuf,
+        /// A host that it may be sent to. Repeat the flag, or separate hosts with commas [default: as before]
+        #[arg(long = "host", value_delimiter = ',', value_name = "HOST")]
+        hosts: Option<Vec<String>>,
+    },
+    /// List the secrets, without their values
+    List(Paging),
+    /// Delete a secret that nothing uses
+    Delete { name: Name },
+}
+
+pub async fn run(Arguments { action, output, remote }: Arguments) -> Result<()> {
+    let client = remote.client()?;
+    match action {
+        Action::Set { name, file, hosts } => {
+            if file.as_os_str() == "-" && std::io::stdin().is_terminal() {
+                eprintln!("Type the value, and then Enter and Ctrl-D.");
+            }
+            // Editors and `echo` end a file with a line break that is no part of the secret.
+            let value = Some(Secret(files::read_text(&file)?.trim_end_matches('\n').into()));
+            let (hosts_before, description) = match client.secret(&name).await {
+                Err(error) if error.is(Code::NotFound) => Default::default(),
+                before => before.map(|before| (before.hosts, before.description))?,
+            };
+            let spec = SecretSpec { value, hosts: hosts.unwrap_or(hosts_before), description };
+            output.one(&client.put_secret(&name, &spec).await?.0, |secret| {
+                format!(
+                    "The secret {name} is at version {}, and may be sent to {}.",
+                    secret.version,
+                    places(&secret.hosts)
+                )
+            });
+        }
+        Action::List(paging) => {
+            output.page(
+                &client.secrets(&paging.into()).await?,
+                ["NAME", "MAY BE SENT TO", "UPDATED"],
+                |secret| [secret.name.to_string(), places(&secret.hosts), time(secret.updated_at)],
+            );
+        }
+        Action::Delete { name } => {
+            client.delete_secret(&name).await?;
+            output.one(&json!({"name": name}), |_| format!("Deleted the secret {name}."));
+        }
+    }
+    Ok(())
+}
+
+fn places(hosts: &[String]) -> String {
+    if hosts.is_empty() { "no host".into() } else { hosts.join(", ") }
+}

@@ -1,0 +1,115 @@
+-- Deleting what is old, and what belonged to a deleted tenant. Each call deletes one small batch.
+
+-- The caller holds the tasks' locks.
+create function routines.delete_tasks(p_tenant uuid, p_tasks uuid[]) returns void language plpgsql as $$
+begin
+    delete from fencepost.task_labels where ctid = any (array(
+        select stored.ctid
+        from (select * from fencepost.tasks where id = any (p_tasks) offset 0) t, json_each_text(t.labels::json) label,
+            lateral (
+                select l.ctid from fencepost.task_labels l
+                where l.tenant_id = p_tenant and l.name = label.key and l.value = label.value
+                    and l.created_at = t.created_at and l.task_id = t.id
+                offset 0
+            ) stored
+    ));
+    delete from fencepost.budgets
+    where tenant_id = p_tenant and owner = any (array(select routines.task_owner(id) from unnest(p_tasks) id));
+    delete from fencepost.attempts where task_id = any (p_tasks) and number > 0;
+    delete from fencepost.queue where task_id = any (p_tasks);
+    delete from fencepost.task_inputs where task_id = any (p_tasks);
+    delete from fencepost.tasks where id = any (p_tasks);
+end $$;
+
+create function routines.delete_deliveries(p_tenant uuid, p_before timestamptz, p_limit integer) returns integer
+language plpgsql as $$
+declare
+    v_deleted integer;
+begin
+    delete from fencepost.deliveries where id = any (array(
+        select id from fencepost.deliveries
+        where outcome <> '' and tenant_id = p_tenant and received_at < p_before order by received_at limit p_limit
+    ));
+    get diagnostics v_deleted = row_count;
+    return v_deleted;
+end $$;
+
+-- Deletes old deliveries and finished tasks.
+create function routines.prune_work(p_tenant uuid, p_seconds integer, p_limit integer, out deliveries integer, out tasks integer)
+language plpgsql as $$
+declare
+    v_summed bigint := coalesce((select position from fencepost.rollup_heads where tenant_id = p_tenant), 0);
+    -- Usage is summed by a task's labels, so the task must outlast that.
+    v_before timestamptz := least(
+        now() - make_interval(secs => p_seconds),
+        (select at from fencepost.events where tenant_id = p_tenant and position = v_summed + 1)
+    );
+    v_tasks uuid[] := '{}';
+begin
+    -- Deliveries go first, since one may keep its body in its task.
+    deliveries := routines.delete_deliveries(p_tenant, v_before, p_limit);
+    if deliveries < p_limit then
+        v_tasks := array(
+            select old.id from unnest(array['succeeded', 'failed', 'cancelled']) ended(state), lateral (
+                select t.id from fencepost.tasks t
+                where t.version > 0 and t.tenant_id = p_tenant and t.state = ended.state collate "C"
+                    and t.created_at < v_before and t.finished_at < v_before
+                    -- Attempts are what slots and start rates are counted from.
+                    and not exists (
+                        select from fencepost.attempts a
+                        where a.task_id = t.id and a.number > 0
+                            and (a.leased or (a.paced and a.started_at > now() - interval '1 day'))
+                        offset 0
+                    )
+                order by t.created_at limit p_limit for no key update skip locked
+            ) old
+            limit p_limit
+        );
+        perform routines.delete_tasks(p_tenant, v_tasks);
+    end if;
+    tasks := cardinality(v_tasks);
+end $$;
+
+-- Deletes rows of a deleted tenant, and in the end its own. Returns whether to call again at once.
+create function routines.purge_tenant(p_tenant uuid, p_limit integer) returns boolean language plpgsql as $$
+declare
+    v_deleted_at timestamptz := (select deleted_at from fencepost.tenants where tenant_id = p_tenant);
+    v_tasks uuid[];
+    v_table text;
+    v_deleted integer;
+begin
+    if v_deleted_at is null then
+        return false;
+    end if;
+    v_tasks := array(select id from fencepost.tasks where version > 0 and tenant_id = p_tenant limit p_limit);
+    perform from fencepost.tasks where id = any (v_tasks) order by id for no key update;
+    perform routines.delete_tasks(p_tenant, v_tasks);
+    if routines.delete_deliveries(p_tenant, 'infinity', p_limit) > 0 or v_tasks <> '{}' then
+        return true;
+    end if;
+
+    -- From the catalog, so that no later table can be forgotten. The log goes last, and its heads after it.
+    for v_table in
+        select c.relname from pg_class c
+        where c.relnamespace = 'fencepost'::regnamespace and c.relrowsecurity
+            and c.relname not in ('tenants', 'tasks', 'task_inputs', 'attempts', 'queue', 'deliveries')
+        order by c.relname like '%heads', c.relname = 'events', c.relname
+    loop
+        -- A late event must not get a position between the log's end and its head's.
+        if v_table = 'events' then
+            perform pg_advisory_xact_lock(hashtext('fencepost'), hashtext('publish_events'));
+        end if;
+        execute format(
+            'delete from fencepost.%1$I where ctid = any (array(select ctid from fencepost.%1$I where tenant_id = $1 limit $2))',
+            v_table
+        ) using p_tenant, 5 * p_limit;
+        get diagnostics v_deleted = row_count;
+        if v_deleted = 5 * p_limit then
+            return true;
+        end if;
+    end loop;
+
+    -- By then no request that was admitted before the deletion can still be writing.
+    delete from fencepost.tenants where tenant_id = p_tenant and deleted_at < now() - interval '5 minutes';
+    return false;
+end $$;

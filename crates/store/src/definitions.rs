@@ -1,0 +1,179 @@
+//! Named things of any kind, each stored as its spec.
+
+use chrono::{DateTime, Utc};
+use fencepost_wire::{HookSpec, IssuerSpec, Json, Name, Rate, SecretSpec, TenantId};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use sqlx::query;
+
+use crate::rows::{self, Columns, Parsed, each};
+use crate::{Calls, Result, Tx};
+
+pub trait Spec: Serialize + DeserializeOwned + PartialEq + Send + Sync + 'static {
+    const KIND: &str;
+
+    /// The named secrets that it uses, which cannot be deleted meanwhile.
+    fn secret_names(&self) -> &[Name] {
+        &[]
+    }
+}
+
+impl Spec for HookSpec {
+    const KIND: &str = "hook";
+
+    fn secret_names(&self) -> &[Name] {
+        &self.secret_names
+    }
+}
+
+impl Spec for IssuerSpec {
+    const KIND: &str = "issuer";
+}
+
+impl Spec for SecretSpec {
+    const KIND: &str = "secret";
+}
+
+pub struct Definition<S> {
+    pub tenant: TenantId,
+    pub name: Name,
+    /// Without what is write-only, which is in `sealed`.
+    pub spec: S,
+    pub sealed: Vec<u8>,
+    pub version: u32,
+    pub created_at: DateTime<Utc>,
+    pub updated_at: DateTime<Utc>,
+}
+
+/// A tenant's slug, and a name or, for all, none.
+pub type Address = (Name, Option<Name>);
+
+/// A definition, and what a request from outside needs besides.
+pub struct Found<S> {
+    pub slug: Name,
+    pub definition: Definition<S>,
+    /// Sealed, in the order of their names.
+    pub secrets: Vec<Vec<u8>>,
+    pub suspended: bool,
+    pub request_rate: Option<Rate>,
+    /// The database's time.
+    pub now: DateTime<Utc>,
+}
+
+macro_rules! definition_columns {
+    ($row:literal) => {
+        columns!($row: tenant_id name spec sealed version created_at updated_at)
+    };
+}
+
+macro_rules! select_definitions {
+    ($rest:literal) => {
+        concat!(
+            "select ",
+            definition_columns!("d"),
+            " from fencepost.definitions d where tenant_id = $1 and kind = $2 ",
+            $rest
+        )
+    };
+}
+
+fn definition<S: Spec>(row: &mut Columns<'_>) -> Result<Definition<S>> {
+    Ok(Definition {
+        tenant: row.next()?,
+        name: row.next()?,
+        spec: row.next::<Parsed<_>>()?.0,
+        sealed: row.next()?,
+        version: row.next()?,
+        created_at: row.next()?,
+        updated_at: row.next()?,
+    })
+}
+
+impl Calls {
+    /// By name.
+    pub async fn find_definitions<S: Spec>(&mut self, addresses: &[&Address]) -> Result<Vec<Found<S>>> {
+        let select = query(concat!(
+            "select slug, ",
+            definition_columns!("(r.definition)"),
+            ", secrets, suspended, (r.limits).request_limit, (r.limits).request_seconds, r.now from ",
+            routine!("find_definitions($1, $2, $3) r order by (r.definition).name")
+        ))
+        .bind(S::KIND)
+        .bind(each(addresses, |(slug, _)| slug.as_str()))
+        .bind(each(addresses, |(_, name)| rows::name(name.as_ref())));
+        self.all(select, |row| {
+            Ok(Found {
+                slug: row.next()?,
+                definition: definition(row)?,
+                secrets: row.next()?,
+                suspended: row.next()?,
+                request_rate: row.rate()?,
+                now: row.next()?,
+            })
+        })
+        .await
+    }
+}
+
+impl Tx {
+    pub async fn lock_definitions(&mut self) -> Result<()> {
+        let lock = query("select pg_advisory_xact_lock(hashtext('definitions'), hashtext($1::text))");
+        self.calls.execute(lock.bind(self.tenant.0)).await.map(drop)
+    }
+
+    pub async fn definition<S: Spec>(&mut self, name: &Name) -> Result<Option<Definition<S>>> {
+        let select = query(select_definitions!("and name = $3")).bind(self.tenant.0).bind(S::KIND);
+        self.calls.optional(select.bind(name.as_str()), definition).await
+    }
+
+    pub async fn definitions<S: Spec>(
+        &mut self,
+        after: Option<&Name>,
+        limit: u32,
+    ) -> Result<Vec<Definition<S>>> {
+        let select = query(select_definitions!("and name > $3 order by name limit $4"))
+            .bind(self.tenant.0)
+            .bind(S::KIND);
+        self.calls.all(select.bind(rows::name(after).unwrap_or("")).bind(rows::int(limit)), definition).await
+    }
+
+    /// The kinds and names of what uses a named secret.
+    pub async fn users_of_secret(&mut self, secret: &Name) -> Result<Vec<(String, Name)>> {
+        let select = query(
+            "select kind, name from fencepost.definitions where tenant_id = $1 and $2 = any (secret_names) order by 1, 2",
+        );
+        self.calls
+            .all(select.bind(self.tenant.0).bind(secret.as_str()), |row| Ok((row.next()?, row.next()?)))
+            .await
+    }
+
+    pub async fn put_definition<S: Spec>(
+        &mut self,
+        name: &Name,
+        spec: &S,
+        sealed: &[u8],
+    ) -> Result<Definition<S>> {
+        let text = Json::of(spec);
+        let upsert = query(concat!(
+            "insert into fencepost.definitions as d (tenant_id, kind, name, spec, sealed, secret_names)
+             values ($1, $2, $3, $4, $5, $6)
+             on conflict (tenant_id, kind, name) do update set
+                spec = $4, sealed = $5, secret_names = $6, version = d.version + 1, updated_at = now()
+             returning ",
+            definition_columns!("d")
+        ))
+        .bind(self.tenant.0)
+        .bind(S::KIND)
+        .bind(name.as_str())
+        .bind(text.as_str())
+        .bind(sealed)
+        .bind(each(spec.secret_names(), Name::as_str));
+        self.calls.one(upsert, definition).await
+    }
+
+    pub async fn delete_definition<S: Spec>(&mut self, name: &Name) -> Result<()> {
+        let delete =
+            query("delete from fencepost.definitions where tenant_id = $1 and kind = $2 and name = $3");
+        self.calls.execute(delete.bind(self.tenant.0).bind(S::KIND).bind(name.as_str())).await.map(drop)
+    }
+}

@@ -1,0 +1,78 @@
+//! How long tenants' rows are kept, and deleting the rest.
+
+use fencepost_wire::{Retention, TenantId};
+use sqlx::query;
+
+use crate::rows::{self, Columns};
+use crate::{Result, Tx};
+
+/// A tenant who may have rows to delete.
+pub struct Keeping {
+    pub tenant: TenantId,
+    pub deleted: bool,
+    pub retention: Retention,
+}
+
+fn retention(row: &mut Columns<'_>) -> Result<Retention> {
+    Ok(Retention { tasks_seconds: row.next()?, events_seconds: row.next()? })
+}
+
+impl Tx {
+    pub async fn retention(&mut self) -> Result<Retention> {
+        let select = query(
+            "select keep_tasks_seconds, keep_events_seconds from fencepost.tenants where tenant_id = $1",
+        );
+        self.calls.one(select.bind(self.tenant.0), retention).await
+    }
+
+    pub async fn set_retention(&mut self, retention: Retention) -> Result<()> {
+        let update =
+            query("update fencepost.tenants set keep_tasks_seconds = $2, keep_events_seconds = $3 where tenant_id = $1")
+                .bind(self.tenant.0)
+                .bind(retention.tasks_seconds.map(rows::int))
+                .bind(retention.events_seconds.map(rows::int));
+        self.calls.execute(update).await.map(drop)
+    }
+
+    pub async fn tenants_to_prune(&mut self) -> Result<Vec<Keeping>> {
+        let select = query(
+            "select tenant_id, deleted_at is not null, keep_tasks_seconds, keep_events_seconds from fencepost.tenants
+             where deleted_at is not null or keep_tasks_seconds is not null or keep_events_seconds is not null",
+        );
+        (self.calls.all(select, |row| {
+            Ok(Keeping { tenant: row.next()?, deleted: row.next()?, retention: retention(row)? })
+        }))
+        .await
+    }
+
+    /// False if another replica is deleting this tenant's rows.
+    pub async fn try_lock_pruning(&mut self) -> Result<bool> {
+        let lock = query("select pg_try_advisory_xact_lock(hashtext('prune'), hashtext($1::text))");
+        self.calls.one(lock.bind(self.tenant.0), |row| row.next()).await
+    }
+
+    /// Returns how many deliveries and tasks it deleted, up to `limit` of each.
+    pub async fn prune_work(&mut self, seconds: u32, limit: u32) -> Result<(u32, u32)> {
+        let call = query(concat!("select deliveries, tasks from ", routine!("prune_work($1, $2, $3)")));
+        let call = call.bind(self.tenant.0).bind(rows::int(seconds)).bind(rows::int(limit));
+        self.calls.one(call, |row| Ok((row.next()?, row.next()?))).await
+    }
+
+    /// Deletes up to `limit` tokens that expired this long ago, and returns how many.
+    pub async fn prune_tokens(&mut self, seconds: u32, limit: u32) -> Result<u64> {
+        let delete = query(
+            "delete from fencepost.tokens where id = any (array(
+                select id from fencepost.tokens
+                where tenant_id = $1 and expires_at < now() - make_interval(secs => $2) limit $3
+             ))
+             returning true",
+        );
+        self.calls.execute(delete.bind(self.tenant.0).bind(rows::int(seconds)).bind(rows::int(limit))).await
+    }
+
+    /// Returns whether there is more.
+    pub async fn purge_tenant(&mut self, limit: u32) -> Result<bool> {
+        let call = query(concat!("select ", routine!("purge_tenant($1, $2)")));
+        self.calls.one(call.bind(self.tenant.0).bind(rows::int(limit)), |row| row.next()).await
+    }
+}

@@ -1,0 +1,55 @@
+//! Outside issuers of tokens that a tenant trusts.
+
+use chrono::{DateTime, Utc};
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
+use utoipa::ToSchema;
+
+use crate::{Name, Scope};
+
+/// With neither `public_key_pem` nor `jwks_url`, the keys are found by OIDC discovery.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+#[schema(examples(json!({
+    "issuer": "https://token.actions.githubusercontent.com",
+    "audience": "fencepost",
+    "rules": [{"claims": {"repository_id": "1296269"}, "scopes": ["tasks:write"], "agent": "fixer"}]
+})))]
+pub struct IssuerSpec {
+    /// The tokens' `iss`, exactly.
+    pub issuer: String,
+    /// What their `aud` must be or contain.
+    pub audience: String,
+    pub public_key_pem: Option<String>,
+    pub jwks_url: Option<String>,
+    /// The first that matches decides. If none does, the token is refused.
+    pub rules: Vec<Rule>,
+    pub description: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Rule {
+    /// Names or dotted paths of claims, each with a value, a pattern with `*`, or a list of those. All must match.
+    #[schema(value_type = Object)]
+    pub claims: Map<String, Value>,
+    #[schema(min_items = 1)]
+    pub scopes: Vec<Scope>,
+    /// Confines the caller to this agent's tasks.
+    pub agent: Option<Name>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct Issuer {
+    pub name: Name,
+    pub issuer: String,
+    pub audience: String,
+    pub public_key_pem: Option<String>,
+    pub jwks_url: Option<String>,
+    pub rules: Vec<Rule>,
+    pub description: Option<String>,
+    /// Grows with each change. It is also the `ETag`.
+    pub version: u32,
+    pub created_at: DateTime<Utc>,
+    pub updated_at: DateTime<Utc>,
+}
