@@ -16,3 +16,13 @@ need() {
     done
     [ ${#missing[@]} = 0 ] || install_packages "${missing[@]}"
 }
+
+# Installs a package until the script ends, into $conda_prefix. Ordinary users can reach that, as the tests need.
+from_conda_forge() {
+    command -v micromamba > /dev/null || { echo "install micromamba, to fetch $1" >&2; exit 1; }
+    conda_folder=$(mktemp -d)
+    trap 'rm -rf "$conda_folder"' EXIT
+    chmod 755 "$conda_folder"
+    conda_prefix="$conda_folder/prefix"
+    micromamba create --yes --quiet --prefix "$conda_prefix" --channel conda-forge "$1"
+}

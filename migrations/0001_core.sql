@@ -81,6 +81,8 @@ create table fencepost.agents (
     submitters text, -- JSON, as it was given
     submitter_keys text[], -- each an issuer, a space and a subject
     budgets text not null, -- JSON
+    wake_url text,
+    wake_secret_name text,
     paused boolean not null,
     version integer not null default 1,
     created_at timestamptz not null default now(),
@@ -88,7 +90,7 @@ create table fencepost.agents (
     primary key (tenant_id, name)
 );
 
--- The named things that SQL never needs to look into: hooks, issuers and secrets.
+-- The named things that SQL never needs to look into: hooks, issuers, secrets, schedules and subscriptions.
 create table fencepost.definitions (
     tenant_id uuid not null references fencepost.tenants,
     kind text collate "C" not null,
@@ -252,6 +254,9 @@ create table fencepost.deliveries (
     -- Digests of the tenant, hook and path with the sender's id, and with the body. A match is a duplicate.
     id_key bytea,
     body_key bytea,
+    dedupe_key bytea, -- the same, of the tenant and hook with what the route rendered
+    replay_of uuid,
+    misses text, -- JSON
     outcome text not null,
     agent text,
     event text,
@@ -264,8 +269,18 @@ create table fencepost.deliveries (
 );
 create unique index deliveries_by_id_key on fencepost.deliveries (id_key) where id_key is not null;
 create unique index deliveries_by_body_key on fencepost.deliveries (body_key) where body_key is not null;
+create unique index deliveries_by_dedupe_key on fencepost.deliveries (dedupe_key) where dedupe_key is not null;
 create index deliveries_listing on fencepost.deliveries (tenant_id, hook, received_at, id) where hook <> '';
 create index deliveries_by_age on fencepost.deliveries (tenant_id, received_at) where outcome <> '';
+
+-- One row for each hook, however many requests it refuses.
+create table fencepost.hook_refusals (
+    tenant_id uuid not null,
+    hook text collate "C" not null,
+    count bigint not null,
+    recent text[] not null, -- JSON each, newest first
+    primary key (tenant_id, hook)
+);
 
 -- The default compression is several times slower.
 do $$ begin
@@ -274,6 +289,80 @@ do $$ begin
     alter table fencepost.tasks alter result set compression lz4;
 exception when feature_not_supported then null;
 end $$;
+
+-- Schedules ----------------------------------------------------------------------------------------------------
+
+-- A tick's task commits together with the move of `next_at`, under this row's lock, so each fires once.
+create table fencepost.clocks (
+    tenant_id uuid not null,
+    schedule text collate "C" not null,
+    anchor timestamptz not null, -- an interval counts from here
+    next_at timestamptz,
+    ticks bigint not null default 0,
+    primary key (tenant_id, schedule)
+);
+create index clocks_due on fencepost.clocks (next_at) where next_at is not null;
+
+create table fencepost.ticks (
+    tenant_id uuid not null,
+    schedule text collate "C" not null,
+    number bigint not null,
+    tick text not null, -- JSON
+    primary key (tenant_id, schedule, number)
+);
+
+-- Calls out ----------------------------------------------------------------------------------------------------
+
+-- Where a subscription stands. One replica at a time serves it, as `holder`.
+create table fencepost.outboxes (
+    tenant_id uuid not null,
+    subscription text collate "C" not null,
+    position bigint not null, -- the events up to here have their dispatches
+    work_only boolean not null, -- whoever last put it lacked `audit:read`
+    holder uuid,
+    quiet_until timestamptz not null default 'epoch', -- the holder's lease, or a pause that the receiver asked for
+    failing_since timestamptz,
+    disabled_reason text,
+    primary key (tenant_id, subscription)
+);
+
+create table fencepost.dispatches (
+    id uuid primary key,
+    tenant_id uuid not null,
+    created_at timestamptz not null default clock_timestamp(),
+    next_try_at timestamptz default clock_timestamp(), -- null unless it is pending
+    tried_at timestamptz,
+    tries integer not null default 0,
+    tries_before integer not null default 0, -- its last replay
+    status integer,
+    subscription text collate "C" not null,
+    state text not null default 'pending',
+    event text not null, -- JSON
+    detail text
+);
+create index dispatches_due on fencepost.dispatches (tenant_id, subscription, next_try_at) where next_try_at is not null;
+create index dispatches_listing on fencepost.dispatches (tenant_id, subscription, created_at, id) where state <> '';
+
+-- What a subscription last wrote at a place on a forge or in a chat.
+create table fencepost.postings (
+    tenant_id uuid not null,
+    subscription text collate "C" not null,
+    place text collate "C" not null,
+    posting text not null, -- JSON
+    updated_at timestamptz not null,
+    primary key (tenant_id, subscription, place)
+);
+create index postings_by_age on fencepost.postings (tenant_id, subscription, updated_at) where posting <> '';
+
+-- A row for each agent that has a wake URL.
+create table fencepost.wakes (
+    tenant_id uuid not null,
+    agent text collate "C" not null,
+    waiting_task uuid, -- the first in its queue, when that was last looked at
+    calls integer not null default 0, -- for that task
+    next_at timestamptz not null default 'epoch',
+    primary key (tenant_id, agent)
+);
 
 -- Events -------------------------------------------------------------------------------------------------------
 
@@ -430,3 +519,10 @@ call fencepost.isolate_tenants('fencepost.stats');
 call fencepost.isolate_tenants('fencepost.usage_days');
 call fencepost.isolate_tenants('fencepost.checkpoints');
 call fencepost.isolate_tenants('fencepost.audit_heads');
+call fencepost.isolate_tenants('fencepost.hook_refusals');
+call fencepost.isolate_tenants('fencepost.clocks');
+call fencepost.isolate_tenants('fencepost.ticks');
+call fencepost.isolate_tenants('fencepost.outboxes');
+call fencepost.isolate_tenants('fencepost.dispatches');
+call fencepost.isolate_tenants('fencepost.postings');
+call fencepost.isolate_tenants('fencepost.wakes');

@@ -173,3 +173,19 @@ async fn tampering_with_the_database_is_found() {
     verdict(&app).await.ok();
     app.run("audit verify export --extends earlier").await.fails(1, &["rewritten"]);
 }
+
+#[tokio::test]
+async fn strangers_with_a_public_issuers_tokens_share_one_allowance() {
+    let (app, key) = (App::start().await, Signer::new("k"));
+    let issuer =
+        json!({"issuer": "public", "audience": "fencepost", "public_key_pem": key.pem(), "rules": []});
+    app.put("/issuers/public", issuer).await.expect(201);
+    let strangers: Vec<_> =
+        (0..300).map(|n| app.outsider(&key.token("public", json!({"sub": n.to_string()})))).collect();
+    join_all(strangers.iter().map(|stranger| stranger.get("/me"))).await;
+    let summary = eventually("some are only counted", async || {
+        app.all("/events?type=request.more_refused").await.get(0).cloned()
+    })
+    .await;
+    assert_eq!(summary["actor"], json!({"issuer": "public", "subject": "*"}));
+}

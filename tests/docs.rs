@@ -55,3 +55,52 @@ fn the_document_spells_enums_as_the_api_does() {
     let document: Value = serde_json::from_str(include_str!("../openapi/openapi.json")).unwrap();
     assert_eq!(document["components"]["schemas"]["Outcome"]["enum"], json!(["succeeded", "failed"]));
 }
+
+#[tokio::test]
+async fn the_examples_for_github_and_gitlab_take_a_failure_and_leave_a_fork() {
+    let app = App::start().await;
+    let github = |from: &str| {
+        let run = json!({"name": "CI", "conclusion": "failure", "head_sha": "abc", "head_repository": {"full_name": from}});
+        json!({"action": "completed", "repository": {"full_name": "a/b"}, "workflow_run": run})
+    };
+    let gitlab = |from: &str| {
+        let (pipeline, request) = (
+            json!({"status": "failed", "ref": "main", "sha": "abc"}),
+            json!({"source_project_id": from, "target_project_id": "a/b"}),
+        );
+        json!({"project": {"path_with_namespace": "a/b"}, "object_attributes": pipeline, "merge_request": request})
+    };
+    for (example, hook, headers, own, forked) in [
+        (
+            include_str!("../examples/github-actions.yaml"),
+            "github",
+            json!({"X-GitHub-Event": "workflow_run"}),
+            github("a/b"),
+            github("c/b"),
+        ),
+        (
+            include_str!("../examples/gitlab-ci.yaml"),
+            "gitlab",
+            json!({"X-Gitlab-Event": "Pipeline Hook"}),
+            gitlab("a/b"),
+            gitlab("c/b"),
+        ),
+    ] {
+        app.write("setup.yaml", example);
+        run(app
+            .cli(&["apply", "-f", "setup.yaml"])
+            .envs(["HOOK_SECRET", "GITHUB_TOKEN", "GITLAB_TOKEN"].map(|name| (name, "s"))))
+        .await
+        .ok();
+        // Only dry runs, since a task would be reported to the real forge.
+        let forecast = async |body| {
+            app.post(&format!("/hooks/{hook}/dry-run"), json!({"headers": headers, "body": body}))
+                .await
+                .expect(200)
+        };
+        assert_eq!(
+            [&forecast(own).await["dedupe_key"], &forecast(forked).await["outcome"]],
+            ["a/b@abc", "ignored"]
+        );
+    }
+}

@@ -1,15 +1,10 @@
 //! Webhooks in. The requests are signed here, without the server's code.
 
-use aws_lc_rs::hmac;
 use data_encoding::{BASE64, HEXLOWER};
 use futures_util::future::join_all;
 use reqwest::Method;
 
 use crate::support::*;
-
-fn mac(key: &[u8], message: &str) -> Vec<u8> {
-    hmac::sign(&hmac::Key::new(hmac::HMAC_SHA256, key), message.as_bytes()).as_ref().into()
-}
 
 async fn post(api: &Api, path: &str, headers: &[(&str, &str)], body: &str) -> Reply {
     let request = api.request(Method::POST, &format!("/hooks/default/{path}")).body(body.to_owned());
@@ -98,7 +93,7 @@ async fn a_signed_delivery_becomes_a_task_in_either_encoding() {
             "title": "Fix example/shop", "instruction": "workflow_run at /web for blue: a+b & 100% é", "input": failed_run(),
             "priority": 7, "run_at": "2029-12-31T23:00:00Z", "labels": {"pr": "12", "type": "true"}, "reference": "7",
             "created_by": {"issuer": "hook", "subject": "ci"},
-            "source": {"kind": "hook", "hook": "ci", "delivery_id": delivery, "repository": "example/shop", "commit": "abc123", "pull_request": 12},
+            "source": {"kind": "hook", "hook": "ci", "delivery_id": delivery, "repository": "example/shop", "commit": "abc123", "pull_request": 12, "sender": "github", "fork": true},
         });
         expected
             .as_object()

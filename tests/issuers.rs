@@ -14,10 +14,6 @@ fn issuer(fields: Value) -> Value {
     spec
 }
 
-async fn app_that_may_call_loopback() -> App {
-    App::start_with(&["--egress-allow", "127.0.0.1"]).await
-}
-
 #[tokio::test]
 async fn an_actions_job_creates_a_task_for_its_own_repository_only() {
     let (app, key) = (App::start().await, Signer::new("k"));
@@ -126,6 +122,10 @@ async fn the_first_matching_rule_decides_and_a_change_ends_streams() {
         .await
         .expect(200);
     while stream.next().await.is_some() {}
+    assert_eq!(
+        app.all("/events?type=issuer.updated").await[0]["data"]["rules"][0]["scopes"],
+        rules[1]["scopes"]
+    );
     app.run("issuer delete sso").await.ok();
     eventually("it is refused", async || (person("dev").get("/me").await.status == 401).then_some(())).await;
 }
@@ -157,7 +157,7 @@ async fn a_mistake_in_an_issuer_is_refused_when_it_is_put() {
 
 #[tokio::test]
 async fn keys_are_discovered_refetched_sparingly_and_kept_through_an_outage() {
-    let (app, provider) = (app_that_may_call_loopback().await, Peer::start().await);
+    let (app, provider) = (App::calling_loopback().await, Peer::start().await);
     let (first, second) = (Signer::new("first"), Signer::new("second"));
     provider.answer(
         DISCOVERY,
@@ -175,21 +175,21 @@ async fn keys_are_discovered_refetched_sparingly_and_kept_through_an_outage() {
     assert_eq!(join_all((0..20).map(|_| status(&first))).await, [200; 20]);
     provider.answer("/keys", 200, json!({"keys": [first.jwk(), second.jwk()]}));
     assert_eq!(join_all((0..20).map(|_| status(&second))).await, [200; 20]);
-    assert_eq!(provider.times_asked("/keys"), 2);
+    assert_eq!(provider.asked("/keys").len(), 2);
 
     provider.answer("/keys", 503, "");
     for guess in 0..100 {
         assert_eq!(status(&Signer::new(&guess.to_string())).await, 401);
     }
-    assert!((3..10).contains(&provider.times_asked("/keys")));
+    assert!((3..10).contains(&provider.asked("/keys").len()));
     assert_eq!([status(&first).await, status(&second).await], [200, 200]);
 }
 
 #[tokio::test]
 async fn the_outbound_client_keeps_to_its_limits() {
-    let (app, provider, key) = (app_that_may_call_loopback().await, Peer::start().await, Signer::new("k"));
+    let (app, provider, key) = (App::calling_loopback().await, Peer::start().await, Signer::new("k"));
     provider.answer("/keys", 200, json!({"keys": [key.jwk()]}));
-    provider.answer_with("/moved", 302, &[("location", "/keys")], "");
+    provider.answer_once("/moved", 302, &[("location", "/keys")], "");
     provider.answer("/huge", 200, json!({"keys": [key.jwk()], "padding": " ".repeat(300_000)}));
     provider.answer("/silent", 0, "");
     provider.answer("/page", 200, "<html>");
@@ -207,7 +207,7 @@ async fn the_outbound_client_keeps_to_its_limits() {
         let detail = caller.get("/me").await.expect(status)["detail"].to_string();
         assert!(detail.contains(phrase), "{detail}");
     }
-    assert_eq!(provider.times_asked("/keys"), 0);
+    assert_eq!(provider.asked("/keys").len(), 0);
 }
 
 #[tokio::test]
@@ -220,7 +220,7 @@ async fn a_name_is_judged_by_the_address_that_it_has() {
         let app = App::start_with(&["--egress-allow", allowed]).await;
         app.put("/issuers/sso", issuer(json!({"jwks_url": jwks_url}))).await.expect(201);
         let reply = app.outsider(&key.token(GITHUB, json!({}))).get("/me").await;
-        assert_eq!((reply.status, provider.times_asked("/keys")), (status, asked), "{}", reply.text);
+        assert_eq!((reply.status, provider.asked("/keys").len()), (status, asked), "{}", reply.text);
         assert_eq!(reply.text.contains("FENCEPOST_EGRESS_ALLOW"), status == 401);
     }
 }

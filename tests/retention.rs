@@ -68,6 +68,8 @@ async fn the_chain_verifies_after_old_events_have_gone() {
     app.write("export", app.run("audit export").await.ok());
     let summary = app.run("audit verify export --extends earlier --json").await.json();
     assert_eq!([&summary["removed_by_retention"], &summary["entries"]], [2_503, 2]);
+    // It gives the signed time, and not the one that this test put in the table.
+    assert!(time(&summary["removed_until"]) > time(&recent["created_at"]) - chrono::TimeDelta::hours(1));
     assert_eq!(app.get("/events").await.expect(200)["items"][0]["task_id"], recent["id"]);
     assert_eq!(Stream::open(&app, "").await.next().await.unwrap()["task_id"], recent["id"]);
     for path in [

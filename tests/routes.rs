@@ -93,6 +93,23 @@ fn table() -> Vec<(&'static str, Access, &'static str)> {
         ("GET /api/v1/hooks/{name}", Token(read_config, NotFound), ""),
         ("GET /api/v1/hooks/{name}/deliveries", Token(read, NotFound), ""),
         ("GET /api/v1/deliveries/{id}", Token(read, NotFound), ""),
+        ("POST /api/v1/deliveries/{id}/replay", Token(write, NotFound), ""),
+        ("GET /api/v1/hooks/{name}/refusals", Token(read, NotFound), ""),
+        ("POST /api/v1/hooks/{name}/dry-run", Token(read_config, NotFound), ""),
+        ("GET /api/v1/schedules", Token(read_config, OwnTenant), ""),
+        ("GET /api/v1/schedules/{name}", Token(read_config, NotFound), ""),
+        ("DELETE /api/v1/schedules/{name}", Token(write_config, NotFound), ""),
+        ("GET /api/v1/schedules/{name}/upcoming", Token(read_config, NotFound), ""),
+        ("GET /api/v1/schedules/{name}/history", Token(&["tasks:read", "config:read"], NotFound), ""),
+        ("POST /api/v1/schedules/{name}/trigger", Token(&["tasks:write", "config:write"], NotFound), ""),
+        ("PUT /api/v1/schedules/{name}", Token(write_config, NoSuchAgent), r#"{"cron": "@daily", "agent": "worker"}"#),
+        ("GET /api/v1/subscriptions", Token(read_config, OwnTenant), ""),
+        ("GET /api/v1/subscriptions/{name}", Token(read_config, NotFound), ""),
+        ("DELETE /api/v1/subscriptions/{name}", Token(write_config, NotFound), ""),
+        ("GET /api/v1/subscriptions/{name}/deliveries", Token(read_config, NotFound), ""),
+        ("POST /api/v1/subscriptions/{name}/replay", Token(write_config, NotFound), ""),
+        ("POST /api/v1/subscriptions/{name}/test", Token(write_config, NotFound), ""),
+        ("PUT /api/v1/subscriptions/{name}", Token(write_config, NoSuchAgent), r#"{"kind": "webhook", "url": "http://127.0.0.1:1", "secrets": ["AAAA"], "agent": "worker"}"#),
         ("DELETE /api/v1/hooks/{name}", Token(write_config, NotFound), ""),
         ("GET /api/v1/tasks", Token(read, OwnTenant), ""),
         ("POST /api/v1/tasks", Token(write, NoSuchAgent), r#"{"title": "t", "agent": "worker"}"#),
@@ -140,6 +157,10 @@ impl Things {
         app.put("/secrets/own", json!({"value": "v", "description": "PRIVATE"})).await.expect(201);
         let issuer = json!({"issuer": "PRIVATE", "audience": "a", "public_key_pem": Signer::new("k").pem(), "rules": []});
         app.put("/issuers/own", issuer).await.expect(201);
+        let schedule = json!({"at": "2999-01-01T00:00:00Z", "agent": "worker", "description": "PRIVATE"});
+        app.put("/schedules/own", schedule).await.expect(201);
+        let subscription = json!({"kind": "webhook", "url": "http://127.0.0.1:1/PRIVATE", "secrets": ["AAAA"], "events": ["task.failed"]});
+        app.put("/subscriptions/own", subscription).await.expect(201);
         let delivery = Reply::of(app.request(Method::POST, "/hooks/default/inbox")).await.expect(202);
         let token =
             app.post("/tokens", json!({"subject": "PRIVATE", "scopes": ["tasks:read"]})).await.expect(201);
@@ -179,7 +200,7 @@ impl Things {
 
 #[tokio::test]
 async fn every_route_guards_its_tenant() {
-    let app = App::start().await;
+    let app = App::calling_loopback().await;
     let document = Reply::of(app.anonymous().request(Method::GET, "/openapi.json")).await.expect(200);
     let operation = |route: &str| {
         let (method, path) = route.split_once(' ').unwrap();

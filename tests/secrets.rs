@@ -27,6 +27,9 @@ async fn a_hook_follows_its_named_secret() {
     app.run("hook send ci body --secret second-value").await.ok();
     assert!(!app.database.dump().await.to_lowercase().contains(&HEXLOWER.encode(b"second-value")));
 
+    let hosts = pluck(&app.all("/events?type=secret.*").await, "data/hosts");
+    assert_eq!(hosts, json!([["ci.example.com"], ["ci.example.com"], []]));
+
     app.run("secret delete ci").await.fails(1, &["the hook `ci` uses this secret"]);
     app.delete("/hooks/ci").await.expect(204);
     app.run("secret delete ci").await.ok();

@@ -31,6 +31,7 @@ async fn a_suspended_tenant_is_refused_at_every_door_and_loses_nothing() {
     app.run("tenant resume default").await.ok();
     app.succeed(&lease).await.expect(200);
     let told = pluck(&app.all("/events?type=tenant.*").await, "type");
+    assert_eq!(app.all("/events?type=tenant.resumed").await[0]["actor"]["issuer"], "operator");
     assert_eq!(told, json!(["tenant.created", "tenant.suspended", "tenant.resumed"]));
 }
 

@@ -3,7 +3,9 @@
 mod api_guide;
 mod availability;
 mod faults;
+mod gitea;
 mod identity;
 mod metrics;
 mod rig;
 mod schema;
+mod standard_webhooks;

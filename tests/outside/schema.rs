@@ -28,7 +28,8 @@ async fn no_request_gets_a_500_or_a_reply_outside_its_schema() {
         ("/attempts/", "body.fence", lease["fence"].as_str().unwrap()),
         ("/deliveries/", "path.id", delivered["delivery_id"].as_str().unwrap()),
         ("/claim", "path.name", "worker"),
-        ("/deliveries$", "path.name", "ci"),
+        ("hooks.*/deliveries$", "path.name", "ci"),
+        ("/dry-run|/refusals", "path.name", "ci"),
         ("^/hooks/", "path.tenant", "team"),
         ("^/hooks/", "path.hook", "ci"),
     ] {
@@ -51,6 +52,8 @@ async fn no_request_gets_a_500_or_a_reply_outside_its_schema() {
             .args(["--header", &format!("Authorization: Bearer {}", caller.token.as_ref().unwrap())])
             // A stream never ends.
             .args(["--exclude-path", "/api/v1/events/stream", "--request-timeout", "70"])
+            // With this it could have the server call an address of its own invention.
+            .args(["--exclude-operation-id", "put_subscription"])
             .args(["--seed", "1", "--max-examples", "20", "--suppress-health-check", "all", "--no-color"])
             .env("NO_PROXY", "*")
             .current_dir(&directory)

@@ -11,6 +11,7 @@ use std::ops::Deref;
 use std::time::{Duration, Instant};
 
 pub use api::{Api, Reply, id};
+use aws_lc_rs::hmac;
 #[cfg(feature = "outside-tests")]
 pub use database::postgres_options;
 pub use database::{Database, STALL};
@@ -67,6 +68,11 @@ impl App {
         Self { admin, server, database, directory }
     }
 
+    /// A server that may call a [`Peer`].
+    pub async fn calling_loopback() -> Self {
+        Self::start_with(&["--egress-allow", "127.0.0.1"]).await
+    }
+
     /// A server with one agent, `worker`.
     pub async fn with_agent(policy: Value) -> Self {
         let app = Self::start().await;
@@ -76,7 +82,8 @@ impl App {
 
     /// Another server on the same database, with no disk of its own, and the admin's calls to it.
     pub async fn replica(&self) -> (Server, Api) {
-        let mut command = fencepost(&["serve", "--database-url", &self.database.url]);
+        let mut command =
+            fencepost(&["serve", "--database-url", &self.database.url, "--egress-allow", "127.0.0.1"]);
         let server = Server::start(command.env("FENCEPOST_MASTER_KEY", self.file("master.key"))).await;
         let admin = self.admin.at(&server.url);
         (server, admin)
@@ -135,6 +142,11 @@ pub fn lapse(lease: &Value) -> String {
         "update fencepost.attempts set lease_expires_at = now() - interval '1 hour' where id = '{}'",
         attempt.0
     )
+}
+
+/// HMAC-SHA256, for signing without the server's code.
+pub fn mac(key: &[u8], message: impl AsRef<[u8]>) -> Vec<u8> {
+    hmac::sign(&hmac::Key::new(hmac::HMAC_SHA256, key), message.as_ref()).as_ref().into()
 }
 
 pub fn time(value: &Value) -> chrono::DateTime<chrono::Utc> {

@@ -1,12 +1,16 @@
 //! A server on loopback for Fencepost to call, which answers as it is told and remembers what it was asked.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, VecDeque};
 use std::sync::{Arc, Mutex};
+use std::time::Instant;
 
 use axum::Router;
-use axum::extract::{Request, State};
+use axum::extract::State;
+use axum::http::{HeaderMap, Method, Uri};
 use axum::response::Response;
 use tokio::net::TcpListener;
+
+use super::{Value, eventually};
 
 #[derive(Clone)]
 pub struct Peer {
@@ -14,11 +18,37 @@ pub struct Peer {
     state: Arc<Mutex<Script>>,
 }
 
+#[derive(Clone)]
+pub struct Asked {
+    pub method: Method,
+    pub path: String,
+    pub headers: HeaderMap,
+    pub text: String,
+    /// Null if the body is not JSON.
+    pub json: Value,
+    pub at: Instant,
+}
+
+impl Asked {
+    pub fn header(&self, name: &str) -> &str {
+        self.headers[name].to_str().unwrap()
+    }
+}
+
+/// The status 0 never answers.
+#[derive(Clone)]
+struct Answer {
+    status: u16,
+    headers: Vec<(String, String)>,
+    body: String,
+}
+
+/// By path.
 #[derive(Default)]
 struct Script {
-    /// By path. The status 0 never answers.
-    answers: HashMap<String, (u16, Vec<(String, String)>, String)>,
-    asked: Vec<String>,
+    first: HashMap<String, VecDeque<Answer>>,
+    always: HashMap<String, Answer>,
+    asked: Vec<Asked>,
 }
 
 impl Peer {
@@ -32,26 +62,50 @@ impl Peer {
     }
 
     pub fn answer(&self, path: &str, status: u16, body: impl ToString) {
-        self.answer_with(path, status, &[], body);
+        let answer = Answer { status, headers: Vec::new(), body: body.to_string() };
+        self.state.lock().unwrap().always.insert(path.into(), answer);
     }
 
-    pub fn answer_with(&self, path: &str, status: u16, headers: &[(&str, &str)], body: impl ToString) {
+    /// For one request, before the standing answer.
+    pub fn answer_once(&self, path: &str, status: u16, headers: &[(&str, &str)], body: impl ToString) {
         let headers = headers.iter().map(|(name, value)| (name.to_string(), value.to_string())).collect();
-        self.state.lock().unwrap().answers.insert(path.into(), (status, headers, body.to_string()));
+        let answer = Answer { status, headers, body: body.to_string() };
+        self.state.lock().unwrap().first.entry(path.into()).or_default().push_back(answer);
     }
 
-    pub fn times_asked(&self, path: &str) -> usize {
-        self.state.lock().unwrap().asked.iter().filter(|asked| *asked == path).count()
+    pub fn asked(&self, path: &str) -> Vec<Asked> {
+        self.state.lock().unwrap().asked.iter().filter(|asked| asked.path == path).cloned().collect()
+    }
+
+    pub async fn until_asked(&self, path: &str, times: usize) -> Vec<Asked> {
+        eventually(&format!("{path} is asked {times} times"), async || {
+            Some(self.asked(path)).filter(|all| all.len() >= times)
+        })
+        .await
+    }
+
+    /// The first request to this path that has this text in its body.
+    pub async fn until_told(&self, path: &str, phrase: &str) -> Asked {
+        eventually(phrase, async || self.asked(path).into_iter().find(|asked| asked.text.contains(phrase)))
+            .await
     }
 }
 
-async fn serve(State(peer): State<Peer>, request: Request) -> Response {
+async fn serve(
+    State(peer): State<Peer>,
+    method: Method,
+    uri: Uri,
+    headers: HeaderMap,
+    text: String,
+) -> Response {
     let answer = {
-        let mut script = peer.state.lock().unwrap();
-        script.asked.push(request.uri().path().into());
-        script.answers.get(request.uri().path()).cloned()
+        let (mut script, path) = (peer.state.lock().unwrap(), uri.path());
+        let json = serde_json::from_str(&text).unwrap_or_default();
+        script.asked.push(Asked { method, path: path.into(), headers, text, json, at: Instant::now() });
+        script.first.get_mut(path).and_then(VecDeque::pop_front).or_else(|| script.always.get(path).cloned())
     };
-    let (status, headers, body) = answer.unwrap_or((404, Vec::new(), String::new()));
+    let Answer { status, headers, body } =
+        answer.unwrap_or(Answer { status: 404, headers: Vec::new(), body: String::new() });
     if status == 0 {
         std::future::pending::<()>().await;
     }

@@ -61,8 +61,17 @@ pub(crate) fn layer(origins: &[Origin]) -> Option<CorsLayer> {
             LAST_EVENT_ID,
             REQUEST_ID,
             crate::extract::TENANT,
+            crate::extract::PREFER,
         ])
-        .expose_headers([header::ETAG, header::RETRY_AFTER, header::WWW_AUTHENTICATE, REPLAYED, REQUEST_ID])
+        .expose_headers([
+            header::ETAG,
+            header::LOCATION,
+            crate::reply::PREFERENCE_APPLIED,
+            header::RETRY_AFTER,
+            header::WWW_AUTHENTICATE,
+            REPLAYED,
+            REQUEST_ID,
+        ])
         .max_age(Duration::from_secs(600));
     let exact: Option<Vec<_>> = origins
         .iter()

@@ -1,13 +1,14 @@
 //! What handlers take from a request's head. Every rejection is a problem.
 
 use std::str::FromStr;
+use std::time::Duration;
 
 use axum::extract::{FromRequestParts, Path};
 use axum::http::request::Parts;
 use axum::http::{HeaderMap, HeaderName, Method, header};
 use fencepost_engine::permission::Permission;
 use fencepost_engine::{Caller, Can, Credentials, Engine, IdempotencyKey, Precondition, Visit};
-use fencepost_wire::{Code, Error, decode_with};
+use fencepost_wire::{Code, Error, decode_with, limits};
 use serde::de::DeserializeOwned;
 
 use crate::reply::{Refusal, Reply};
@@ -15,9 +16,10 @@ use crate::{App, requests};
 
 pub(crate) const IDEMPOTENCY_KEY: HeaderName = HeaderName::from_static("idempotency-key");
 pub(crate) const LAST_EVENT_ID: HeaderName = HeaderName::from_static("last-event-id");
+pub(crate) const PREFER: HeaderName = HeaderName::from_static("prefer");
 pub(crate) const TENANT: HeaderName = HeaderName::from_static("fencepost-tenant");
 
-pub(crate) fn credentials<'a>(visit: &'a Visit, headers: &'a HeaderMap) -> Credentials<'a> {
+fn credentials<'a>(visit: &'a Visit, headers: &'a HeaderMap) -> Credentials<'a> {
     Credentials {
         visit,
         token: bearer(headers),
@@ -25,7 +27,7 @@ pub(crate) fn credentials<'a>(visit: &'a Visit, headers: &'a HeaderMap) -> Crede
     }
 }
 
-fn bearer(headers: &HeaderMap) -> Option<&str> {
+pub(crate) fn bearer(headers: &HeaderMap) -> Option<&str> {
     let (scheme, token) = headers.get(header::AUTHORIZATION)?.to_str().ok()?.split_once(' ')?;
     scheme.eq_ignore_ascii_case("bearer").then(|| token.trim())
 }
@@ -126,5 +128,28 @@ impl FromRequestParts<App> for IfMatch {
                     .collect(),
             ),
         }))
+    }
+}
+
+/// How long the caller would wait for its task (RFC 7240), up to the limit.
+pub(crate) struct Wait(pub Option<Duration>);
+
+impl FromRequestParts<App> for Wait {
+    type Rejection = Refusal;
+
+    async fn from_request_parts(parts: &mut Parts, _: &App) -> Reply<Self> {
+        let preferences = parts
+            .headers
+            .get_all(PREFER)
+            .into_iter()
+            .flat_map(|value| value.to_str().unwrap_or_default().split(','));
+        let mut pairs = preferences.filter_map(|preference| preference.split(';').next()?.split_once('='));
+        let Some((_, seconds)) = pairs.find(|(name, _)| name.trim().eq_ignore_ascii_case("wait")) else {
+            return Ok(Self(None));
+        };
+        let seconds: u64 = (seconds.trim().trim_matches('"').parse()).map_err(|_| {
+            Error::new(Code::MalformedRequest, "Prefer: expected `wait=` and a whole number of seconds")
+        })?;
+        Ok(Self(Some(Duration::from_secs(seconds.min(limits::WAIT_SECONDS.into())))))
     }
 }

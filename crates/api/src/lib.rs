@@ -39,6 +39,8 @@ struct Shared {
     api_bodies: memory::Budget,
     /// Apart, since a webhook's sender is unknown until its body has been read.
     webhook_bodies: memory::Budget,
+    /// Apart, or requests that hold a share for their compressed bodies could wait on each other.
+    inflated_bodies: memory::Budget,
 }
 
 /// Serves until `closing` is cancelled, and then until the requests in flight are answered.
@@ -67,6 +69,7 @@ fn router(engine: Engine, settings: &Settings) -> Router {
         client_timeout: settings.client_timeout,
         api_bodies: memory::Budget::new(),
         webhook_bodies: memory::Budget::new(),
+        inflated_bodies: memory::Budget::new(),
     });
     router.layer(middleware::from_fn_with_state(app.clone(), requests::observe)).with_state(app)
 }

@@ -31,7 +31,7 @@ impl Budget {
         let share =
             timeout(patience, budget.clone().acquire_many_owned(bytes.min(BUDGET_BYTES) as u32)).await;
         let share = share.ok().and_then(Result::ok);
-        share.map(requests::keep_until_answered).ok_or_else(|| {
+        share.map(|share| requests::hold_memory(Some(share))).ok_or_else(|| {
             Error::new(Code::Unavailable, "the server is busy with other large bodies; try again")
         })
     }

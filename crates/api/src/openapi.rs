@@ -21,6 +21,8 @@ use crate::routes;
         (name = "work", description = "Claim tasks, and report on them under a fence."),
         (name = "agents", description = "Named queues, each with a policy."),
         (name = "hooks", description = "Signed webhooks that become tasks."),
+        (name = "schedules", description = "Tasks at set times."),
+        (name = "subscriptions", description = "Events and reports sent out. These routes need `tasks:read` too."),
         (name = "usage", description = "Budgets, usage and statistics."),
         (name = "events", description = "What happened, in order and without gaps."),
         (name = "access", description = "Tenants, tokens, issuers, secrets and keys."),
@@ -143,7 +145,7 @@ fn add_conventions(path: &str, method: &str, operation: &mut Value) {
     let has_body = operation.get("requestBody").is_some();
     let has_query =
         operation["parameters"].as_array().is_some_and(|all| all.iter().any(|one| one["in"] == "query"));
-    let takes_key = needs_token && method == "post";
+    let takes_key = needs_token && method == "post" && operation["operationId"] != "dry_run";
     let takes_version = matches!(method, "put" | "delete") && path.ends_with("{name}");
     let is_exempt = NEVER_RATE_LIMITED.iter().any(|id| operation["operationId"] == *id);
 

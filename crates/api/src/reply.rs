@@ -1,6 +1,7 @@
 //! Replies: problems, and the headers that go with replays and versions.
 
 use std::any::Any;
+use std::time::Duration;
 
 use axum::Json;
 use axum::http::{HeaderName, HeaderValue, StatusCode, header};
@@ -12,6 +13,7 @@ use serde::Serialize;
 use crate::requests;
 
 pub(crate) const REPLAYED: HeaderName = HeaderName::from_static("idempotent-replayed");
+pub(crate) const PREFERENCE_APPLIED: HeaderName = HeaderName::from_static("preference-applied");
 
 pub(crate) type Reply<T = Response> = Result<T, Refusal>;
 
@@ -28,8 +30,9 @@ impl IntoResponse for Refusal {
     fn into_response(self) -> Response {
         let Error { code, retry_after_seconds, .. } = self.0;
         let status = StatusCode::from_u16(code.status()).unwrap_or(StatusCode::INTERNAL_SERVER_ERROR);
-        let mut response = (status, Json(self.0.into_problem(requests::current_id()))).into_response();
-        response.extensions_mut().insert(code);
+        let mut response =
+            (status, Json(self.0.clone().into_problem(requests::current_id()))).into_response();
+        response.extensions_mut().insert(self.0);
         response
             .headers_mut()
             .extend(retry_after_seconds.map(|seconds| (header::RETRY_AFTER, seconds.into())));
@@ -60,6 +63,15 @@ pub(crate) fn created<T: Serialize>(reply: Replayable<T>) -> Reply {
 
 pub(crate) fn replayable<T: Serialize>(status: StatusCode, reply: Replayable<T>) -> Reply {
     Ok((status, reply.replayed.then_some([(REPLAYED, "true")]), Json(reply.value)).into_response())
+}
+
+/// For a caller who sent `Prefer: wait`.
+pub(crate) fn waited(task_url: &str, wait: Duration, mut response: Response) -> Reply {
+    let headers = [(header::LOCATION, task_url), (PREFERENCE_APPLIED, &format!("wait={}", wait.as_secs()))];
+    response
+        .headers_mut()
+        .extend(headers.into_iter().filter_map(|(name, value)| Some((name, value.parse().ok()?))));
+    Ok(response)
 }
 
 pub(crate) fn versioned<T: Serialize>(version: u32, value: T) -> Reply {

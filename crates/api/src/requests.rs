@@ -9,7 +9,7 @@ use axum::http::{HeaderName, HeaderValue, Method, StatusCode, header};
 use axum::middleware::Next;
 use axum::response::Response;
 use fencepost_engine::{Refused, Visit};
-use fencepost_wire::{Code, Name};
+use fencepost_wire::{Error, Name};
 use hyper::body::Body as _;
 use tokio::sync::OwnedSemaphorePermit;
 use tracing::Instrument;
@@ -27,8 +27,8 @@ pub(crate) const REQUEST_ID: HeaderName = HeaderName::from_static("x-request-id"
 
 struct Current {
     visit: Arc<Visit>,
-    /// Of a batch: the first refused item's code, and how many there were.
-    refused_items: Cell<Option<(Code, usize)>>,
+    /// Of a batch: the first item's refusal, and how many there were.
+    refused_items: Cell<Option<(Error, usize)>>,
     memory: Cell<Option<OwnedSemaphorePermit>>,
 }
 
@@ -44,13 +44,14 @@ pub(crate) fn visit() -> Arc<Visit> {
     CURRENT.try_with(|current| current.visit.clone()).unwrap_or_else(|_| Arc::new(Visit::new("".into())))
 }
 
-pub(crate) fn note_refused_items(first: Code, count: usize) {
+pub(crate) fn note_refused_items(first: Error, count: usize) {
     let _ = CURRENT.try_with(|current| current.refused_items.set(Some((first, count))));
 }
 
-pub(crate) fn keep_until_answered(memory: OwnedSemaphorePermit) {
+/// Keeps a share of a memory budget until the request is answered, in place of any that it had.
+pub(crate) fn hold_memory(share: Option<OwnedSemaphorePermit>) {
     // Outside a request there is nothing to wait for.
-    let _ = CURRENT.try_with(|current| current.memory.set(Some(memory)));
+    let _ = CURRENT.try_with(|current| current.memory.set(share));
 }
 
 pub(crate) async fn observe(State(app): State<App>, request: Request, next: Next) -> Response {
@@ -61,15 +62,15 @@ pub(crate) async fn observe(State(app): State<App>, request: Request, next: Next
     let span = tracing::error_span!("request", request_id = id);
     let (visit, uri) = (Arc::new(Visit::new(id.as_str().into())), request.uri().clone());
     let current = Current { visit: visit.clone(), refused_items: Cell::default(), memory: Cell::default() };
-    let serving = async { (next.run(request).await, CURRENT.with(|current| current.refused_items.get())) };
+    let serving = async { (next.run(request).await, CURRENT.with(|current| current.refused_items.take())) };
     let (mut response, refused_items) = CURRENT.scope(current, serving).instrument(span).await;
 
     // The route's pattern, not the path or query, which are the caller's text.
     let route = matched.as_ref().map_or("", MatchedPath::as_str);
-    let refused = response.extensions().get::<Code>().or(refused_items.as_ref().map(|(code, _)| code));
-    if let Some(&code) = refused.filter(|code| code.status() < 500) {
-        let (target, items) = (target(route, uri.path()), refused_items.map(|(_, count)| count));
-        let refused = Refused { method: method.as_str(), route, target, code, items };
+    let refused = response.extensions().get::<Error>().or(refused_items.as_ref().map(|(first, _)| first));
+    if let Some(error) = refused.filter(|error| error.code.status() < 500) {
+        let (target, items) = (target(route, uri.path()), refused_items.as_ref().map(|(_, count)| *count));
+        let refused = Refused { method: method.as_str(), route, target, error, items };
         Box::pin(app.engine.record_refusal(&visit, refused)).await;
     }
     if response.status() == StatusCode::TOO_MANY_REQUESTS {
@@ -92,7 +93,7 @@ pub(crate) async fn observe(State(app): State<App>, request: Request, next: Next
                 %method,
                 route,
                 status = response.status().as_u16(),
-                code = response.extensions().get::<Code>().map(|code| code.as_str()),
+                code = response.extensions().get::<Error>().map(|error| error.code.as_str()),
                 micros = started.elapsed().as_micros() as u64,
                 "request"
             )

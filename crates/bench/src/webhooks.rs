@@ -1,6 +1,6 @@
 //! Signed 10 KB deliveries, each of which becomes a task.
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use fencepost_client::Client;
 use fencepost_domain::hook::Request;
 use fencepost_domain::hook::signature::Format;
@@ -70,10 +70,9 @@ async fn send(
         let id = Uuid::new_v4();
         let body =
             format!(r#"{{"id":"{id}","repository":{{"full_name":"acme/shop"}},"workflow_run":{run}}}"#);
-        let signature = format.sign(
-            &secret,
-            Request { path: "/", query: "", headers: &connection.headers, body: body.as_bytes() },
-        )?;
+        let request = Request { path: "/", query: "", headers: &connection.headers, body: body.as_bytes() };
+        let signature =
+            format.sign(std::slice::from_ref(&secret), request, 0)?.pop().context("it was not signed")?.1;
         connection.headers.insert("x-hub-signature-256", signature.parse()?);
         connection.headers.insert("x-github-delivery", id.to_string().parse()?);
         connection.post(&path, body.into()).await?;

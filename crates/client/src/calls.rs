@@ -35,6 +35,22 @@ impl Client {
         self.fetch(self.query(&format!("/hooks/{hook}/deliveries"), query)?).await
     }
 
+    pub async fn delivery(&self, id: DeliveryId) -> Result<Delivery> {
+        self.fetch(self.request(Method::GET, &format!("/deliveries/{id}"))).await
+    }
+
+    pub async fn replay_delivery(&self, id: DeliveryId) -> Result<Accepted> {
+        self.fetch(self.post(&format!("/deliveries/{id}/replay"), &NoFields {}, None)).await
+    }
+
+    pub async fn dry_run(&self, hook: &Name, request: &DryRun) -> Result<Forecast> {
+        self.fetch(self.post(&format!("/hooks/{hook}/dry-run"), request, None)).await
+    }
+
+    pub async fn hook_refusals(&self, hook: &Name) -> Result<HookRefusals> {
+        self.fetch(self.request(Method::GET, &format!("/hooks/{hook}/refusals"))).await
+    }
+
     /// `address` is `tenant/hook`, and any further path.
     pub async fn deliver(
         &self,

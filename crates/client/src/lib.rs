@@ -2,8 +2,11 @@
 
 mod access;
 mod calls;
+mod schedules;
 mod stream;
+mod subscriptions;
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use fencepost_wire::{Code, Json, Name, Problem};
@@ -180,6 +183,22 @@ impl Client {
         let response = self.send(request.timeout(TIMEOUT)).await?;
         let created = response.status() == reqwest::StatusCode::CREATED;
         Ok((self.read(response).await?, created))
+    }
+
+    /// Reads a named thing and puts it back with these changes, unless someone else changes it meanwhile.
+    async fn amend<T: DeserializeOwned>(
+        &self,
+        path: &str,
+        read_only: &[&str],
+        changes: impl IntoIterator<Item = (&str, Json)>,
+    ) -> Result<T> {
+        let mut fields: BTreeMap<String, Json> = self.fetch(self.request(Method::GET, path)).await?;
+        let version = format!("\"{}\"", fields.get("version").map_or("", Json::as_str));
+        fields.retain(|name, _| {
+            ![read_only, &["name", "version", "created_at", "updated_at"]].concat().contains(&&**name)
+        });
+        fields.extend(changes.into_iter().map(|(name, value)| (name.into(), value)));
+        self.fetch(self.with_body(Method::PUT, path, &fields).header("if-match", version)).await
     }
 
     async fn delete(&self, path: &str) -> Result<()> {

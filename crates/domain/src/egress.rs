@@ -132,6 +132,7 @@ pub fn parse_url(text: &str) -> Result<Url, &'static str> {
         Some(url) if !url.username().is_empty() || url.password().is_some() => {
             Err("must not hold a user or a password")
         }
+        Some(_) if text.contains(char::is_control) => Err("must not hold a control character"),
         Some(_) if text.len() > URL_BYTES => Err("must be under 2,000 bytes"),
         Some(url) => Ok(url),
     }

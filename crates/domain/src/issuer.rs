@@ -8,9 +8,6 @@ use crate::access::{self, Holder};
 use crate::jose::PublicKey;
 use crate::{check, egress};
 
-/// Callers are told apart by issuer and subject, so an outsider under one of these could pose as an insider.
-const RESERVED: [&str; 3] = [Actor::OWN_ISSUER, "hook", "system"];
-
 /// Where an issuer's keys are.
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub enum KeyLocation {
@@ -54,7 +51,7 @@ pub fn check_spec(spec: &IssuerSpec) -> Result<Keys> {
     if spec.issuer.contains(char::is_whitespace) {
         return Err(Error::invalid("issuer", "must not contain a space or a line break"));
     }
-    if RESERVED.contains(&&*spec.issuer) {
+    if Actor::INSIDE_ISSUERS.contains(&&*spec.issuer) {
         return Err(Error::invalid("issuer", format_args!("`{}` is Fencepost's own", spec.issuer)));
     }
     check::line("audience", &spec.audience, limits::KEY_CHARS)?;

@@ -3,9 +3,10 @@
 //! The JWT crates cannot read the algorithm's newer name `Ed25519`, and each signature is one call to aws-lc.
 
 use aws_lc_rs::encoding::AsDer;
+use aws_lc_rs::rand::SystemRandom;
 use aws_lc_rs::signature::{
     ECDSA_P256_SHA256_FIXED, ED25519, Ed25519KeyPair, KeyPair, ParsedPublicKey, RSA_PKCS1_2048_8192_SHA256,
-    RsaPublicKeyComponents, VerificationAlgorithm,
+    RSA_PKCS1_SHA256, RsaKeyPair, RsaPublicKeyComponents, VerificationAlgorithm,
 };
 use data_encoding::{BASE64, BASE64URL_NOPAD};
 use fencepost_wire::{Json, Jwk};
@@ -76,10 +77,7 @@ impl PublicKey {
                 );
             }
         };
-        // A key that has been through an environment variable often has `\n` for its line breaks.
-        let base64: String = body.replace("\\n", "").split_whitespace().collect();
-        let der =
-            BASE64.decode(base64.as_bytes()).map_err(|_| "is not base64 between its first and last line")?;
+        let der = pem_bytes(body).ok_or("is not base64 between its first and last line")?;
         ([Algorithm::EdDsa, Algorithm::Es256, Algorithm::Rs256].into_iter())
             .find_map(|algorithm| Self::new(algorithm, &der))
             .ok_or("must be an Ed25519 key, a P-256 key, or an RSA key of 2,048 bits or more")
@@ -127,9 +125,7 @@ impl SigningKey {
 
     /// Ed25519 is deterministic, so the same claims give the same token.
     pub fn sign(&self, media_type: &str, claims: &impl Serialize) -> String {
-        let header = Json::of(&json!({"alg": "EdDSA", "kid": self.id, "typ": media_type}));
-        let signed =
-            [header, Json::of(claims)].map(|part| BASE64URL_NOPAD.encode(part.as_str().as_bytes())).join(".");
+        let signed = unsigned(&json!({"alg": "EdDSA", "kid": self.id, "typ": media_type}), claims);
         format!("{signed}.{}", BASE64URL_NOPAD.encode(self.pair.sign(signed.as_bytes()).as_ref()))
     }
 
@@ -143,6 +139,29 @@ impl SigningKey {
             x: BASE64URL_NOPAD.encode(self.pair.public_key().as_ref()),
         }
     }
+}
+
+/// Signs as a GitHub App must, with a private key in PEM.
+pub fn sign_rs256(pem: &str, claims: &impl Serialize) -> Result<String, &'static str> {
+    let der = pem.split("-----").nth(2).and_then(pem_bytes).unwrap_or_default();
+    let pair = RsaKeyPair::from_der(&der).or_else(|_| RsaKeyPair::from_pkcs8(&der));
+    let pair = pair.map_err(|_| "is not an RSA private key in PEM, as GitHub gives an App")?;
+    let (signed, mut signature) =
+        (unsigned(&json!({"alg": "RS256", "typ": "JWT"}), claims), vec![0; pair.public_modulus_len()]);
+    pair.sign(&RSA_PKCS1_SHA256, &SystemRandom::new(), signed.as_bytes(), &mut signature)
+        .map_err(|_| "cannot sign")?;
+    Ok(format!("{signed}.{}", BASE64URL_NOPAD.encode(&signature)))
+}
+
+fn unsigned(header: &Value, claims: &impl Serialize) -> String {
+    [Json::of(header), Json::of(claims)]
+        .map(|part| BASE64URL_NOPAD.encode(part.as_str().as_bytes()))
+        .join(".")
+}
+
+/// A key that has been through an environment variable often has `\n` for its line breaks.
+fn pem_bytes(body: &str) -> Option<Vec<u8>> {
+    BASE64.decode(body.replace("\\n", "").split_whitespace().collect::<String>().as_bytes()).ok()
 }
 
 /// A token that has been read. Nothing in it is to be believed before [`Jws::is_signed_by`].

@@ -2,6 +2,7 @@ use fencepost_domain::agent;
 use fencepost_domain::budget::{self, Owner};
 use fencepost_store::{Position, TaskFilter};
 use fencepost_wire::{Agent, AgentSpec, Error, Name, Page, PageQuery, Result, TaskState};
+use serde_json::Value;
 
 use crate::paging::Paging;
 use crate::permission::{ReadConfig, WriteConfig};
@@ -20,13 +21,16 @@ impl Engine {
         agent::check_spec(&spec)?;
         let spec = AgentSpec { budgets: budget::with_defaults(&spec.budgets, Owner::Shared), ..spec };
         let mut tx = self.begin(caller).await?;
-        tx.lock_name(KIND, name).await?;
+        tx.lock_definitions().await?;
         let before = tx.agent(name).await?;
         expected.check(before.as_ref().map(|agent| agent.version))?;
+        if let Some((url, secret)) = spec.wake_url.as_ref().zip(spec.wake_secret_name.as_ref()) {
+            self.wake_target(&mut tx, url, secret).await?;
+        }
         let created = before.is_none();
         let changed = tx.put_agent(name, &spec).await?;
         if let Some(agent) = &changed {
-            versions::record(&mut tx, caller, KIND, name, Some(agent.version)).await?;
+            versions::record(&mut tx, caller, KIND, name, Some(agent.version), Value::Null).await?;
             self.commit(tx).await?;
             // It may have been unpaused, or given more slots.
             self.wakeups.task_ready(caller.tenant(), Some(name));
@@ -51,7 +55,7 @@ impl Engine {
         expected: Precondition,
     ) -> Result<()> {
         let mut tx = self.begin(caller).await?;
-        tx.lock_name(KIND, name).await?;
+        tx.lock_definitions().await?;
         expected.check(Some(tx.agent(name).await?.ok_or_else(|| Error::not_found(KIND))?.version))?;
         tx.delete_agent(name).await?;
 
@@ -63,7 +67,7 @@ impl Engine {
                 task.id
             )));
         }
-        versions::record(&mut tx, caller, KIND, name, None).await?;
+        versions::record(&mut tx, caller, KIND, name, None, Value::Null).await?;
         self.commit(tx).await
     }
 }

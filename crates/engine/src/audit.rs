@@ -15,7 +15,7 @@ use serde_json::json;
 use crate::events::cursor_expired;
 use crate::paging::{Paging, bad_cursor};
 use crate::permission::ReadAudit;
-use crate::{Can, Engine};
+use crate::{Can, Engine, StoreError};
 
 /// The most events under one checkpoint. A page of an export, and a batch of retention, have under twice as many.
 const SPAN: u32 = 1_000;
@@ -70,10 +70,18 @@ impl Engine {
         let Some(last) = oldest.iter().take_while(|checkpoint| checkpoint.at < before).last() else {
             return Ok(false);
         };
-        let (position, hash) = (last.position, last.hashes.last().unwrap_or(&GENESIS));
-        let start =
-            self.statement(CheckpointKind::Start, tenant, (position, position), hash, tx.now().await?);
-        tx.prune_log(after, position, &start).await?;
+        // Only what was signed is believed, or the server would vouch for whatever had been put in the table.
+        let signers = self.keys.signers();
+        let keys: Vec<_> = signers.evidence.all().map(|key| key.public.clone()).collect();
+        let seal = audit::open(&last.statement, &keys).ok();
+        let seal =
+            seal.filter(|seal| (seal.tenant, seal.position) == (tenant, last.position.cast_unsigned()));
+        let seal = seal.ok_or_else(|| {
+            StoreError::Failed(format!("a checkpoint of {tenant} does not verify, so it is kept"))
+        })?;
+        let (kind, at) = (CheckpointKind::Start, tx.now().await?);
+        let start = Checkpoint { kind, after: seal.position, at, removed_until: Some(seal.at), ..seal };
+        tx.prune_log(after, last.position, &audit::sign(&signers.evidence.current, &start)).await?;
         Ok(true)
     }
 
@@ -131,7 +139,8 @@ impl Engine {
         at: DateTime<Utc>,
     ) -> String {
         let (after, position) = (after.cast_unsigned(), position.cast_unsigned());
-        let checkpoint = Checkpoint { kind, tenant, after, position, hash: audit::hex(hash), at };
+        let checkpoint =
+            Checkpoint { kind, tenant, after, position, hash: audit::hex(hash), at, removed_until: None };
         audit::sign(&self.keys.signers().evidence.current, &checkpoint)
     }
 }

@@ -7,7 +7,7 @@ use fencepost_wire::{BudgetQuery, BudgetStatuses, Error, Result, Scope, TenantBu
 use serde_json::json;
 
 use crate::paging::bad_query;
-use crate::permission::{ReadBudgets, WriteConfig};
+use crate::permission::{ReadStanding, WriteConfig};
 use crate::{Can, Engine, tasks};
 
 impl Engine {
@@ -20,7 +20,7 @@ impl Engine {
         let budgets = budget::with_defaults(&request.budgets, Owner::Shared);
         let slug = caller.slug().ok_or_else(|| Error::not_found("tenant"))?;
         let mut tx = self.begin(caller).await?;
-        tx.lock_name("budgets", slug).await?;
+        tx.lock_definitions().await?;
         let before = tx.budgets(BudgetOwner::Tenant).await?;
         if before.len() == budgets.len() && before.iter().all(|status| budgets.contains(&status.budget)) {
             return Ok(BudgetStatuses { items: before });
@@ -34,7 +34,7 @@ impl Engine {
         Ok(BudgetStatuses { items })
     }
 
-    pub async fn budgets(&self, caller: &Can<ReadBudgets>, query: &BudgetQuery) -> Result<BudgetStatuses> {
+    pub async fn budgets(&self, caller: &Can<ReadStanding>, query: &BudgetQuery) -> Result<BudgetStatuses> {
         let mut tx = self.begin(caller).await?;
         let owner = match (query.task_id, caller.narrow(query.agent.as_ref())?) {
             (Some(_), _) if query.agent.is_some() => {

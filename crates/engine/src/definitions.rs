@@ -3,10 +3,12 @@
 use std::marker::PhantomData;
 use std::sync::Arc;
 
+use fencepost_domain::check;
 use fencepost_store::{self as store, Address, Calls, Definition, Found, INSTALLATION, Spec, Tx};
 use fencepost_wire::{Error, Json, Name, Page, PageQuery, Result, TenantId};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
+use serde_json::Value;
 
 use crate::group_commit::{Operation, ROW_WEIGHT};
 use crate::paging::Paging;
@@ -75,6 +77,12 @@ impl<S: Spec> Edit<'_, S> {
         expected.check(self.before.as_ref().map(|before| before.version))
     }
 
+    /// Refuses a new one beyond the tenant's limit.
+    pub async fn check_room(&mut self, limit: usize) -> Result<()> {
+        let count = self.tx.count_definitions::<S>().await? as usize + usize::from(self.before.is_none());
+        check::count(&format!("{}s", S::KIND), count, limit)
+    }
+
     /// What is unchanged keeps its version.
     pub async fn put<T>(mut self, spec: S, write_only: T) -> Result<Put<Definition<S>>>
     where
@@ -85,12 +93,14 @@ impl<S: Spec> Edit<'_, S> {
             && before.spec == spec
             && self.engine.write_only::<S, T>(&before)? == write_only
         {
+            self.engine.commit(self.tx).await?;
             return Ok(Put { value: before, created });
         }
         let place = place::<S>(self.caller.tenant(), self.name);
         let sealed = self.engine.keys.root.seal(&place, Json::of(&write_only).as_str().as_bytes());
         let stored = self.tx.put_definition(self.name, &spec, &sealed).await?;
-        versions::record(&mut self.tx, self.caller, S::KIND, self.name, Some(stored.version)).await?;
+        versions::record(&mut self.tx, self.caller, S::KIND, self.name, Some(stored.version), spec.gist())
+            .await?;
         self.engine.commit(self.tx).await?;
         Ok(Put { value: stored, created })
     }
@@ -99,7 +109,7 @@ impl<S: Spec> Edit<'_, S> {
         self.before.as_ref().ok_or_else(|| Error::not_found(S::KIND))?;
         self.expect(expected)?;
         self.tx.delete_definition::<S>(self.name).await?;
-        versions::record(&mut self.tx, self.caller, S::KIND, self.name, None).await?;
+        versions::record(&mut self.tx, self.caller, S::KIND, self.name, None, Value::Null).await?;
         self.engine.commit(self.tx).await
     }
 }

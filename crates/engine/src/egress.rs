@@ -21,6 +21,7 @@ pub(crate) struct Call {
     pub body: Bytes,
     /// For all of it, from the look-up to the reply's last byte.
     pub timeout: Duration,
+    /// With 0, the reply's body is not read.
     pub max_reply_bytes: usize,
 }
 
@@ -32,6 +33,7 @@ impl Call {
 
 pub(crate) struct Reply {
     pub status: StatusCode,
+    pub headers: HeaderMap,
     pub body: Vec<u8>,
 }
 
@@ -69,7 +71,9 @@ impl Egress {
         let mut response =
             request.headers(headers).body(body).timeout(timeout).send().await.map_err(explain)?;
         let mut body = Vec::new();
-        while let Some(chunk) = response.chunk().await.map_err(explain)? {
+        while max_reply_bytes > 0
+            && let Some(chunk) = response.chunk().await.map_err(explain)?
+        {
             if body.len() + chunk.len() > max_reply_bytes {
                 return Err(Failure::Unfit(format!(
                     "the reply is over {}",
@@ -78,7 +82,7 @@ impl Egress {
             }
             body.extend_from_slice(&chunk);
         }
-        Ok(Reply { status: response.status(), body })
+        Ok(Reply { status: response.status(), headers: std::mem::take(response.headers_mut()), body })
     }
 
     fn client(&self, with_tls: bool) -> Result<&Client, Failure> {

@@ -55,7 +55,9 @@ impl Engine {
         name: &Name,
         expected: Precondition,
     ) -> Result<()> {
-        self.edit::<HookSpec>(caller, name).await?.delete(expected).await
+        let mut edit = self.edit::<HookSpec>(caller, name).await?;
+        edit.tx.forget_hook_refusals(name).await?;
+        edit.delete(expected).await
     }
 
     fn present_hook(&self, caller: &Caller, stored: Definition<HookSpec>) -> Result<Hook> {

@@ -1,6 +1,5 @@
 //! The outside issuers that a tenant trusts. `auth` judges their tokens.
 
-use fencepost_domain::check;
 use fencepost_domain::issuer::{self, KeyLocation, Keys};
 use fencepost_store::Definition;
 use fencepost_wire::{Error, Issuer, IssuerSpec, Name, Page, PageQuery, Result, limits};
@@ -26,10 +25,7 @@ impl Engine {
         }
         let mut edit = self.edit::<IssuerSpec>(caller, name).await?;
         edit.expect(expected)?;
-        if edit.before.is_none() {
-            let others = edit.tx.definitions::<IssuerSpec>(None, limits::ISSUERS as u32).await?;
-            check::count("issuers", others.len() + 1, limits::ISSUERS)?;
-        }
+        edit.check_room(limits::ISSUERS).await?;
         let put = edit.put(spec, ()).await?;
         self.callers.invalidate_all();
         put.try_map(present)

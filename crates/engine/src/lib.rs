@@ -24,6 +24,7 @@ mod keys;
 mod leases;
 mod metrics;
 mod open_task;
+mod outbound;
 mod paging;
 mod passes;
 pub mod permission;
@@ -31,11 +32,14 @@ mod rate_limits;
 mod refusals;
 mod reports;
 mod retention;
+mod schedules;
 mod secrets;
+mod subscriptions;
 mod tasks;
 mod tenants;
 mod tokens;
 mod versions;
+mod waiting;
 mod wakeups;
 
 use std::ops::Deref;
@@ -70,6 +74,7 @@ pub struct Shared {
     callers: auth::Cache,
     key_sets: auth::key_sets::KeySets,
     egress: egress::Egress,
+    installation_tokens: outbound::github_app::Tokens,
     allowances: rate_limits::Allowances,
     wakeups: Arc<wakeups::Wakeups>,
     creates: Lane<create::Create>,
@@ -81,6 +86,7 @@ pub struct Shared {
     issuer_lookups: Lane<definitions::Find<IssuerSpec>>,
     refusals: Lane<refusals::Record>,
     refusal_tally: refusals::Tally,
+    hook_refusals: deliveries::RefusalTally,
     deliveries: Lane<deliveries::Accept>,
     publishing: Lane<events::Publish>,
     metrics: Arc<metrics::Metrics>,
@@ -119,6 +125,7 @@ impl Engine {
             callers: auth::cache(),
             key_sets: auth::key_sets::cache(),
             egress: egress::Egress::new(egress),
+            installation_tokens: outbound::github_app::cache(),
             allowances: rate_limits::allowances(),
             creates: Lane::spawn(&lanes),
             claims: Lane::spawn(&lanes),
@@ -128,6 +135,7 @@ impl Engine {
             issuer_lookups: Lane::spawn(&lanes),
             refusals: Lane::spawn(&lanes),
             refusal_tally: refusals::Tally::default(),
+            hook_refusals: deliveries::RefusalTally::default(),
             deliveries: Lane::spawn(&lanes),
             bookmarks: bookmarks::Bookmarks::default(),
             metrics,

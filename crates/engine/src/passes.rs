@@ -28,6 +28,9 @@ enum Pass {
     LeaseExpiry,
     EventLog,
     RollUp,
+    Schedules,
+    Subscriptions,
+    Wakes,
     Audit,
     Refusals,
     Keys,
@@ -36,11 +39,14 @@ enum Pass {
 }
 
 impl Pass {
-    const ALL: [Self; 9] = [
+    const ALL: [Self; 12] = [
         Self::Liveness,
         Self::LeaseExpiry,
         Self::EventLog,
         Self::RollUp,
+        Self::Schedules,
+        Self::Subscriptions,
+        Self::Wakes,
         Self::Audit,
         Self::Refusals,
         Self::Keys,
@@ -55,6 +61,9 @@ impl Pass {
             Self::LeaseExpiry => ("lease_expiry", Duration::from_millis(500)),
             Self::EventLog => ("event_log", Duration::from_secs(1)),
             Self::RollUp => ("roll_up", Duration::from_secs(5)),
+            Self::Schedules => ("schedules", Duration::from_millis(500)),
+            Self::Subscriptions => ("subscriptions", Duration::from_millis(500)),
+            Self::Wakes => ("wakes", Duration::from_millis(500)),
             Self::Audit => ("audit", Duration::from_secs(5)),
             Self::Refusals => ("refusals", Duration::from_secs(1)),
             Self::Keys => ("keys", Duration::from_secs(1)),
@@ -83,7 +92,7 @@ impl Engine {
         Ok(())
     }
 
-    fn spawn<F: Future<Output = ()> + Send + 'static>(&self, work: impl FnOnce(Engine) -> F) {
+    pub(crate) fn spawn<F: Future<Output = ()> + Send + 'static>(&self, work: impl FnOnce(Engine) -> F) {
         self.background.spawn(self.stopping.clone().run_until_cancelled_owned(work(self.clone())));
     }
 
@@ -122,6 +131,9 @@ impl Engine {
             Pass::LeaseExpiry => self.expire_leases().await?,
             Pass::EventLog => self.publish_events().await.map(|()| false)?,
             Pass::RollUp => self.roll_up_all().await?,
+            Pass::Schedules => self.fire_due_schedules().await?,
+            Pass::Subscriptions => self.start_turns().await.map(|()| false)?,
+            Pass::Wakes => self.wake_workers().await.map(|()| false)?,
             Pass::Audit => self.seal_all().await?,
             Pass::Refusals => self.summarize_refusals().await.map(|()| false)?,
             Pass::Keys => self.fresh_signers().await.map(|_| false)?,

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::sync::Mutex;
 
 use fencepost_store::{self as store, Author, Calls, NewEvent, Subject};
-use fencepost_wire::{Actor, Code, Name, Result, TenantId};
+use fencepost_wire::{Actor, Error, Name, Result, TenantId};
 use serde_json::{Value, json};
 
 use crate::group_commit::{Operation, ROW_WEIGHT};
@@ -13,39 +13,47 @@ use crate::{Engine, Visit};
 
 /// For one caller on one replica, between two summaries. The rest are only counted, so that a flood cannot fill the disk.
 const TOLD_ONE_BY_ONE: u64 = 50;
+/// The same for all who are denied with one outside issuer's tokens, since anyone may get those, under any subject.
+const TOLD_OF_OUTSIDERS: u64 = 5;
 
 /// All of it comes from fixed sets, or is a well-formed name or id.
 pub struct Refused<'a> {
     pub method: &'a str,
     pub route: &'a str,
     pub target: Option<Name>,
-    pub code: Code,
-    /// For a batch that was otherwise served: how many items were refused. `code` is the first one's.
+    /// Only its code goes in the event.
+    pub error: &'a Error,
+    /// For a batch that was otherwise served: how many items were refused. `error` is the first one's.
     pub items: Option<usize>,
 }
 
-/// How often each caller was refused since the last summary.
+/// How many of each caller's refusals were told since the last summary, and how many were not.
 #[derive(Default)]
-pub(crate) struct Tally(Mutex<HashMap<(TenantId, Actor), u64>>);
+pub(crate) struct Tally(Mutex<HashMap<(TenantId, Actor), (u64, u64)>>);
 
 impl Engine {
     /// Returns once the event is committed. If that fails the request is refused all the same.
     pub async fn record_refusal(
         &self,
         visit: &Visit,
-        Refused { method, route, target, code, items }: Refused<'_>,
+        Refused { method, route, target, error, items }: Refused<'_>,
     ) {
+        if let Some(hook) = visit.hook.get() {
+            self.hook_refusals.add(hook.clone(), error);
+        }
         let Some((tenant, actor)) = visit.known.get().cloned() else { return };
-        let count = *lock(&self.refusal_tally.0)
-            .entry((tenant, actor.clone()))
-            .and_modify(|count| *count += 1)
-            .or_insert(1);
-        if count > TOLD_ONE_BY_ONE {
-            return;
+        let (counted_as, allowance) =
+            if matches!(error.code.status(), 401 | 403) && !Actor::INSIDE_ISSUERS.contains(&&*actor.issuer) {
+                (Actor { issuer: actor.issuer.clone(), subject: "*".into() }, TOLD_OF_OUTSIDERS)
+            } else {
+                (actor.clone(), TOLD_ONE_BY_ONE)
+            };
+        match lock(&self.refusal_tally.0).entry((tenant, counted_as)).or_default() {
+            (told, _) if *told < allowance => *told += 1,
+            (_, untold) => return *untold += 1,
         }
         let author = Author { actor, request_id: Some(visit.request_id.clone()) };
-        let data =
-            json!({"method": method, "route": route, "status": code.status(), "code": code, "items": items});
+        let data = json!({"method": method, "route": route, "status": error.code.status(), "code": error.code, "items": items});
         let note = Note { tenant, kind: "request.refused", author, target, data };
         if let Err(error) = self.refusals.submit_unkeyed(note).await {
             tracing::warn!(%error, "could not record a refusal");
@@ -54,18 +62,16 @@ impl Engine {
 
     pub(crate) async fn summarize_refusals(&self) -> Result<()> {
         let tally = std::mem::take(&mut *lock(&self.refusal_tally.0));
-        let summaries = tally.into_iter().filter(|(_, count)| *count > TOLD_ONE_BY_ONE).map(
-            |((tenant, actor), count)| {
-                let (author, data) =
-                    (Author { actor, request_id: None }, json!({"count": count - TOLD_ONE_BY_ONE}));
+        let summaries =
+            tally.into_iter().filter(|(_, (_, untold))| *untold > 0).map(|((tenant, actor), (_, untold))| {
+                let (author, data) = (Author { actor, request_id: None }, json!({"count": untold}));
                 Ok(Note { tenant, kind: "request.more_refused", author, target: None, data })
-            },
-        );
+            });
         let summaries: Vec<_> = summaries.collect();
         if !summaries.is_empty() {
             self.refusals.submit(None, summaries).await?;
         }
-        Ok(())
+        self.write_hook_refusals().await
     }
 }
 

@@ -3,6 +3,7 @@
 use fencepost_domain::{hook, secret};
 use fencepost_store::{Definition, Spec, Tx};
 use fencepost_wire::{Error, HookSpec, Name, NamedSecret, Page, PageQuery, Result, Secret, SecretSpec};
+use url::Url;
 
 use crate::permission::Administer;
 use crate::{Can, Engine, Precondition, Put};
@@ -56,6 +57,25 @@ impl Engine {
             Some((kind, user)) => Err(Error::conflict(format!("the {kind} `{user}` uses this secret"))),
             None => edit.delete(expected).await,
         }
+    }
+
+    /// The only way to a secret that is to be sent, or to sign what is sent.
+    pub(crate) async fn secret_for(
+        &self,
+        tx: &mut Tx,
+        field: &str,
+        name: &Name,
+        url: &Url,
+    ) -> Result<Secret> {
+        let (value, hosts) = self.named_secret(tx, field, name).await?;
+        if !secret::may_go_to(&hosts, url) {
+            let host = url.host_str().unwrap_or_default();
+            return Err(Error::invalid(
+                field,
+                format_args!("`{host}` is not among the `hosts` of the secret `{name}`"),
+            ));
+        }
+        Ok(value)
     }
 
     /// The value of the secret that `field` names, and the hosts that it may go to.

@@ -2,7 +2,7 @@
 
 use fencepost_store::{NewEvent, Subject, Tx};
 use fencepost_wire::{Code, Error, Name, Result};
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::Caller;
 
@@ -47,6 +47,7 @@ pub(crate) async fn record(
     kind: &str,
     name: &Name,
     version: Option<u32>,
+    gist: Value,
 ) -> Result<()> {
     let verb = match version {
         Some(1) => "created",
@@ -54,7 +55,8 @@ pub(crate) async fn record(
         None => "deleted",
     };
     let kind = &format!("{kind}.{verb}");
-    let data = json!({ "version": version });
+    let mut data = if gist.is_object() { gist } else { json!({}) };
+    data["version"] = json!(version);
     Ok(tx
         .stage_event(NewEvent { kind, subject: Subject::Named(name), author: caller.author(), data })
         .await?)

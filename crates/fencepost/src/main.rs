@@ -16,7 +16,8 @@ use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
 use commands::{
-    apply, audit, bench, budget, demo, hook, issuer, key, runner, secret, stats, task, tenant, token, usage,
+    apply, audit, bench, budget, demo, hook, issuer, key, runner, schedule, secret, stats, subscription,
+    task, tenant, token, usage,
 };
 
 #[global_allocator]
@@ -39,12 +40,16 @@ enum Command {
     Serve(config::Sources),
     /// Run the server with a sample agent, hook and runner, and send a webhook through
     Demo(config::Sources),
-    /// Put the agents, hooks, issuers, secrets and budgets of a YAML or JSON file
+    /// Put the agents, hooks, schedules and other settings of a YAML or JSON file
     Apply(apply::Arguments),
     /// Create, inspect and steer tasks
     Task(task::Arguments),
     /// Inspect hooks, and send them signed deliveries
     Hook(hook::Arguments),
+    /// Inspect, trigger and pause schedules; `apply` puts them
+    Schedule(schedule::Arguments),
+    /// Inspect, test and replay subscriptions; `apply` puts them
+    Subscription(subscription::Arguments),
     /// Work an agent's tasks by running a command for each
     Runner(runner::Arguments),
     /// Show budgets, and set the tenant's
@@ -101,6 +106,8 @@ async fn run(command: Command) -> anyhow::Result<()> {
         Command::Apply(arguments) => apply::run(arguments).await,
         Command::Task(arguments) => task::run(arguments).await,
         Command::Hook(arguments) => hook::run(arguments).await,
+        Command::Schedule(arguments) => schedule::run(arguments).await,
+        Command::Subscription(arguments) => subscription::run(arguments).await,
         Command::Runner(arguments) => runner::run(arguments).await,
         Command::Budget(arguments) => budget::run(arguments).await,
         Command::Usage(arguments) => usage::run(arguments).await,

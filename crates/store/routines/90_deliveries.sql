@@ -4,6 +4,7 @@ create function routines.record_deliveries(
     p_tenants uuid[], p_ids uuid[], p_hooks text[], p_id_keys bytea[], p_body_keys bytea[], p_outcomes text[],
     p_routes integer[], p_agents text[], p_tasks uuid[], p_events text[], p_details text[],
     p_paths text[], p_queries text[], p_headers text[], p_sizes integer[], p_bodies bytea[],
+    p_dedupe_keys bytea[], p_replays_of uuid[], p_misses text[],
     p_issuers text[], p_subjects text[], p_requests text[]
 ) returns table (item integer, id uuid, outcome text, task_id uuid, detail text) language plpgsql as $$
 #variable_conflict use_column
@@ -17,10 +18,11 @@ begin
     with stored as (
         insert into fencepost.deliveries (
             tenant_id, id, hook, id_key, body_key, route, agent, event, path, query, headers, body_bytes, body, received_at,
-            outcome, task_id, detail
+            replay_of, misses, dedupe_key, outcome, task_id, detail
         )
         select p_tenants[n], p_ids[n], p_hooks[n], p_id_keys[n], p_body_keys[n], p_routes[n], p_agents[n],
             p_events[n], p_paths[n], p_queries[n], p_headers[n], p_sizes[n], p_bodies[n], clock_timestamp(),
+            p_replays_of[n], p_misses[n], case when not refused then p_dedupe_keys[n] end,
             case when refused then 'error' else p_outcomes[n] end,
             case when not refused then p_tasks[n] end,
             case v_refusals[n]
@@ -30,7 +32,7 @@ begin
             end
         from (
             select n, v_refusals[n] is not null as refused from generate_subscripts(p_ids, 1) n
-            order by p_body_keys[n], p_id_keys[n], n
+            order by p_dedupe_keys[n], p_body_keys[n], p_id_keys[n], n
         ) given
         on conflict do nothing
         returning tenant_id, id, received_at, task_id, outcome, agent, hook, route, body_bytes, array_position(p_ids, id) as n
@@ -48,7 +50,8 @@ begin
         select coalesce(
             (select own.id from fencepost.deliveries own where own.id = p_ids[n]),
             (select first.id from fencepost.deliveries first where first.id_key = p_id_keys[n]),
-            (select first.id from fencepost.deliveries first where first.body_key = p_body_keys[n])
+            (select first.id from fencepost.deliveries first where first.body_key = p_body_keys[n]),
+            (select first.id from fencepost.deliveries first where first.dedupe_key = p_dedupe_keys[n])
         ) as id offset 0
     ) chosen
     cross join lateral (

@@ -100,8 +100,8 @@ begin
             perform pg_advisory_xact_lock(hashtext('fencepost'), hashtext('publish_events'));
         end if;
         execute format(
-            'delete from fencepost.%1$I where ctid = any (array(select ctid from fencepost.%1$I where tenant_id = $1 limit $2))',
-            v_table
+            'delete from fencepost.%1$I where ctid = any (array(select ctid from fencepost.%1$I where tenant_id = $1 %2$s limit $2))',
+            v_table, case v_table when 'dispatches' then 'and state <> ''''' end
         ) using p_tenant, 5 * p_limit;
         get diagnostics v_deleted = row_count;
         if v_deleted = 5 * p_limit then

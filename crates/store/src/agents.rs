@@ -8,7 +8,7 @@ use crate::{BudgetOwner, Error, Result, Tx};
 macro_rules! agent_columns {
     () => {
         columns!("a": name description instruction lease_seconds timeout_seconds max_attempts retry_backoff_seconds
-            on_expiry max_concurrency start_limit start_seconds submitters budgets paused version created_at updated_at)
+            on_expiry max_concurrency start_limit start_seconds submitters budgets wake_url wake_secret_name paused version created_at updated_at)
     };
 }
 
@@ -26,6 +26,8 @@ fn agent(row: &mut Columns<'_>) -> Result<Agent> {
         start_rate: row.rate()?,
         submitters: row.parsed()?,
         budgets: row.parsed()?.unwrap_or_default(),
+        wake_url: row.next()?,
+        wake_secret_name: row.next()?,
         paused: row.next()?,
         version: row.next()?,
         created_at: row.next()?,
@@ -43,12 +45,6 @@ pub(crate) fn refusal(verdict: &str, name: &Name, submitter: &Actor) -> Result<R
 }
 
 impl Tx {
-    /// Makes changes to one named thing take turns, also while it does not exist.
-    pub async fn lock_name(&mut self, kind: &str, name: &Name) -> Result<()> {
-        let lock = query("select pg_advisory_xact_lock(hashtext($1), hashtext($2 || $3::text))");
-        self.calls.execute(lock.bind(kind).bind(name.as_str()).bind(self.tenant.0)).await.map(drop)
-    }
-
     pub async fn agent(&mut self, name: &Name) -> Result<Option<Agent>> {
         let select = query(concat!(
             "select ",
@@ -99,7 +95,8 @@ impl Tx {
         macro_rules! policy {
             ($row:literal) => {
                 columns!($row: description instruction lease_seconds timeout_seconds max_attempts
-                    retry_backoff_seconds on_expiry max_concurrency paused start_limit start_seconds submitters budgets)
+                    retry_backoff_seconds on_expiry max_concurrency paused start_limit start_seconds submitters budgets
+                    wake_url wake_secret_name)
             };
         }
         let (submitters, budgets) = (spec.submitters.as_ref().map(Json::of), Json::of(&spec.budgets));
@@ -112,12 +109,13 @@ impl Tx {
         let upsert = query(concat!(
             "insert into fencepost.agents as a (tenant_id, name, description, instruction, lease_seconds,
                 timeout_seconds, max_attempts, retry_backoff_seconds, on_expiry, max_concurrency, paused,
-                start_limit, start_seconds, submitters, submitter_keys, budgets)
-             values ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16)
+                start_limit, start_seconds, submitters, submitter_keys, budgets, wake_url, wake_secret_name)
+             values ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16, $17, $18)
              on conflict (tenant_id, name) do update set
                 description = $3, instruction = $4, lease_seconds = $5, timeout_seconds = $6, max_attempts = $7,
                 retry_backoff_seconds = $8, on_expiry = $9, max_concurrency = $10, paused = $11,
                 start_limit = $12, start_seconds = $13, submitters = $14, submitter_keys = $15, budgets = $16,
+                wake_url = $17, wake_secret_name = $18,
                 version = a.version + 1, updated_at = now()
              where (",
             policy!("a"),
@@ -141,9 +139,10 @@ impl Tx {
         .bind(spec.start_rate.map(|rate| rows::int(rate.per_seconds)))
         .bind(rows::json(submitters.as_ref()))
         .bind(submitter_keys)
-        .bind(budgets.as_str());
+        .bind(budgets.as_str()).bind(&spec.wake_url).bind(rows::name(spec.wake_secret_name.as_ref()));
         let changed = self.calls.optional(upsert, agent).await?;
         self.set_budgets(BudgetOwner::Agent(name), &spec.budgets).await?;
+        self.set_wakeable(name, spec.wake_url.is_some()).await?;
         Ok(changed)
     }
 
@@ -154,6 +153,7 @@ impl Tx {
              delete from fencepost.agents where tenant_id = $1 and name = $2",
         );
         self.calls.execute(delete.bind(self.tenant.0).bind(name.as_str())).await?;
+        self.set_wakeable(name, false).await?;
         self.set_budgets(BudgetOwner::Agent(name), &[]).await
     }
 }

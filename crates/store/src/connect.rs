@@ -11,7 +11,7 @@ use tokio::time::timeout;
 use crate::{Calls, Error, Result, migrate, pooler};
 
 /// Enough for every group commit, its retries, and every background pass at once.
-const RESERVED_CONNECTIONS: u32 = 18;
+const RESERVED_CONNECTIONS: u32 = 20;
 const TOKEN_CONNECTIONS: u32 = 2;
 const ACQUIRE_TIMEOUT: Duration = Duration::from_secs(2);
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);

@@ -1,9 +1,13 @@
 //! Named things of any kind, each stored as its spec.
 
 use chrono::{DateTime, Utc};
-use fencepost_wire::{HookSpec, IssuerSpec, Json, Name, Rate, SecretSpec, TenantId};
+use fencepost_domain::subscription;
+use fencepost_wire::{
+    HookSpec, IssuerSpec, Json, Name, Rate, ScheduleSpec, SecretSpec, SubscriptionSpec, TenantId,
+};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
+use serde_json::{Value, json};
 use sqlx::query;
 
 use crate::rows::{self, Columns, Parsed, each};
@@ -13,25 +17,60 @@ pub trait Spec: Serialize + DeserializeOwned + PartialEq + Send + Sync + 'static
     const KIND: &str;
 
     /// The named secrets that it uses, which cannot be deleted meanwhile.
-    fn secret_names(&self) -> &[Name] {
-        &[]
+    fn secret_names(&self) -> Vec<&Name> {
+        Vec::new()
+    }
+
+    /// What an auditor should learn of a change. It must hold nothing private.
+    fn gist(&self) -> Value {
+        Value::Null
     }
 }
 
 impl Spec for HookSpec {
     const KIND: &str = "hook";
 
-    fn secret_names(&self) -> &[Name] {
-        &self.secret_names
+    fn secret_names(&self) -> Vec<&Name> {
+        self.secret_names.iter().collect()
     }
 }
 
 impl Spec for IssuerSpec {
     const KIND: &str = "issuer";
+
+    fn gist(&self) -> Value {
+        let grants = each(
+            &self.rules,
+            |rule| json!({"claims": rule.claims.keys().collect::<Vec<_>>(), "scopes": rule.scopes, "agent": rule.agent}),
+        );
+        json!({"issuer": self.issuer, "audience": self.audience, "rules": grants})
+    }
 }
 
 impl Spec for SecretSpec {
     const KIND: &str = "secret";
+
+    fn gist(&self) -> Value {
+        json!({"hosts": self.hosts})
+    }
+}
+
+impl Spec for ScheduleSpec {
+    const KIND: &str = "schedule";
+}
+
+impl Spec for SubscriptionSpec {
+    const KIND: &str = "subscription";
+
+    fn secret_names(&self) -> Vec<&Name> {
+        self.secret_names.iter().chain(&self.secret_name).collect()
+    }
+
+    /// The rest of a URL may be a secret.
+    fn gist(&self) -> Value {
+        let url = subscription::address(self).ok();
+        json!({"kind": self.kind, "host": url.as_ref().and_then(|url| url.host_str()), "events": subscription::events(self)})
+    }
 }
 
 pub struct Definition<S> {
@@ -137,10 +176,16 @@ impl Tx {
         self.calls.all(select.bind(rows::name(after).unwrap_or("")).bind(rows::int(limit)), definition).await
     }
 
+    pub async fn count_definitions<S: Spec>(&mut self) -> Result<u64> {
+        let count = query("select count(*) from fencepost.definitions where tenant_id = $1 and kind = $2");
+        self.calls.one(count.bind(self.tenant.0).bind(S::KIND), |row| row.next()).await
+    }
+
     /// The kinds and names of what uses a named secret.
     pub async fn users_of_secret(&mut self, secret: &Name) -> Result<Vec<(String, Name)>> {
         let select = query(
-            "select kind, name from fencepost.definitions where tenant_id = $1 and $2 = any (secret_names) order by 1, 2",
+            "select kind, name from fencepost.definitions where tenant_id = $1 and $2 = any (secret_names)
+             union all select 'agent', name from fencepost.agents where tenant_id = $1 and wake_secret_name = $2 order by 1, 2",
         );
         self.calls
             .all(select.bind(self.tenant.0).bind(secret.as_str()), |row| Ok((row.next()?, row.next()?)))
@@ -167,7 +212,7 @@ impl Tx {
         .bind(name.as_str())
         .bind(text.as_str())
         .bind(sealed)
-        .bind(each(spec.secret_names(), Name::as_str));
+        .bind(spec.secret_names().into_iter().map(Name::as_str).collect::<Vec<_>>());
         self.calls.one(upsert, definition).await
     }
 

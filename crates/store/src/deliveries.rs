@@ -1,12 +1,10 @@
 use fencepost_domain::digest::Digest;
-use fencepost_wire::{
-    Accepted, Delivery, DeliveryId, DeliveryOutcome, Error as Refusal, Json, Name, TenantId,
-};
+use fencepost_wire::{Accepted, DeliveryId, DeliveryOutcome, Error as Refusal, Json, Name, TenantId};
 use sqlx::query;
 
 use crate::events::bind_authors;
-use crate::rows::{self, Columns, each};
-use crate::{Author, Calls, Created, NewTask, Position, Result, Tx};
+use crate::rows::{self, each};
+use crate::{Author, Calls, Created, NewTask, Result};
 
 /// A verified webhook, and what routing made of it.
 pub struct NewDelivery {
@@ -17,6 +15,10 @@ pub struct NewDelivery {
     /// An earlier delivery with either key makes this one a duplicate.
     pub id_key: Option<Digest>,
     pub body_key: Option<Digest>,
+    /// The same, but such a duplicate is news to the sender, and so is kept.
+    pub dedupe_key: Option<Digest>,
+    pub replay_of: Option<DeliveryId>,
+    pub misses: Option<Json>,
     pub outcome: DeliveryOutcome,
     pub route: Option<u32>,
     pub task: Option<NewTask>,
@@ -48,7 +50,7 @@ impl Calls {
     ) -> Result<Vec<Result<Accepted, Refusal>>> {
         let record = query(concat!(
             "select item, id, outcome, task_id, detail from ",
-            routine!("record_deliveries($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16, $17, $18, $19)"),
+            routine!("record_deliveries($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16, $17, $18, $19, $20, $21, $22)"),
             " order by item"
         ))
         .bind(each(all, |new| new.tenant.0))
@@ -66,7 +68,7 @@ impl Calls {
         .bind(each(all, |new| new.query.as_str()))
         .bind(each(all, |new| new.headers.as_str()))
         .bind(each(all, |new| rows::int(new.body.len() as u32)))
-        .bind(each(all, |new| (!new.body_is_input()).then_some(&new.body[..])))
+        .bind(each(all, |new| (!new.body_is_input()).then_some(&new.body[..]))).bind(each(all, |new| new.dedupe_key)).bind(each(all, |new| new.replay_of.map(|id| id.0))).bind(each(all, |new| rows::json(new.misses.as_ref())))
 ;
         let record = bind_authors(record, all, |new| &new.author);
         let recorded = self.all(record, |row| {
@@ -76,6 +78,8 @@ impl Calls {
                 outcome: row.next()?,
                 task_id: row.next()?,
                 detail: row.next()?,
+                challenge: None,
+                task: None,
             };
             Ok(if kept.delivery_id == own_id {
                 kept
@@ -117,59 +121,40 @@ impl Calls {
             Some((_, holder)) => Ok(Accepted { task_id: Some(holder.clone()?), ..accepted }),
             None => Ok(accepted),
         };
-        Ok(accepted.into_iter().map(amended).collect())
+        let outcomes: Vec<_> = accepted.into_iter().map(amended).collect();
+        for (new, outcome) in all.iter().zip(&outcomes).filter(|(new, _)| new.dedupe_key.is_some()) {
+            if let Ok(first @ Accepted { outcome: DeliveryOutcome::Duplicate, .. }) = outcome {
+                self.keep_duplicate(new, first).await?;
+            }
+        }
+        Ok(outcomes)
     }
-}
 
-macro_rules! select_deliveries {
-    ($rest:literal) => {
-        concat!(
-            "select ",
-            columns!("d": id hook path event outcome route agent task_id detail received_at),
-            ", d.body_bytes from fencepost.deliveries d where tenant_id = $1 and ($2::text is null or agent = $2) ",
-            $rest
+    /// A mere resend conflicts on its sender's id, and leaves nothing.
+    async fn keep_duplicate(&mut self, new: &NewDelivery, first: &Accepted) -> Result<()> {
+        let insert = query(
+            "insert into fencepost.deliveries (
+                tenant_id, id, hook, id_key, body_key, route, agent, event, path, query, headers, body, body_bytes,
+                replay_of, misses, task_id, outcome, received_at
+             )
+             values ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, length($12), $13, $14, $15, 'duplicate', clock_timestamp())
+             on conflict do nothing",
         )
-    };
-}
-
-fn delivery(row: &mut Columns<'_>) -> Result<Delivery> {
-    Ok(Delivery {
-        id: row.next()?,
-        hook: row.next()?,
-        path: row.next()?,
-        event: row.next()?,
-        outcome: row.next()?,
-        route: row.next()?,
-        agent: row.next()?,
-        task_id: row.next()?,
-        detail: row.next()?,
-        received_at: row.next()?,
-        body_bytes: row.next()?,
-    })
-}
-
-impl Tx {
-    /// `reach` is the agent that the caller is confined to, if any.
-    pub async fn delivery(&mut self, id: DeliveryId, reach: Option<&Name>) -> Result<Option<Delivery>> {
-        let select = query(select_deliveries!("and id = $3"));
-        self.calls.optional(select.bind(self.tenant.0).bind(rows::name(reach)).bind(id.0), delivery).await
-    }
-
-    /// Newest first.
-    pub async fn list_deliveries(
-        &mut self,
-        hook: &Name,
-        reach: Option<&Name>,
-        before: Position,
-        limit: u32,
-    ) -> Result<Vec<Delivery>> {
-        let select = query(select_deliveries!("and hook <> '' and hook = $3 and (received_at, id) < ($4, $5) order by received_at desc, id desc limit $6"))
-            .bind(self.tenant.0)
-            .bind(rows::name(reach))
-            .bind(hook.as_str())
-            .bind(before.at)
-            .bind(before.id)
-            .bind(rows::int(limit));
-        self.calls.all(select, delivery).await
+        .bind(new.tenant.0)
+        .bind(new.id.0)
+        .bind(new.hook.as_str())
+        .bind(new.id_key)
+        .bind(new.body_key)
+        .bind(new.route.map(rows::int))
+        .bind(rows::name(new.agent()))
+        .bind(&new.event)
+        .bind(&new.path)
+        .bind(&new.query)
+        .bind(new.headers.as_str())
+        .bind(&new.body[..])
+        .bind(new.replay_of.map(|id| id.0))
+        .bind(rows::json(new.misses.as_ref()))
+        .bind(first.task_id.map(|id| id.0));
+        self.execute(insert).await.map(drop)
     }
 }

@@ -146,8 +146,8 @@ macro_rules! from_column {
 from_column!(Self, |raw| raw; bool, i32, i64, f64, String, Uuid, DateTime<Utc>, NaiveDate, Vec<u8>, Vec<Vec<u8>>);
 from_column!(i64, |raw| raw.try_into()?; u64);
 from_column!(i32, |raw| raw.try_into()?; u32);
-from_column!(Uuid, |raw| raw.into(); TenantId, TokenId, TaskId, AttemptId, DeliveryId);
-from_column!(String, |raw| raw.parse()?; Name, TaskState, AttemptState, OnExpiry, OnConflict, OnSpent, DeliveryOutcome, KeyPurpose);
+from_column!(Uuid, |raw| raw.into(); TenantId, TokenId, TaskId, AttemptId, DeliveryId, DispatchId);
+from_column!(String, |raw| raw.parse()?; Name, TaskState, AttemptState, OnExpiry, OnConflict, OnSpent, DeliveryOutcome, KeyPurpose, DispatchState);
 from_column!(String, |raw| Json::parse(raw)?; Json);
 from_column!(Vec<String>, |raw| raw.iter().map(|scope| scope.parse()).collect::<Result<_, _>>()?; Vec<Scope>);
 

@@ -24,8 +24,8 @@ text_enum! {
     }
 }
 
-/// Who did something. The issuer is `fencepost` for its own tokens, `hook` for a signed webhook, `system`
-/// for the server itself, and otherwise an outside token's `iss`.
+/// Who did something. The issuer is `fencepost` for a tenant's token, `operator` for the installation's, `hook` for a
+/// signed webhook, `schedule`, `system` for the server itself, and otherwise an outside token's `iss`.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, ToSchema)]
 pub struct Actor {
     #[schema(value_type = String)]
@@ -37,6 +37,10 @@ pub struct Actor {
 impl Actor {
     /// The issuer of Fencepost's own tokens.
     pub const OWN_ISSUER: &str = "fencepost";
+    /// Stands for it where the token is the installation's, so that no tenant's token can pass for one.
+    pub const OPERATORS: &str = "operator";
+    /// No outside issuer may have one of these names, or its callers could pose as insiders.
+    pub const INSIDE_ISSUERS: [&str; 5] = [Self::OWN_ISSUER, Self::OPERATORS, "hook", "schedule", "system"];
 }
 
 #[derive(Debug, Serialize, Deserialize, ToSchema)]

@@ -43,6 +43,10 @@ pub struct AgentSpec {
     pub submitters: Option<Vec<Submitter>>,
     #[schema(max_items = 4)]
     pub budgets: Vec<Budget>,
+    /// Gets a signed call while the agent has work that nobody claims.
+    pub wake_url: Option<String>,
+    /// The name of the secret that signs those calls, as Standard Webhooks.
+    pub wake_secret_name: Option<Name>,
     /// A paused agent accepts tasks and starts none.
     pub paused: bool,
 }
@@ -61,6 +65,8 @@ impl Default for AgentSpec {
             start_rate: None,
             submitters: None,
             budgets: Vec::new(),
+            wake_url: None,
+            wake_secret_name: None,
             paused: false,
         }
     }
@@ -81,6 +87,8 @@ pub struct Agent {
     pub start_rate: Option<Rate>,
     pub submitters: Option<Vec<Submitter>>,
     pub budgets: Vec<Budget>,
+    pub wake_url: Option<String>,
+    pub wake_secret_name: Option<Name>,
     pub paused: bool,
     /// Grows with each change. It is also the `ETag`.
     pub version: u32,

@@ -1,8 +1,10 @@
+use std::collections::BTreeMap;
+
 use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use crate::{DeliveryId, Name, TaskId};
+use crate::{CreateTask, DeliveryId, Json, Name, Source, TaskId, TaskState};
 
 text_enum! {
     /// What became of a verified webhook.
@@ -25,6 +27,29 @@ pub struct Accepted {
     /// What went wrong, when the outcome is `error`, or was for the first copy.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub detail: Option<String>,
+    /// The answer to Slack's URL verification.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub challenge: Option<String>,
+    /// With `Prefer: wait`: how the task stands.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub task: Option<Awaited>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct Awaited {
+    pub state: TaskState,
+    /// False if the wait ended first. `url` says where to look later.
+    pub finished: bool,
+    pub result: Option<Json>,
+    pub reason: Option<String>,
+    pub url: String,
+}
+
+/// Why a route did not take a delivery.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct Miss {
+    pub route: u32,
+    pub why: String,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
@@ -44,4 +69,60 @@ pub struct Delivery {
     pub detail: Option<String>,
     pub body_bytes: u32,
     pub received_at: DateTime<Utc>,
+    /// The routes that were tried first.
+    pub misses: Vec<Miss>,
+    /// The delivery that this one replays.
+    pub replay_of: Option<DeliveryId>,
+    /// Without credentials. Lists leave this and the next three out.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub headers: Option<BTreeMap<String, String>>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub query: Option<String>,
+    /// The bytes that arrived, if they are UTF-8.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub body: Option<String>,
+    /// Otherwise.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub body_base64: Option<String>,
+}
+
+/// A delivery to try out. It needs no signature.
+#[derive(Debug, Default, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+#[schema(examples(json!({"headers": {"X-GitHub-Event": "push"}, "body": {"ref": "refs/heads/main"}})))]
+pub struct DryRun {
+    /// The payload. A string is taken as the body's text.
+    pub body: Option<Json>,
+    #[serde(default)]
+    pub headers: BTreeMap<String, String>,
+    /// What would follow the hook's name, with any query.
+    pub path: Option<String>,
+}
+
+/// What a delivery would become.
+#[derive(Serialize, Deserialize, ToSchema)]
+pub struct Forecast {
+    pub outcome: DeliveryOutcome,
+    pub event: Option<String>,
+    pub route: Option<u32>,
+    pub misses: Vec<Miss>,
+    pub detail: Option<String>,
+    pub task: Option<CreateTask>,
+    pub source: Option<Source>,
+    pub dedupe_key: Option<String>,
+}
+
+/// The requests to a hook that got a 4xx answer, and so are in no list of deliveries.
+#[derive(Debug, Default, Serialize, Deserialize, ToSchema)]
+pub struct HookRefusals {
+    pub count: u64,
+    /// The last ten, newest first.
+    pub recent: Vec<HookRefusal>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct HookRefusal {
+    pub at: DateTime<Utc>,
+    pub code: String,
+    pub detail: String,
 }

@@ -10,6 +10,13 @@ text_enum! {
     /// How a sender proves who it is.
     Scheme {
         Github = "github",
+        Gitlab = "gitlab",
+        Gitea = "gitea",
+        Bitbucket = "bitbucket",
+        Buildkite = "buildkite",
+        Circleci = "circleci",
+        Slack = "slack",
+        Stripe = "stripe",
         Standard = "standard",
         Hmac = "hmac",
         Bearer = "bearer",
@@ -63,6 +70,12 @@ pub struct HookSpec {
 pub struct Route {
     #[serde(default, rename = "match")]
     pub conditions: Conditions,
+    /// An expression that must be true as well, such as `not source.fork`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub when: Option<String>,
+    /// A template. A later delivery to this hook with the same key is a duplicate.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub dedupe_key: Option<String>,
     /// Accept the delivery and make no task.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub ignore: bool,

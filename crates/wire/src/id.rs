@@ -89,6 +89,7 @@ id!(TokenId, "tok_");
 id!(TaskId, "task_");
 id!(AttemptId, "att_");
 id!(DeliveryId, "dlv_");
+id!(DispatchId, "dsp_");
 id!(EventId, "evt_");
 
 #[cfg(test)]

@@ -38,6 +38,8 @@ pub const ISSUERS: usize = 50;
 pub const ISSUER_RULES: usize = 200;
 /// For one issuer, which every one of its callers has to wait for.
 pub const ISSUER_BYTES: usize = 64 * KIB;
+pub const SUBSCRIPTIONS: usize = 50;
+pub const SCHEDULES: usize = 1_000;
 pub const SECRET_BYTES: usize = 16 * KIB;
 pub const SECRET_HOSTS: usize = 50;
 

@@ -5,7 +5,8 @@ use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 
 use crate::{
-    Actor, Attempt, BlockedBy, Budget, Concurrency, DeliveryId, Json, LossyText, Name, Outcome, TaskId,
+    Actor, Attempt, BlockedBy, Budget, Concurrency, DeliveryId, Json, LossyText, Name, Outcome, Scheme,
+    TaskId,
 };
 
 text_enum! {
@@ -55,20 +56,37 @@ pub struct CreateTask {
 }
 
 text_enum! {
+    #[derive(Default)]
     SourceKind {
+        #[default]
         Hook = "hook",
+        Schedule = "schedule",
     }
 }
 
 /// What made a task, when it was not a direct call.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct Source {
     pub kind: SourceKind,
     pub hook: Option<Name>,
     pub delivery_id: Option<DeliveryId>,
+    /// The hook's scheme.
+    pub sender: Option<Scheme>,
+    /// Such as `acme/shop`.
     pub repository: Option<String>,
     pub commit: Option<String>,
     pub pull_request: Option<u64>,
+    /// Whether the commit comes from a fork. Null if the payload does not say.
+    pub fork: Option<bool>,
+    /// From Slack: the channel, and the thread to answer in.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub channel: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub thread: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub schedule: Option<Name>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub scheduled_for: Option<DateTime<Utc>>,
 }
 
 #[derive(Clone, Serialize, Deserialize, ToSchema)]

@@ -86,7 +86,7 @@ fn decode_with_attempt<T: DeserializeOwned>(item: &Json) -> Result<(AttemptId, T
 fn outcomes<T>(results: Replayable<Vec<Result<T>>>, success: impl Fn(T) -> ItemOutcome) -> Reply {
     let mut refused = results.value.iter().filter_map(|one| one.as_ref().err());
     if let Some(first) = refused.next() {
-        requests::note_refused_items(first.code, 1 + refused.count());
+        requests::note_refused_items(first.clone(), 1 + refused.count());
     }
     let failure = |error: Error| ItemOutcome {
         status: error.code.status(),

@@ -3,19 +3,22 @@
 mod access;
 mod agents;
 mod batch;
+mod deliveries;
 mod events;
 mod health;
 mod hooks;
 mod issuers;
 mod keys;
 mod metrics;
+mod schedules;
 mod secrets;
+mod subscriptions;
 mod tasks;
 mod tenants;
 mod usage;
 mod work;
 
-pub(crate) use hooks::INGRESS;
+pub(crate) use deliveries::INGRESS;
 use utoipa_axum::router::OpenApiRouter;
 
 type Routes = OpenApiRouter<crate::App>;
@@ -25,13 +28,16 @@ pub(crate) fn all() -> Routes {
         access::routes,
         agents::routes,
         batch::routes,
+        deliveries::routes,
         events::routes,
         health::routes,
         hooks::routes,
         issuers::routes,
         keys::routes,
         metrics::routes,
+        schedules::routes,
         secrets::routes,
+        subscriptions::routes,
         tasks::routes,
         tenants::routes,
         usage::routes,

@@ -1,5 +1,6 @@
 use axum::Json;
 use axum::http::StatusCode;
+use fencepost_engine::Replayable;
 use fencepost_engine::permission::{ReadTasks, Report, WriteTasks};
 use fencepost_wire::{
     AssignTask, Attempt, BulkCancel, BulkOutcome, BulkRetry, CancelTask, CreateTask, NoFields, Page,
@@ -9,8 +10,9 @@ use utoipa_axum::routes;
 
 use super::Routes;
 use crate::body::Body;
-use crate::extract::{Auth, Key, Params, Target};
+use crate::extract::{Auth, Key, Params, Target, Wait};
 use crate::reply::{self, Reply};
+use crate::requests;
 
 pub(super) fn routes() -> Routes {
     Routes::new()
@@ -26,18 +28,32 @@ pub(super) fn routes() -> Routes {
 }
 
 /// Create a task
-#[utoipa::path(post, path = "/api/v1/tasks", tag = "tasks", security(("bearer" = ["tasks:write"])), request_body = CreateTask, responses(
+#[utoipa::path(post, path = "/api/v1/tasks", tag = "tasks", security(("bearer" = ["tasks:write"])),
+    params(("Prefer" = Option<String>, Header, nullable = false, description = "`wait=N` waits up to N seconds, and at most 60, for the task to finish.", example = "wait=1")),
+    request_body = CreateTask, responses(
     (status = 200, description = "It was dropped. This is the unfinished task that has its concurrency key.", body = Task),
     (status = 201, description = "The task, committed.", body = Task),
+    (status = 202, description = "With `Prefer: wait`: it is committed, and has not finished. `Location` says where to look.", body = Task),
 ))]
 async fn create_task(
     Auth(engine, caller): Auth<WriteTasks>,
     Key(key): Key,
+    Wait(wait): Wait,
     Body(request): Body<CreateTask>,
 ) -> Reply {
     let submitted = engine.create_task(&caller, request, key).await?;
     let status = if submitted.value.created { StatusCode::CREATED } else { StatusCode::OK };
-    reply::replayable(status, submitted.map(|submitted| submitted.task))
+    let Replayable { value: task, replayed } = submitted.map(|submitted| submitted.task);
+    let Some(wait) = wait else { return reply::replayable(status, Replayable { value: task, replayed }) };
+
+    requests::hold_memory(None);
+    let task = Box::pin(engine.await_task(&caller, task, wait)).await;
+    let status = if task.state.is_finished() { status } else { StatusCode::ACCEPTED };
+    reply::waited(
+        &engine.task_url(task.id),
+        wait,
+        reply::replayable(status, Replayable { value: task, replayed })?,
+    )
 }
 
 /// List tasks

@@ -1,5 +1,5 @@
 use axum::Json;
-use fencepost_engine::permission::{ReadBudgets, ReadTasks, WriteConfig};
+use fencepost_engine::permission::{ReadStanding, ReadTasks, WriteConfig};
 use fencepost_wire::{
     BudgetQuery, BudgetStatuses, Stats, StatsQuery, TenantBudgets, UsageQuery, UsageReport,
 };
@@ -33,7 +33,7 @@ async fn put_budgets(
     (status = 404, description = "There is no such agent or task."),
 ))]
 async fn get_budgets(
-    Auth(engine, caller): Auth<ReadBudgets>,
+    Auth(engine, caller): Auth<ReadStanding>,
     Params(query): Params<BudgetQuery>,
 ) -> Reply<Json<BudgetStatuses>> {
     Ok(Json(engine.budgets(&caller, &query).await?))

@@ -6,7 +6,7 @@ use aws_lc_rs::digest::{Context, SHA256};
 use data_encoding::HEXLOWER;
 use fencepost_wire::Checkpoint;
 use serde_json::Value;
-pub use verify::{Summary, Verifier};
+pub use verify::{Summary, Verifier, open};
 
 use crate::digest::Digest;
 use crate::jose::SigningKey;

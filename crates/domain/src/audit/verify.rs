@@ -17,6 +17,8 @@ pub struct Summary {
     pub entries: u64,
     /// How many older entries retention has removed.
     pub removed_by_retention: u64,
+    /// When the last of those was sealed. It should be as long ago as the tenant's retention says.
+    pub removed_until: Option<DateTime<Utc>>,
     pub last_position: u64,
     pub last_hash: String,
     pub exported_at: DateTime<Utc>,
@@ -95,6 +97,7 @@ impl Verifier {
                 tenant: start.tenant,
                 entries: position - start.position,
                 removed_by_retention: start.position,
+                removed_until: start.removed_until,
                 last_position: position,
                 last_hash: latest.hash,
                 exported_at: latest.at,
@@ -106,7 +109,7 @@ impl Verifier {
 
 const NO_START: &str = "the export's start was removed";
 
-fn open(token: &str, keys: &[PublicKey]) -> Result<Checkpoint, String> {
+pub fn open(token: &str, keys: &[PublicKey]) -> Result<Checkpoint, String> {
     let unreadable = || "the checkpoint was edited".to_owned();
     let token = Jws::parse(token).map_err(|_| unreadable())?;
     if !keys.iter().any(|key| token.names(key)) {
@@ -139,7 +142,8 @@ impl Chain {
                 "entry {position} stands where {expected} should: one was removed, repeated or reordered"
             ));
         }
-        self.oldest_unsealed = self.oldest_unsealed.or_else(|| event["at"].as_str()?.parse().ok());
+        self.oldest_unsealed =
+            self.oldest_unsealed.into_iter().chain(event["at"].as_str().and_then(|at| at.parse().ok())).min();
         (self.position, self.hash) = (position, extend(&self.hash, event));
         match hash {
             None => Err(format!("entry {position} has no hash: its checkpoint was removed")),
@@ -192,7 +196,7 @@ mod tests {
     fn export(types: &[&str]) -> Vec<Value> {
         let checkpoint = |kind, after, position, hash: &Digest| {
             let (tenant, at) = (TenantId(Uuid::max()), DateTime::UNIX_EPOCH);
-            json!({"checkpoint": sign(&key(), &Checkpoint { kind, tenant, after, position, hash: hex(hash), at })})
+            json!({"checkpoint": sign(&key(), &Checkpoint { kind, tenant, after, position, hash: hex(hash), at, removed_until: None })})
         };
         let (mut lines, mut hash) = (vec![checkpoint(CheckpointKind::Start, 0, 0, &GENESIS)], GENESIS);
         for (position, kind) in (1..).zip(types) {

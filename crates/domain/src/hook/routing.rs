@@ -1,64 +1,60 @@
 //! Picks a delivery's route and renders its task.
 
+use std::cell::LazyCell;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use fencepost_wire::{
-    Concurrency, Conditions, CreateTask, DeliveryId, HookSpec, Json, Name, Route, Scheme, Source, SourceKind,
-    limits, parse_time,
+    Conditions, CreateTask, DeliveryId, HookSpec, Json, Miss, Name, Result, Route, Source, limits,
 };
 use minijinja::value::{Enumerator, Object, ValueKind};
 use minijinja::{Value, context};
 
-use super::{Request, payload};
-use crate::{check, task, template};
+use super::source::{self, lookup};
+use super::{Request, payload, sender};
+use crate::{check, task_template, template};
 
 pub(super) const VARIABLES: [&str; 6] = ["body", "headers", "path", "query", "event", "source"];
 
-/// Text that is not JSON grows when it is quoted, and the payload must still fit.
-const MAX_INPUT_BYTES: usize = 6 * limits::WEBHOOK_BODY_BYTES + 2;
-
 pub struct Routed {
     pub event: Option<String>,
+    /// The sender's own id for the delivery, which its retries repeat.
+    pub sender_id: Option<String>,
     /// The position of the route that matched.
     pub route: Option<u32>,
+    pub misses: Vec<Miss>,
     pub decision: Decision,
 }
 
 pub enum Decision {
-    Task(Box<(CreateTask, Source)>),
-    Ignored,
+    Task {
+        task: Box<(CreateTask, Source)>,
+        dedupe_key: Option<String>,
+    },
+    /// Slack's ping has a challenge, which the reply must repeat.
+    Ignored {
+        challenge: Option<String>,
+    },
     Unmatched,
     /// The delivery is kept with this, since the fault is the hook's or the payload's and a retry cannot help.
     Error(String),
 }
 
-pub fn route(hook: &Name, spec: &HookSpec, delivery: DeliveryId, request: Request<'_>) -> Routed {
-    let from_github = spec.scheme == Scheme::Github;
-    let event = request
-        .header("x-github-event")
-        .filter(|_| from_github)
-        .map(|event| check::tame(event, limits::KEY_CHARS));
-    if event.as_deref() == Some("ping") {
-        return Routed { event, route: None, decision: Decision::Ignored };
-    }
-    let payload = match payload::decode(spec.scheme, request) {
-        Ok(payload) => payload,
-        Err(why) => return Routed { event, route: None, decision: Decision::Error(why) },
-    };
-    let body = template::value_of(&payload);
-    let event = event.or_else(|| first_text(&body, &["type"]).filter(|_| spec.scheme == Scheme::Standard));
+/// An error refuses the delivery.
+pub fn route(hook: &Name, spec: &HookSpec, delivery: DeliveryId, request: Request<'_>) -> Result<Routed> {
+    let (habits, payload) = (sender::habits(spec.scheme), payload::decode(spec.scheme, request)?);
+    let body = payload.as_ref().map_or(Value::UNDEFINED, template::value_of);
+    let (event, sender_id) = (habits.event(request, &body), habits.id(request, &body));
+    let (mut position, mut misses) = (None, Vec::new());
 
-    let matched = (0..).zip(&spec.routes).find(|(_, route)| holds(&route.conditions, request, &body));
-    let position = matched.map(|(position, _)| position);
-    let fallback = Route::default();
-    let decision = match matched.map(|(_, route)| route).or(spec.default_agent.as_ref().map(|_| &fallback)) {
-        None => Decision::Unmatched,
-        Some(route) if route.ignore => Decision::Ignored,
-        Some(route) => {
-            let source = source(hook, delivery, if from_github { &body } else { &Value::UNDEFINED });
-            let context = context! {
-                body,
+    let decide = || {
+        if habits.is_ping(event.as_deref()) {
+            return Ok(Decision::Ignored { challenge: source::first_text(&body, &["challenge"]) });
+        }
+        let (payload, source) = (payload?, source::of(hook, delivery, spec.scheme, &body));
+        let context = LazyCell::new(|| {
+            context! {
+                body => body.clone(),
                 headers => Value::from_object(Headers(
                     request.public_headers(spec.header.as_deref()).map(|(k, v)| (k.to_owned(), v)).collect(),
                 )),
@@ -66,32 +62,75 @@ pub fn route(hook: &Name, spec: &HookSpec, delivery: DeliveryId, request: Reques
                 query => Value::from_pairs(form_urlencoded::parse(request.query.as_bytes()).into_owned()),
                 event => event.clone(),
                 source => template::value_of(&Json::of(&source)),
-            };
-            let mut task = CreateTask {
-                title: default_title(hook, event.as_deref(), &source),
-                agent: spec.default_agent.clone(),
-                input: Some(payload),
-                ..CreateTask::default()
-            };
-            match (render(route, &context, &mut task), position) {
-                (Ok(()), _) => Decision::Task(Box::new((task, source))),
-                (Err(why), Some(position)) => Decision::Error(format!("routes[{position}].{why}")),
-                (Err(why), None) => Decision::Error(why),
             }
+        });
+        let fallback = Route::default();
+        let mut taken = spec.default_agent.as_ref().map(|_| &fallback);
+        for (place, route) in (0..).zip(&spec.routes) {
+            position = Some(place);
+            let why = match (unmet(&route.conditions, request, &body), &route.when) {
+                (None, Some(when))
+                    if !template::holds(when, &context).map_err(|why| format!("when: {why}"))? =>
+                {
+                    "when: it is false".into()
+                }
+                (None, _) => {
+                    taken = Some(route);
+                    break;
+                }
+                (Some(why), _) => why,
+            };
+            position = None;
+            misses.push(Miss { route: place, why });
         }
+        let route = match taken {
+            None => return Ok(Decision::Unmatched),
+            Some(route) if route.ignore => return Ok(Decision::Ignored { challenge: None }),
+            Some(route) => route,
+        };
+        let mut task = CreateTask {
+            title: default_title(hook, event.as_deref(), &source),
+            agent: spec.default_agent.clone(),
+            input: Some(payload),
+            ..CreateTask::default()
+        };
+        task_template::render(route, &context, &mut task)?;
+        let key = route.dedupe_key.as_ref().map(|key| template::key(key, &context, limits::PAYLOAD_BYTES));
+        let key = key.transpose().map_err(|why| format!("dedupe_key: {why}"))?.flatten();
+        Ok(Decision::Task {
+            task: Box::new((task, source.clone())),
+            dedupe_key: key.filter(|key| !key.trim().is_empty()),
+        })
     };
-    Routed { event, route: position, decision }
+    let decision = decide().unwrap_or_else(|why: String| {
+        let why = position.map_or(why.clone(), |position| format!("routes[{position}].{why}"));
+        Decision::Error(check::tame(&why, limits::DESCRIPTION_CHARS))
+    });
+    Ok(Routed { event, sender_id, route: position, misses, decision })
 }
 
-fn holds(conditions: &Conditions, request: Request<'_>, body: &Value) -> bool {
-    conditions.path_prefix.as_ref().is_none_or(|prefix| has_prefix(request.path, prefix))
-        && conditions.headers.iter().all(|(name, expected)| {
-            request.headers.get_all(name.as_str()).iter().any(|value| value.as_bytes() == expected.as_bytes())
+/// The first condition that does not hold. It is named, and the payload is not quoted.
+fn unmet(conditions: &Conditions, request: Request<'_>, body: &Value) -> Option<String> {
+    if conditions.path_prefix.as_ref().is_some_and(|prefix| !has_prefix(request.path, prefix)) {
+        return Some("match.path_prefix: the path starts otherwise".into());
+    }
+    let verdict = |field: &str, name: &str, is_there: bool| {
+        format!("match.{field}.{name}: it {}", if is_there { "has another value" } else { "is missing" })
+    };
+    let header = conditions.headers.iter().find_map(|(name, expected)| {
+        let values = request.headers.get_all(name.as_str());
+        let holds = values.iter().any(|value| value.as_bytes() == expected.as_bytes());
+        (!holds).then(|| verdict("headers", name, values.iter().next().is_some()))
+    });
+    header.or_else(|| {
+        conditions.fields.iter().find_map(|(path, expected)| {
+            let found = lookup(body, path);
+            let holds = found
+                .as_ref()
+                .is_some_and(|found| alternatives(expected).iter().any(|value| same(value, found)));
+            (!holds).then(|| verdict("fields", path, found.is_some()))
         })
-        && conditions.fields.iter().all(|(path, expected)| {
-            lookup(body, path)
-                .is_some_and(|found| alternatives(expected).iter().any(|value| same(value, &found)))
-        })
+    })
 }
 
 fn has_prefix(path: &str, prefix: &str) -> bool {
@@ -113,108 +152,12 @@ fn same(a: &Value, b: &Value) -> bool {
     a.kind() == b.kind() && if a.kind() == ValueKind::Plain { a.to_string() == b.to_string() } else { a == b }
 }
 
-fn lookup(body: &Value, dotted_path: &str) -> Option<Value> {
-    dotted_path.split('.').try_fold(body.clone(), |value, key| {
-        let child = match value.kind() {
-            ValueKind::Map => value.get_attr(key),
-            ValueKind::Seq => value.get_item_by_index(key.parse().ok()?),
-            _ => return None,
-        };
-        child.ok().filter(|child| !child.is_undefined())
-    })
-}
-
-fn first_text(body: &Value, paths: &[&str]) -> Option<String> {
-    paths.iter().find_map(|path| Some(check::tame(lookup(body, path)?.as_str()?, limits::KEY_CHARS)))
-}
-
-fn source(hook: &Name, delivery: DeliveryId, github_body: &Value) -> Source {
-    const COMMIT: [&str; 7] = [
-        "pull_request.head.sha",
-        "workflow_run.head_sha",
-        "workflow_job.head_sha",
-        "check_run.head_sha",
-        "check_suite.head_sha",
-        "after",
-        "sha",
-    ];
-    const PULL_REQUEST: [&str; 4] = [
-        "pull_request.number",
-        "workflow_run.pull_requests.0.number",
-        "check_run.pull_requests.0.number",
-        "check_suite.pull_requests.0.number",
-    ];
-    Source {
-        kind: SourceKind::Hook,
-        hook: Some(hook.clone()),
-        delivery_id: Some(delivery),
-        repository: first_text(github_body, &["repository.full_name"]),
-        // A push that deletes a branch ends at the all-zero commit.
-        commit: first_text(github_body, &COMMIT).filter(|commit| commit.bytes().any(|digit| digit != b'0')),
-        pull_request: PULL_REQUEST.iter().find_map(|path| lookup(github_body, path)?.try_into().ok()),
-    }
-}
-
 fn default_title(hook: &Name, event: Option<&str>, source: &Source) -> String {
     match (event, &source.repository) {
         (Some(event), Some(repository)) => format!("{event} in {repository}"),
         (Some(event), None) => format!("{event} from {hook}"),
         (None, _) => format!("Delivery to {hook}"),
     }
-}
-
-/// Overwrites the fields that the route sets. An error starts with the field's name.
-fn render(route: &Route, context: &Value, task: &mut CreateTask) -> Result<(), String> {
-    let text = |field: &str, source: Option<&String>| match source {
-        Some(source) => {
-            template::text(source, context, limits::PAYLOAD_BYTES).map_err(|why| format!("{field}: {why}"))
-        }
-        None => Ok(None),
-    };
-    if let Some(agent) = text("agent", route.agent.as_ref())? {
-        task.agent = Some(agent.trim().parse().map_err(|why| format!("agent: {why}"))?);
-    }
-    if task.agent.is_none() {
-        return Err("agent: the template gave no agent, and the hook has no default_agent".into());
-    }
-    let title = text("title", route.title.as_ref())?.filter(|title| !title.trim().is_empty());
-    task.title = check::tame(title.as_deref().unwrap_or(&task.title).trim(), limits::TITLE_CHARS);
-    task.instruction =
-        text("instruction", route.instruction.as_ref())?.map(|text| check::tame(&text, usize::MAX));
-    task.reference = text("reference", route.reference.as_ref())?.filter(|text| !text.is_empty());
-    task.fairness_key = text("fairness_key", route.fairness_key.as_ref())?.filter(|key| !key.is_empty());
-    if let Some(concurrency) = &route.concurrency {
-        let key = template::key(&concurrency.key, context, limits::PAYLOAD_BYTES)
-            .map_err(|why| format!("concurrency.key: {why}"))?
-            .filter(|key| !key.is_empty());
-        task.concurrency = key.map(|key| Concurrency { key, ..*concurrency });
-    }
-    task.budgets.clone_from(&route.budgets);
-    if let Some(time) = text("run_at", route.run_at.as_ref())? {
-        task.run_at = Some(parse_time(&time).map_err(|why| format!("run_at: {why}"))?);
-    }
-    for (name, source) in route.labels.iter().flatten() {
-        if let Some(value) = text(&format!("labels.{name}"), Some(source))? {
-            task.labels.get_or_insert_default().insert(name.clone(), value);
-        }
-    }
-    if let Some(source) = &route.priority {
-        let value =
-            template::json(source, context, limits::KEY_CHARS).map_err(|why| format!("priority: {why}"))?;
-        task.priority = priority(&value)?;
-    }
-    if let Some(source) = &route.input {
-        let limit = limits::WEBHOOK_BODY_BYTES + limits::PAYLOAD_BYTES;
-        task.input = Some(template::json(source, context, limit).map_err(|why| format!("input: {why}"))?);
-    }
-    task::check_new(task, MAX_INPUT_BYTES).map_err(|error| error.detail)
-}
-
-/// Digits in a string count, since `{% if %}` and headers can give nothing else.
-pub(super) fn priority(value: &Json) -> Result<Option<i32>, String> {
-    let text = serde_json::from_str::<String>(value.as_str());
-    serde_json::from_str(text.as_deref().unwrap_or(value.as_str()))
-        .map_err(|_| "priority: expected a whole number that fits 32 bits".into())
 }
 
 /// Header names are looked up in any case.
@@ -268,7 +211,7 @@ mod tests {
         ] {
             let conditions =
                 Conditions { fields: [(path.into(), json(expected))].into(), ..Conditions::default() };
-            assert_eq!(holds(&conditions, request, &body), matches, "{path} = {expected}");
+            assert_eq!(unmet(&conditions, request, &body).is_none(), matches, "{path} = {expected}");
         }
     }
 }

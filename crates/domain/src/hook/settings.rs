@@ -1,12 +1,12 @@
 //! Checks a hook when it is put, so that a mistake shows then and not at the first delivery.
 
-use fencepost_wire::{Conditions, Error, HookSpec, Name, Result, Route, Scheme, Secret, limits, parse_time};
+use fencepost_wire::{Conditions, Error, HookSpec, Name, Result, Route, Scheme, Secret, limits};
 use http::HeaderName;
 use minijinja::value::ValueKind;
 
 use super::routing::{self, VARIABLES};
 use super::signature;
-use crate::{budget, check, flow, task, template};
+use crate::{check, task_template, template};
 
 pub fn check_spec(spec: &HookSpec) -> Result<()> {
     check::description(spec.description.as_deref())?;
@@ -52,7 +52,7 @@ pub fn check_secrets(spec: &HookSpec, secrets: &[Secret]) -> Result<()> {
 
 pub fn check_secret(scheme: Scheme, field: &str, secret: &Secret) -> Result<()> {
     check::short_text(field, &secret.0, 1_024)?;
-    signature::key(scheme, secret).map(drop).map_err(|why| Error::invalid(field, why))
+    signature::check_key(scheme, secret).map_err(|why| Error::invalid(field, why))
 }
 
 /// The agents that the hook names outright, each with the field that names it.
@@ -65,8 +65,16 @@ pub fn named_agents(spec: &HookSpec) -> impl Iterator<Item = (String, Name)> {
 
 fn check_route(route: &Route, has_default_agent: bool) -> Result<()> {
     check_conditions(&route.conditions)?;
+    if let Some(condition) = &route.when {
+        template::check_condition(condition, &VARIABLES).map_err(|why| Error::invalid("when", why))?;
+    }
     if route.ignore {
-        let bare = Route { conditions: route.conditions.clone(), ignore: true, ..Route::default() };
+        let bare = Route {
+            conditions: route.conditions.clone(),
+            when: route.when.clone(),
+            ignore: true,
+            ..Route::default()
+        };
         return if *route == bare {
             Ok(())
         } else {
@@ -85,47 +93,17 @@ fn check_route(route: &Route, has_default_agent: bool) -> Result<()> {
         }
         _ => {}
     }
-    let texts = [
-        ("agent", &route.agent),
-        ("title", &route.title),
-        ("instruction", &route.instruction),
-        ("run_at", &route.run_at),
-        ("reference", &route.reference),
-        ("fairness_key", &route.fairness_key),
-    ];
-    if let Some(concurrency) = &route.concurrency {
-        check::line("concurrency.key", &concurrency.key, limits::PAYLOAD_BYTES)?;
-        template::check(&concurrency.key, &VARIABLES)
-            .map_err(|why| Error::invalid("concurrency.key", why))?;
-        flow::check_concurrency(concurrency)?;
-    }
-    budget::check_all(route.budgets.as_deref().unwrap_or_default(), budget::Owner::Task)?;
-    for (field, source) in texts {
-        template::check(source.as_deref().unwrap_or_default(), &VARIABLES)
-            .map_err(|why| Error::invalid(field, why))?;
-    }
-    for (name, source) in route.labels.iter().flatten() {
-        task::check_label(name, "")?;
-        template::check(source, &VARIABLES)
-            .map_err(|why| Error::invalid(format_args!("labels.{name}"), why))?;
-    }
-    for (field, source) in [("input", &route.input), ("priority", &route.priority)] {
-        check::json(field, source.as_ref(), limits::PAYLOAD_BYTES)?;
-        if let Some(source) = source {
-            template::check_json(source, &VARIABLES).map_err(|why| Error::invalid(field, why))?;
+    if let Some(key) = &route.dedupe_key {
+        check::line("dedupe_key", key, limits::PAYLOAD_BYTES)?;
+        template::check(key, &VARIABLES).map_err(|why| Error::invalid("dedupe_key", why))?;
+        if template::is_literal(key) {
+            return Err(Error::invalid(
+                "dedupe_key",
+                "has no `{{ … }}`, so every delivery but the first would be a duplicate",
+            ));
         }
     }
-    if route
-        .priority
-        .as_ref()
-        .is_some_and(|p| template::is_literal(p.as_str()) && routing::priority(p).is_err())
-    {
-        return Err(Error::invalid("priority", "expected a whole number or a template"));
-    }
-    if let Some(time) = route.run_at.as_ref().filter(|time| template::is_literal(time)) {
-        parse_time(time).map_err(|why| Error::invalid("run_at", why))?;
-    }
-    Ok(())
+    task_template::check_fields(route, &VARIABLES)
 }
 
 fn check_conditions(conditions: &Conditions) -> Result<()> {

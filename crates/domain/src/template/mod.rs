@@ -7,9 +7,10 @@ use std::{fmt, io};
 
 use fencepost_wire::{Json, limits};
 pub use json::value_of;
+use minijinja::machinery::{self, Instruction};
 use minijinja::syntax::SyntaxConfig;
 use minijinja::value::ValueKind;
-use minijinja::{Environment, ErrorKind, Expression, UndefinedBehavior, Value};
+use minijinja::{Environment, ErrorKind, Expression, Template, UndefinedBehavior, Value};
 
 const FUEL: u64 = 100_000;
 
@@ -41,6 +42,13 @@ static WITHOUT_NULLS: LazyLock<Environment<'static>> = LazyLock::new(|| {
     environment
 });
 
+/// A condition meets payloads of every shape, so what is missing from one is false, and no error.
+static CONDITIONS: LazyLock<Environment<'static>> = LazyLock::new(|| {
+    let mut environment = ENVIRONMENT.clone();
+    environment.set_undefined_behavior(UndefinedBehavior::Chainable);
+    environment
+});
+
 pub fn is_literal(source: &str) -> bool {
     !["{{", "{%", "{#"].iter().any(|opener| source.contains(opener))
 }
@@ -50,10 +58,45 @@ pub fn check(source: &str, variables: &[&str]) -> Result<()> {
     let template = ENVIRONMENT.template_from_str(source).map_err(describe)?;
     let known =
         |name: &str| variables.contains(&name) || ENVIRONMENT.globals().any(|(global, _)| global == name);
+    check_filters_and_tests(&template)?;
     match template.undeclared_variables(false).into_iter().filter(|name| !known(name)).min() {
         Some(name) => Err(format!("unknown variable `{name}`; templates here see {}", variables.join(", "))),
         None => Ok(()),
     }
+}
+
+/// MiniJinja itself would look for them only when it reaches them.
+fn check_filters_and_tests(template: &Template<'_, '_>) -> Result<()> {
+    let (instructions, mut state) =
+        (&machinery::get_compiled_template(template).instructions, ENVIRONMENT.empty_state());
+    (0..).map_while(|place| instructions.get(place)).try_for_each(|instruction| {
+        let (kind, name, error) = match instruction {
+            Instruction::ApplyFilter(name, ..) => ("filter", name, state.apply_filter(name, &[]).err()),
+            Instruction::PerformTest(name, ..) => ("test", name, state.perform_test(name, &[]).err()),
+            _ => return Ok(()),
+        };
+        match error.map(|error| error.kind()) {
+            Some(ErrorKind::UnknownFilter | ErrorKind::UnknownTest) => {
+                Err(format!("unknown {kind} `{name}`"))
+            }
+            _ => Ok(()),
+        }
+    })
+}
+
+pub fn check_condition(source: &str, variables: &[&str]) -> Result<()> {
+    CONDITIONS.compile_expression(bare(source)).map_err(describe)?;
+    check(&format!("{{{{ {} }}}}", bare(source)), variables)
+}
+
+pub fn holds(source: &str, context: &Value) -> Result<bool> {
+    let expression = CONDITIONS.compile_expression(bare(source)).map_err(describe)?;
+    Ok(expression.eval(context.clone()).map_err(describe)?.is_true())
+}
+
+/// A condition may be written with braces or without.
+fn bare(condition: &str) -> &str {
+    lone_expression(condition.trim()).map_or(condition, |(inner, _)| inner)
 }
 
 /// Checks every string in a JSON value.
@@ -259,6 +302,11 @@ mod tests {
     fn check_finds_bad_syntax_and_unknown_variables() {
         assert!(check("{{ body.a", &["body"]).unwrap_err().contains("syntax"));
         assert!(check("{{ payload.a }}", &["body"]).unwrap_err().contains("`payload`"));
+        assert_eq!(
+            check("{% if false %}{{ body | uper }}{% endif %}", &["body"]),
+            Err("unknown filter `uper`".into())
+        );
+        assert_eq!(check_condition("body is strng", &["body"]), Err("unknown test `strng`".into()));
         assert_eq!(check("{% for i in range(2) %}{{ body[i] }}{% endfor %}", &["body"]), Ok(()));
     }
 

@@ -12,7 +12,7 @@ pub use caller::Caller;
 use caller::Identity;
 use fencepost_domain::jose::Jws;
 use fencepost_store::Author;
-use fencepost_wire::{Actor, Code, Error, Result, TenantId};
+use fencepost_wire::{Actor, Code, Error, Name, Result, TenantId};
 use tokio::time::{Instant, Interval, MissedTickBehavior};
 
 use crate::Engine;
@@ -33,11 +33,13 @@ pub(crate) fn cache() -> Cache {
 pub struct Visit {
     pub request_id: Arc<str>,
     pub(crate) known: OnceLock<(TenantId, Actor)>,
+    /// The hook that it was sent to.
+    pub(crate) hook: OnceLock<(TenantId, Name)>,
 }
 
 impl Visit {
     pub fn new(request_id: Arc<str>) -> Self {
-        Self { request_id, known: OnceLock::new() }
+        Self { request_id, known: OnceLock::new(), hook: OnceLock::new() }
     }
 
     pub(crate) fn recognise(&self, tenant: TenantId, actor: Actor) -> Author {

@@ -56,7 +56,8 @@ impl Engine {
         let FoundToken { token: record, tenant, slug, suspended, request_rate } = found
             .filter(|found| found.slug.is_some() || found.tenant == INSTALLATION)
             .ok_or_else(|| refusal(times.err().unwrap_or("has been revoked")))?;
-        let actor = Actor { issuer: ISSUER.into(), subject: record.subject.into() };
+        let issuer = if tenant == INSTALLATION { Actor::OPERATORS } else { ISSUER };
+        let actor = Actor { issuer: issuer.into(), subject: record.subject.into() };
         let error = match times {
             Err(why) => refusal(why),
             Ok(_) if record.revoked_at.is_some() => refusal("has been revoked"),

@@ -100,7 +100,12 @@ fn describe(summary: &Summary) -> String {
     let rows = [
         ("tenant", summary.tenant.to_string()),
         ("exported", time(summary.exported_at)),
-        ("removed by retention", summary.removed_by_retention.to_string()),
+        (
+            "removed by retention",
+            summary.removed_until.map_or("none".into(), |until| {
+                format!("{} entries, up to {}", summary.removed_by_retention, time(until))
+            }),
+        ),
         ("last hash", summary.last_hash.clone()),
         ("longest unsealed", format!("{} s", summary.longest_unsealed_seconds)),
     ];

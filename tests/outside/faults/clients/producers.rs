@@ -1,4 +1,3 @@
-use aws_lc_rs::hmac;
 use data_encoding::HEXLOWER;
 use reqwest::{Method, RequestBuilder};
 use tokio_util::sync::CancellationToken;
@@ -21,11 +20,10 @@ pub async fn create(mut caller: Caller, agent: &str, pause_ms: u64, stop: Cancel
 }
 
 pub async fn deliver(mut caller: Caller, stop: CancellationToken) {
-    let secret = hmac::Key::new(hmac::HMAC_SHA256, HOOK_SECRET.as_bytes());
     while !stop.is_cancelled() {
         let key = caller.new_key();
         let body = json!({"key": key}).to_string();
-        let signature = HEXLOWER.encode(hmac::sign(&secret, body.as_bytes()).as_ref());
+        let signature = HEXLOWER.encode(&mac(HOOK_SECRET.as_bytes(), &body));
         let request = (caller.api.anonymous().request(Method::POST, "/hooks/team/ci"))
             .header("content-type", "application/json")
             .header("x-github-delivery", &key)

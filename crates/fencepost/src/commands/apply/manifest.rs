@@ -3,14 +3,18 @@
 use std::collections::BTreeMap;
 
 use anyhow::{Context, Result, bail};
-use fencepost_domain::{agent, budget, hook, issuer, secret};
-use fencepost_wire::{AgentSpec, Budget, HookSpec, IssuerSpec, Json, Name, Secret, SecretSpec, decode};
+use fencepost_domain::{agent, budget, hook, issuer, schedule, secret, subscription};
+use fencepost_wire::{
+    AgentSpec, Budget, HookSpec, IssuerSpec, Json, Name, ScheduleSpec, Secret, SecretSpec, SubscriptionSpec,
+    decode,
+};
 use serde::Deserialize;
 use serde_json::Value;
 
 use crate::files;
 
-const SECTIONS: &str = "`agents:`, `hooks:`, `issuers:`, `secrets:` or `budgets:`";
+const SECTIONS: &str =
+    "`agents:`, `hooks:`, `schedules:`, `subscriptions:`, `issuers:`, `secrets:` or `budgets:`";
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -18,6 +22,8 @@ pub struct Manifest {
     /// A name with nothing after it takes the defaults.
     pub agents: Option<BTreeMap<Name, Option<AgentSpec>>>,
     pub hooks: Option<BTreeMap<Name, HookSpec>>,
+    pub schedules: Option<BTreeMap<Name, ScheduleSpec>>,
+    pub subscriptions: Option<BTreeMap<Name, SubscriptionSpec>>,
     pub issuers: Option<BTreeMap<Name, IssuerSpec>>,
     pub secrets: Option<BTreeMap<Name, SecretSpec>>,
     /// The tenant's own.
@@ -42,7 +48,13 @@ pub fn read(text: &str, is_json_file: bool) -> Result<Manifest, String> {
         }
         detail => detail,
     })?;
-    if size(&manifest.agents) + size(&manifest.hooks) + size(&manifest.issuers) + size(&manifest.secrets) == 0
+    if size(&manifest.agents)
+        + size(&manifest.hooks)
+        + size(&manifest.schedules)
+        + size(&manifest.subscriptions)
+        + size(&manifest.issuers)
+        + size(&manifest.secrets)
+        == 0
         && manifest.budgets.is_none()
     {
         return Err(format!("there is nothing under {SECTIONS}"));
@@ -54,6 +66,12 @@ pub fn read(text: &str, is_json_file: bool) -> Result<Manifest, String> {
     }
     for (name, spec) in manifest.hooks.iter_mut().flatten() {
         check_hook(spec).map_err(|error| format!("hooks.{name}.{error:#}"))?;
+    }
+    for (name, spec) in manifest.schedules.iter().flatten() {
+        schedule::check_spec(spec).map_err(|error| format!("schedules.{name}.{error}"))?;
+    }
+    for (name, spec) in manifest.subscriptions.iter_mut().flatten() {
+        check_subscription(spec).map_err(|error| format!("subscriptions.{name}.{error:#}"))?;
     }
     for (name, spec) in manifest.issuers.iter().flatten() {
         issuer::check_spec(spec).map_err(|error| format!("issuers.{name}.{error}"))?;
@@ -78,6 +96,7 @@ fn yaml_to_json(text: &str) -> Result<Json, String> {
         let hint = match line.unwrap_or_default() {
             line if line.contains("{{") => "; put the template in quotes",
             line if line.contains("${") => "; put the variable in quotes",
+            line if line.contains("cron:") || line.contains('*') => "; put the value in quotes",
             _ => "",
         };
         format!(
@@ -113,10 +132,19 @@ fn check_yaml_slips(text: &str, json: &str) -> Result<(), String> {
 
 fn check_hook(spec: &mut HookSpec) -> Result<()> {
     hook::check_spec(spec)?;
-    for (position, secret) in spec.secrets.iter_mut().flatten().enumerate() {
-        fill_in(secret).with_context(|| format!("secrets[{position}]"))?;
-    }
+    fill_in_all(&mut spec.secrets)?;
     Ok(spec.secrets.iter().try_for_each(|secrets| hook::check_secrets(spec, secrets))?)
+}
+
+fn check_subscription(spec: &mut SubscriptionSpec) -> Result<()> {
+    subscription::check_spec(spec)?;
+    fill_in_all(&mut spec.secrets)?;
+    Ok(spec.secrets.iter().try_for_each(|secrets| subscription::check_secrets(spec, secrets))?)
+}
+
+fn fill_in_all(secrets: &mut Option<Vec<Secret>>) -> Result<()> {
+    let mut all = secrets.iter_mut().flatten().enumerate();
+    all.try_for_each(|(position, secret)| fill_in(secret).with_context(|| format!("secrets[{position}]")))
 }
 
 fn check_secret(spec: &mut SecretSpec) -> Result<()> {

@@ -18,7 +18,7 @@ use crate::{files, misuse};
 
 #[derive(clap::Args)]
 pub struct Arguments {
-    /// A YAML or JSON file with `agents:`, `hooks:`, `issuers:` and `secrets:` maps and a `budgets:` list, or - for standard input
+    /// A YAML or JSON file with maps such as `agents:`, `hooks:` and `schedules:`, and a `budgets:` list, or - for standard input
     #[arg(short, long)]
     file: PathBuf,
     #[command(flatten)]
@@ -64,6 +64,11 @@ pub async fn run(Arguments { file, output, remote }: Arguments) -> Result<()> {
             client.put_budgets(&TenantBudgets { budgets }).await.context("cannot put budgets")?;
             applied.push(Applied { kind: "budgets", name: None, created: false, version: None, url: None });
         }
+        for (name, spec) in manifest.secrets.into_iter().flatten() {
+            let (secret, created) =
+                client.put_secret(&name, &spec).await.map_err(|error| explain("secrets", &name, error))?;
+            applied.push(Applied::named("secret", name, created, secret.version));
+        }
         for (name, spec) in manifest.agents.into_iter().flatten() {
             let (agent, created) = client
                 .put_agent(&name, &spec.unwrap_or_default())
@@ -71,15 +76,24 @@ pub async fn run(Arguments { file, output, remote }: Arguments) -> Result<()> {
                 .map_err(|error| explain("agents", &name, error))?;
             applied.push(Applied::named("agent", name, created, agent.version));
         }
-        for (name, spec) in manifest.secrets.into_iter().flatten() {
-            let (secret, created) =
-                client.put_secret(&name, &spec).await.map_err(|error| explain("secrets", &name, error))?;
-            applied.push(Applied::named("secret", name, created, secret.version));
-        }
         for (name, spec) in manifest.issuers.into_iter().flatten() {
             let (issuer, created) =
                 client.put_issuer(&name, &spec).await.map_err(|error| explain("issuers", &name, error))?;
             applied.push(Applied::named("issuer", name, created, issuer.version));
+        }
+        for (name, spec) in manifest.subscriptions.into_iter().flatten() {
+            let (subscription, created) = client
+                .put_subscription(&name, &spec)
+                .await
+                .map_err(|error| explain("subscriptions", &name, error))?;
+            applied.push(Applied::named("subscription", name, created, subscription.version));
+        }
+        for (name, spec) in manifest.schedules.into_iter().flatten() {
+            let (schedule, created) = client
+                .put_schedule(&name, &spec)
+                .await
+                .map_err(|error| explain("schedules", &name, error))?;
+            applied.push(Applied::named("schedule", name, created, schedule.version));
         }
         for (name, spec) in manifest.hooks.into_iter().flatten() {
             let (hook, created) =
@@ -108,31 +122,50 @@ pub async fn run(Arguments { file, output, remote }: Arguments) -> Result<()> {
 
 /// Finds what the server would refuse halfway through the file. A token that cannot read goes without.
 async fn check_references(client: &Client, manifest: &Manifest) -> Result<(), String> {
-    let in_file = || manifest.agents.iter().flatten().map(|(name, _)| name.as_str());
+    let (mut agents, mut secrets) = (Vec::new(), Vec::new());
+    for (name, spec) in manifest.agents.iter().flatten() {
+        let named = spec.iter().flat_map(|spec| &spec.wake_secret_name);
+        secrets.extend(named.map(|secret| (format!("agents.{name}.wake_secret_name"), secret)));
+    }
     for (name, spec) in manifest.hooks.iter().flatten() {
-        for (field, agent) in
-            hook::named_agents(spec).filter(|(_, agent)| !in_file().any(|own| own == agent.as_str()))
-        {
-            if client.agent(&agent).await.is_err_and(|error| error.is(Code::NotFound)) {
-                let fix = suggestion(agent.as_str(), in_file()).map(|fix| format!("; did you mean `{fix}`?"));
-                return Err(format!(
-                    "hooks.{name}.{field}: there is no agent `{agent}`{}",
-                    fix.unwrap_or_default()
-                ));
-            }
-        }
-        for secret in spec
-            .secret_names
-            .iter()
-            .filter(|secret| !manifest.secrets.iter().any(|own| own.contains_key(secret)))
-        {
-            if client.secret(secret).await.is_err_and(|error| error.is(Code::NotFound)) {
-                return Err(format!("hooks.{name}.secret_names: there is no secret `{secret}`"));
-            }
-        }
+        agents
+            .extend(hook::named_agents(spec).map(|(field, agent)| (format!("hooks.{name}.{field}"), agent)));
+        secrets.extend(spec.secret_names.iter().map(|secret| (format!("hooks.{name}.secret_names"), secret)));
         if spec.secrets.is_none() && client.hook(name).await.is_err_and(|error| error.is(Code::NotFound)) {
             hook::check_secrets(spec, &[]).map_err(|error| format!("hooks.{name}.{error}"))?;
         }
     }
+    for (name, spec) in manifest.schedules.iter().flatten() {
+        agents.push((format!("schedules.{name}.agent"), spec.agent.clone()));
+    }
+    for (name, spec) in manifest.subscriptions.iter().flatten() {
+        agents.extend(spec.agent.clone().map(|agent| (format!("subscriptions.{name}.agent"), agent)));
+        let named = spec.secret_names.iter().chain(&spec.secret_name);
+        secrets.extend(named.map(|secret| (format!("subscriptions.{name}"), secret)));
+    }
+
+    for (field, agent) in agents {
+        check_reference(&field, "agent", &agent, &manifest.agents, client.agent(&agent)).await?;
+    }
+    for (field, secret) in secrets {
+        check_reference(&field, "secret", secret, &manifest.secrets, client.secret(secret)).await?;
+    }
     Ok(())
+}
+
+async fn check_reference<T, U>(
+    field: &str,
+    kind: &str,
+    name: &Name,
+    section: &Option<BTreeMap<Name, T>>,
+    on_server: impl Future<Output = Result<U, Error>>,
+) -> Result<(), String> {
+    let in_file = || section.iter().flatten().map(|(name, _)| name.as_str());
+    if in_file().any(|own| own == name.as_str())
+        || !on_server.await.is_err_and(|error| error.is(Code::NotFound))
+    {
+        return Ok(());
+    }
+    let fix = suggestion(name.as_str(), in_file()).map(|fix| format!("; did you mean `{fix}`?"));
+    Err(format!("{field}: there is no {kind} `{name}`{}", fix.unwrap_or_default()))
 }

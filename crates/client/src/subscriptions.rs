@@ -1,0 +1,45 @@
+use fencepost_wire::*;
+use reqwest::Method;
+
+use crate::{Client, Result};
+
+impl Client {
+    /// Also returns whether the subscription is new.
+    pub async fn put_subscription(
+        &self,
+        name: &Name,
+        spec: &SubscriptionSpec,
+    ) -> Result<(Subscription, bool)> {
+        self.fetch_or_make(self.with_body(Method::PUT, &format!("/subscriptions/{name}"), spec)).await
+    }
+
+    pub async fn subscriptions(&self, query: &PageQuery) -> Result<Page<Subscription>> {
+        self.fetch(self.query("/subscriptions", query)?).await
+    }
+
+    pub async fn delete_subscription(&self, name: &Name) -> Result<()> {
+        self.delete(&format!("/subscriptions/{name}")).await
+    }
+
+    /// Switches it on, by putting it as it is.
+    pub async fn enable_subscription(&self, name: &Name) -> Result<Subscription> {
+        self.amend(
+            &format!("/subscriptions/{name}"),
+            &["secret_count", "failing_since", "disabled_reason"],
+            [],
+        )
+        .await
+    }
+
+    pub async fn dispatches(&self, name: &Name, query: &PageQuery) -> Result<Page<Dispatch>> {
+        self.fetch(self.query(&format!("/subscriptions/{name}/deliveries"), query)?).await
+    }
+
+    pub async fn replay_dispatches(&self, name: &Name, request: &ReplayDispatches) -> Result<Replayed> {
+        self.fetch(self.post(&format!("/subscriptions/{name}/replay"), request, None)).await
+    }
+
+    pub async fn test_subscription(&self, name: &Name, request: &TestSubscription) -> Result<Dispatch> {
+        self.fetch(self.post(&format!("/subscriptions/{name}/test"), request, None)).await
+    }
+}

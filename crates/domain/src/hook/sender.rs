@@ -1,0 +1,94 @@
+//! Where each sender puts a delivery's id and its event's name.
+
+use fencepost_wire::Scheme;
+use minijinja::Value;
+
+use super::Request;
+use super::source::first_text;
+
+/// The first of each that a delivery has counts.
+pub struct Habits {
+    pub id_headers: &'static [&'static str],
+    id_field: Option<&'static str>,
+    pub event_headers: &'static [&'static str],
+    event_fields: &'static [&'static str],
+    /// The event by which the sender tests a hook.
+    ping: Option<&'static str>,
+    /// It signs no id, so a captured request would verify again under a fresh one. A repeated body is a duplicate.
+    pub body_identifies: bool,
+}
+
+pub fn habits(scheme: Scheme) -> Habits {
+    let none = Habits {
+        id_headers: &[],
+        id_field: None,
+        event_headers: &[],
+        event_fields: &[],
+        ping: None,
+        body_identifies: false,
+    };
+    let forge = |id_headers, event_headers, ping| Habits {
+        id_headers,
+        event_headers,
+        ping,
+        body_identifies: true,
+        ..none
+    };
+    match scheme {
+        Scheme::Github => forge(&["x-github-delivery"], &["x-github-event"], Some("ping")),
+        Scheme::Gitea => forge(
+            &["x-gitea-delivery", "x-forgejo-delivery"],
+            &["x-gitea-event", "x-forgejo-event"],
+            Some("ping"),
+        ),
+        Scheme::Bitbucket => {
+            forge(&["x-request-uuid", "x-request-id"], &["x-event-key"], Some("diagnostics:ping"))
+        }
+        // `webhook-id` first, since only that is signed.
+        Scheme::Gitlab => Habits {
+            id_headers: &["webhook-id", "idempotency-key"],
+            event_headers: &["x-gitlab-event"],
+            ..none
+        },
+        Scheme::Buildkite => Habits {
+            event_headers: &["x-buildkite-event"],
+            event_fields: &["event"],
+            ping: Some("ping"),
+            ..none
+        },
+        Scheme::Circleci => Habits {
+            id_field: Some("id"),
+            event_headers: &["circleci-event-type"],
+            event_fields: &["type"],
+            ping: Some("ping"),
+            ..none
+        },
+        Scheme::Slack => Habits {
+            id_field: Some("event_id"),
+            event_fields: &["event.type", "type", "command"],
+            ping: Some("url_verification"),
+            ..none
+        },
+        Scheme::Stripe => Habits { id_field: Some("id"), event_fields: &["type"], ..none },
+        Scheme::Standard => Habits { id_headers: &["webhook-id"], event_fields: &["type"], ..none },
+        Scheme::Hmac | Scheme::Bearer => Habits { id_headers: &["idempotency-key"], ..none },
+    }
+}
+
+impl Habits {
+    /// The sender's own id for the delivery, which its retries repeat.
+    pub(super) fn id(&self, request: Request<'_>, body: &Value) -> Option<String> {
+        let header = self.id_headers.iter().find_map(|name| request.header(name).filter(|id| !id.is_empty()));
+        header.map(String::from).or_else(|| first_text(body, self.id_field.as_slice()))
+    }
+
+    pub(super) fn event(&self, request: Request<'_>, body: &Value) -> Option<String> {
+        let header = self.event_headers.iter().find_map(|name| request.header(name));
+        let header = header.map(|event| crate::check::tame(event, fencepost_wire::limits::KEY_CHARS));
+        header.or_else(|| first_text(body, self.event_fields))
+    }
+
+    pub(super) fn is_ping(&self, event: Option<&str>) -> bool {
+        self.ping.is_some() && self.ping == event
+    }
+}

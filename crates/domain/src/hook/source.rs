@@ -1,0 +1,257 @@
+//! Where a delivery says that its work is, in the same terms for every sender.
+
+use fencepost_wire::{DeliveryId, Name, Scheme, Source, limits};
+use minijinja::Value;
+use minijinja::value::ValueKind;
+
+use crate::check;
+
+pub(super) fn lookup(body: &Value, dotted_path: &str) -> Option<Value> {
+    dotted_path.split('.').try_fold(body.clone(), |value, key| {
+        let child = match value.kind() {
+            ValueKind::Map => value.get_attr(key),
+            ValueKind::Seq => value.get_item_by_index(key.parse().ok()?),
+            _ => return None,
+        };
+        child.ok().filter(|child| !child.is_undefined())
+    })
+}
+
+/// Text or a number.
+pub(super) fn first_text(body: &Value, paths: &[&str]) -> Option<String> {
+    paths.iter().find_map(|path| {
+        let value = lookup(body, path)
+            .filter(|value| matches!(value.kind(), ValueKind::String | ValueKind::Number))?;
+        Some(check::tame(&value.to_string(), limits::KEY_CHARS)).filter(|text| !text.is_empty())
+    })
+}
+
+pub(super) fn of(hook: &Name, delivery: DeliveryId, scheme: Scheme, body: &Value) -> Source {
+    let payload = Payload(body);
+    let source = match scheme {
+        Scheme::Github | Scheme::Gitea => payload.github(),
+        Scheme::Gitlab => payload.gitlab(),
+        Scheme::Bitbucket => payload.bitbucket(),
+        Scheme::Buildkite => payload.buildkite(),
+        Scheme::Circleci => payload.circleci(),
+        Scheme::Slack => Source {
+            channel: payload.text(&["event.channel", "channel_id", "channel.id"]),
+            thread: payload.text(&["event.thread_ts", "event.ts", "message.thread_ts", "message.ts"]),
+            ..Source::default()
+        },
+        Scheme::Stripe | Scheme::Standard | Scheme::Hmac | Scheme::Bearer => Source::default(),
+    };
+    // A push that deletes a branch ends at the all-zero commit.
+    let commit = source.commit.filter(|commit| commit != "HEAD" && commit.bytes().any(|digit| digit != b'0'));
+    Source { hook: Some(hook.clone()), delivery_id: Some(delivery), sender: Some(scheme), commit, ..source }
+}
+
+struct Payload<'a>(&'a Value);
+
+impl Payload<'_> {
+    fn text(&self, paths: &[&str]) -> Option<String> {
+        first_text(self.0, paths)
+    }
+
+    fn number(&self, paths: &[&str]) -> Option<u64> {
+        self.text(paths)?.parse().ok()
+    }
+
+    fn has(&self, path: &str) -> bool {
+        lookup(self.0, path).is_some_and(|value| !value.is_none())
+    }
+
+    /// Whether a change comes from another repository than it goes to. A fork that has been deleted has no name.
+    fn is_fork(&self, change: &str, from: &str, to: &str) -> Option<bool> {
+        self.has(change).then(|| self.text(&[from]).is_none_or(|from| Some(from) != self.text(&[to])))
+    }
+
+    /// What is pushed to a repository is its own.
+    fn pushed(&self, path: &str) -> Option<bool> {
+        self.has(path).then_some(false)
+    }
+
+    fn github(&self) -> Source {
+        let name = "repository.full_name";
+        let commented = self.number(&["issue.number"]).filter(|_| self.has("issue.pull_request"));
+        Source {
+            repository: self.text(&[name]),
+            commit: self.text(&[
+                "pull_request.head.sha",
+                "workflow_run.head_sha",
+                "workflow_job.head_sha",
+                "check_run.head_sha",
+                "check_suite.head_sha",
+                "after",
+                "sha",
+            ]),
+            pull_request: commented.or(self.number(&[
+                "pull_request.number",
+                "workflow_run.pull_requests.0.number",
+                "check_run.pull_requests.0.number",
+                "check_suite.pull_requests.0.number",
+            ])),
+            fork: (self.is_fork("pull_request", "pull_request.head.repo.full_name", name))
+                .or(self.is_fork("workflow_run", "workflow_run.head_repository.full_name", name))
+                .or(self.pushed("after")),
+            ..Source::default()
+        }
+    }
+
+    fn gitlab(&self) -> Source {
+        let is_request = self.text(&["object_kind"]).is_some_and(|kind| kind == "merge_request");
+        let request = if is_request { "object_attributes" } else { "merge_request" };
+        let of = |field: &str| format!("{request}.{field}");
+        Source {
+            repository: self.text(&["project.path_with_namespace"]),
+            commit: self.text(&[
+                "object_attributes.sha",
+                &of("last_commit.id"),
+                "checkout_sha",
+                "after",
+                "sha",
+            ]),
+            pull_request: self.number(&[&of("iid")]),
+            fork: self
+                .is_fork(request, &of("source_project_id"), &of("target_project_id"))
+                .or(self.pushed("after")),
+            ..Source::default()
+        }
+    }
+
+    /// Cloud's names come first, and then Data Center's.
+    fn bitbucket(&self) -> Source {
+        let in_project = |repository: &str| {
+            let part = |field: &str| self.text(&[&format!("{repository}.{field}")]);
+            Some(format!("{}/{}", part("project.key")?, part("slug")?))
+        };
+        Source {
+            repository: (self.text(&["repository.full_name"]))
+                .or_else(|| in_project("pullRequest.toRef.repository"))
+                .or_else(|| in_project("repository")),
+            commit: self.text(&[
+                "pullrequest.source.commit.hash",
+                "push.changes.0.new.target.hash",
+                "commit_status.commit.hash",
+                "pullRequest.fromRef.latestCommit",
+                "changes.0.toHash",
+            ]),
+            pull_request: self.number(&["pullrequest.id", "pullRequest.id"]),
+            fork: (self.is_fork(
+                "pullrequest",
+                "pullrequest.source.repository.full_name",
+                "repository.full_name",
+            ))
+            .or(self.is_fork(
+                "pullRequest",
+                "pullRequest.fromRef.repository.id",
+                "pullRequest.toRef.repository.id",
+            ))
+            .or(self.pushed("push").or(self.pushed("changes"))),
+            ..Source::default()
+        }
+    }
+
+    fn buildkite(&self) -> Source {
+        let repository = self.repository_at("pipeline.repository");
+        let head = self.repository_at("build.pull_request.repository");
+        Source {
+            commit: self.text(&["build.commit"]),
+            pull_request: self.number(&["build.pull_request.id"]),
+            fork: self.has("build").then(|| self.has("build.pull_request") && head != repository),
+            repository,
+            ..Source::default()
+        }
+    }
+
+    fn circleci(&self) -> Source {
+        let repository = self.repository_at("pipeline.vcs.target_repository_url");
+        Source {
+            commit: self.text(&["pipeline.vcs.revision"]),
+            fork: self
+                .repository_at("pipeline.vcs.origin_repository_url")
+                .map(|origin| Some(origin) != repository),
+            repository,
+            ..Source::default()
+        }
+    }
+
+    /// `acme/shop`, from `https://host/acme/shop.git` or `git@host:acme/shop.git`.
+    fn repository_at(&self, path: &str) -> Option<String> {
+        let url = self.text(&[path])?;
+        let (_, name) =
+            url.split_once("://").map_or(url.split_once(':'), |(_, rest)| rest.split_once('/'))?;
+        Some(name.trim_end_matches('/').trim_end_matches(".git").into())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use fencepost_wire::Json;
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn every_sender_gives_the_same_four_facts() {
+        let (shop, fork) = (json!({"full_name": "acme/shop"}), json!({"full_name": "other/shop"}));
+        let (project, hosted) = (
+            json!({"path_with_namespace": "acme/shop"}),
+            json!({"id": 1, "slug": "shop", "project": {"key": "acme"}}),
+        );
+        let pull = |from: &serde_json::Value| json!({"number": 7, "head": {"sha": "abc", "repo": from}});
+        let merge = |from: u32| json!({"iid": 7, "last_commit": {"id": "abc"}, "source_project_id": from, "target_project_id": 1});
+        let vcs = json!({"revision": "abc", "target_repository_url": "https://host/acme/shop", "origin_repository_url": "https://host/other/shop"});
+        let (forked, own, push) = ((Some(7), Some(true)), (Some(7), Some(false)), (None, Some(false)));
+        for (scheme, body, (pull_request, is_fork)) in [
+            (Scheme::Github, json!({"repository": shop, "pull_request": pull(&fork)}), forked),
+            (Scheme::Github, json!({"repository": shop, "pull_request": pull(&json!(null))}), forked),
+            (
+                Scheme::Github,
+                json!({"repository": shop, "workflow_run": {"head_sha": "abc", "head_repository": fork}}),
+                (None, Some(true)),
+            ),
+            (Scheme::Github, json!({"repository": shop, "workflow_job": {"head_sha": "abc"}}), (None, None)),
+            (Scheme::Gitea, json!({"repository": shop, "pull_request": pull(&shop)}), own),
+            (Scheme::Gitea, json!({"repository": shop, "after": "abc"}), push),
+            (
+                Scheme::Gitlab,
+                json!({"object_kind": "merge_request", "project": project, "object_attributes": merge(2)}),
+                forked,
+            ),
+            (
+                Scheme::Gitlab,
+                json!({"project": project, "object_attributes": {"iid": 99, "sha": "abc"}, "merge_request": merge(1)}),
+                own,
+            ),
+            (Scheme::Gitlab, json!({"project": project, "after": "abc", "checkout_sha": "abc"}), push),
+            (
+                Scheme::Bitbucket,
+                json!({"repository": shop, "pullrequest": {"id": 7, "source": {"commit": {"hash": "abc"}, "repository": fork}}}),
+                forked,
+            ),
+            (
+                Scheme::Bitbucket,
+                json!({"pullRequest": {"id": 7, "fromRef": {"latestCommit": "abc", "repository": hosted}, "toRef": {"repository": hosted}}}),
+                own,
+            ),
+            (Scheme::Bitbucket, json!({"repository": hosted, "changes": [{"toHash": "abc"}]}), push),
+            (
+                Scheme::Buildkite,
+                json!({"pipeline": {"repository": "git@host:acme/shop.git"}, "build": {"commit": "abc", "pull_request": {"id": "7", "repository": "https://host/acme/shop.git"}}}),
+                own,
+            ),
+            (Scheme::Circleci, json!({"pipeline": {"vcs": vcs}}), (None, Some(true))),
+        ] {
+            let source = of(
+                &"ci".parse().unwrap(),
+                DeliveryId(uuid::Uuid::nil()),
+                scheme,
+                &crate::template::value_of(&Json::of(&body)),
+            );
+            let facts =
+                (source.repository.as_deref(), source.commit.as_deref(), source.pull_request, source.fork);
+            assert_eq!(facts, (Some("acme/shop"), Some("abc"), pull_request, is_fork), "{body}");
+        }
+    }
+}

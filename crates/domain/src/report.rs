@@ -1,0 +1,100 @@
+//! What is said of a task on a forge and in chat. Its title, reason and result are other people's text, or an agent's,
+//! and so can mention nobody and hold no markup.
+
+use fencepost_wire::{Json, Task, TaskState};
+use serde_json::{Value, json};
+
+use crate::check;
+
+/// Far below the forges' limits, which a reader would not want reached.
+const COMMENT_CHARS: usize = 8_000;
+const STATUS_CHARS: usize = 140;
+/// Slack allows a section 3,000, and escaping can make five of one.
+const SLACK_CHARS: usize = 2_900;
+const ZERO_WIDTH_SPACE: char = '\u{200b}';
+
+fn standing(state: TaskState) -> &'static str {
+    match state {
+        TaskState::Waiting => "Waiting for approval",
+        TaskState::Ready => "Queued",
+        TaskState::Active => "Running",
+        TaskState::Uncertain => "Outcome unknown",
+        TaskState::Succeeded => "Succeeded",
+        TaskState::Failed => "Failed",
+        TaskState::Cancelled => "Cancelled",
+    }
+}
+
+/// The title, and the reason or else the result: its `summary` if it has one.
+fn story(task: &Task) -> String {
+    let result = task.result.as_ref().map(Json::as_str).filter(|result| *result != "null").map(|json| {
+        let value: Value = serde_json::from_str(json).unwrap_or_default();
+        value.as_str().or(value["summary"].as_str()).unwrap_or(json).to_owned()
+    });
+    let outcome = task.reason.clone().or(result).unwrap_or_default();
+    format!("{}\n\n{outcome}", task.title).trim_end().into()
+}
+
+/// Breaks up what a service might act on even in plain text: mentions, code fences, and GitLab's `/merge`.
+fn defuse(text: &str, max_chars: usize) -> String {
+    let mut safe = String::new();
+    for c in text.chars().filter(|c| !c.is_control() || matches!(c, '\n' | '\t')).take(max_chars + 1) {
+        let starts_command =
+            c == '/' && safe.rsplit('\n').next().is_some_and(|line| line.trim_start().is_empty());
+        if starts_command || safe.ends_with('@') || (c == '`' && safe.ends_with('`')) {
+            safe.push(ZERO_WIDTH_SPACE);
+        }
+        safe.push(c);
+    }
+    check::tame(&safe, max_chars)
+}
+
+pub fn status_description(task: &Task) -> String {
+    // GitHub refuses a description with a character of four bytes.
+    let title: String = task.title.chars().filter(|c| c.len_utf8() < 4).collect();
+    defuse(&format!("{}: {title}", standing(task.state)).replace('\n', " "), STATUS_CHARS)
+}
+
+/// In Markdown.
+pub fn comment(task: &Task, link: &str) -> String {
+    let agent = task.agent.iter().map(|agent| format!(" · agent `{agent}`")).collect::<String>();
+    format!(
+        "**{}** · [task]({link}){agent}\n\n```\n{}\n```",
+        standing(task.state),
+        defuse(&story(task), COMMENT_CHARS)
+    )
+}
+
+/// The fields of a message. Slack reads no markup in `plain_text`, and `text` is for notifications.
+pub fn slack_message(task: Option<&Task>, link: &str) -> Value {
+    let (standing, story) =
+        task.map_or(("Test", "Fencepost can post here.".into()), |task| (standing(task.state), story(task)));
+    let headline = format!("<{link}|Fencepost>: {standing}");
+    let escaped = defuse(&story, SLACK_CHARS).replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;");
+    json!({
+        "text": headline,
+        "blocks": [
+            {"type": "section", "text": {"type": "mrkdwn", "text": headline}},
+            {"type": "section", "text": {"type": "plain_text", "text": check::tame(&escaped, SLACK_CHARS), "emoji": false}},
+        ],
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    use super::*;
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), cases: 2_000, ..Default::default() })]
+
+        #[test]
+        fn no_text_can_close_its_fence_mention_or_command(text in "[`@/a \\n\\r\\x00]{0,30}") {
+            let safe = defuse(&text, 20);
+            prop_assert!(!safe.contains("``") && !safe.contains("@a") && safe.chars().count() <= 20);
+            prop_assert!(!safe.split(['\n', '\r']).any(|line| line.trim_start().starts_with('/')));
+        }
+    }
+}

@@ -1,0 +1,178 @@
+//! A commit status, and one comment on the pull request, on GitHub, Gitea and GitLab.
+
+use fencepost_domain::report;
+use fencepost_wire::{Scheme, Source, SubscriptionKind, SubscriptionSpec, Task, TaskState};
+use http::{Method, StatusCode};
+use serde_json::{Value, json};
+use tokio::time::sleep;
+use url::Url;
+
+use super::postings::{Posting, WRITE_PAUSE};
+use super::turn::Turn;
+use super::{Sent, Target, Trouble, accepted};
+use crate::Engine;
+use crate::egress::Reply;
+
+const COMMENT_PAGES: u32 = 50;
+const COMMENTS_PER_PAGE: usize = 30;
+
+/// One repository's API.
+struct Forge<'a> {
+    engine: &'a Engine,
+    kind: SubscriptionKind,
+    target: &'a Target,
+    /// The path's segments.
+    repository: Vec<&'a str>,
+    token: String,
+}
+
+impl Turn {
+    pub(super) async fn tell_forge(
+        &self,
+        spec: &SubscriptionSpec,
+        target: &Target,
+        task: &Task,
+        insist: bool,
+    ) -> Result<Sent, Trouble> {
+        let Some(source @ Source { repository: Some(name), .. }) = &task.source else {
+            return Ok(Sent::Skipped("the task came from no repository"));
+        };
+        let Some(repository) = repository_path(spec.kind, source.sender, name) else {
+            return Ok(Sent::Skipped("the task came from another kind of forge"));
+        };
+        let token = match spec.app_id {
+            Some(app) => self.engine.installation_token(target, app, &repository).await?,
+            None => target.token().into(),
+        };
+        let forge = Forge { engine: &self.engine, kind: spec.kind, target, repository, token };
+        let (link, mut sent) =
+            (self.engine.task_url(task.id), Ok(Sent::Skipped("the task names no commit or pull request")));
+
+        if let Some(commit) =
+            source.commit.as_ref().filter(|commit| commit.bytes().all(|byte| byte.is_ascii_hexdigit()))
+        {
+            let agent = task.agent.iter().map(|agent| format!("/{agent}"));
+            let context =
+                spec.context.clone().unwrap_or_else(|| format!("fencepost{}", agent.collect::<String>()));
+            let description = report::status_description(task);
+            let status = json!({"state": state(spec.kind, task.state), "context": context, "description": description, "target_url": link});
+            let place = format!("{} {name} status {commit} {context}", target.url);
+            sent = self
+                .post(&place, task, &status, insist, async |_| forge.set_status(commit, &status).await)
+                .await;
+        }
+        // A commit that is gone must not cost the comment too.
+        if let Some(number) =
+            source.pull_request.filter(|_| sent.as_ref().err().is_none_or(|trouble| trouble.is_final))
+        {
+            let (place, text) =
+                (format!("{} {name} comment {number}", target.url), report::comment(task, &link));
+            let write =
+                async |posting: &mut Posting| forge.comment(&number.to_string(), &text, posting).await;
+            let commented = self.post(&place, task, &json!(text), insist, write).await;
+            if !matches!(commented, Ok(Sent::Skipped(_))) && (sent.is_ok() || commented.is_err()) {
+                sent = commented;
+            }
+        }
+        if sent.as_ref().is_err_and(|trouble| trouble.status == Some(StatusCode::UNAUTHORIZED)) {
+            self.engine.installation_tokens.invalidate_all();
+        }
+        sent
+    }
+}
+
+/// `None` for a repository that cannot be this forge's. A CI service may build for any.
+fn repository_path(kind: SubscriptionKind, sender: Option<Scheme>, name: &str) -> Option<Vec<&str>> {
+    let parts: Vec<_> = name.split('/').collect();
+    match (kind, sender?) {
+        _ if parts.iter().any(|part| matches!(*part, "" | "." | "..")) => None,
+        (SubscriptionKind::Gitlab, Scheme::Gitlab | Scheme::Buildkite | Scheme::Circleci) => {
+            Some(vec!["projects", name])
+        }
+        // Gitea signs as GitHub does, too.
+        (SubscriptionKind::Gitea, Scheme::Gitea)
+        | (
+            SubscriptionKind::Github | SubscriptionKind::Gitea,
+            Scheme::Github | Scheme::Buildkite | Scheme::Circleci,
+        ) => (parts.len() == 2).then(|| [&["repos"], &parts[..]].concat()),
+        _ => None,
+    }
+}
+
+fn state(kind: SubscriptionKind, state: TaskState) -> &'static str {
+    let (elsewhere, on_gitlab) = match state {
+        TaskState::Waiting | TaskState::Ready => ("pending", "pending"),
+        TaskState::Active => ("pending", "running"),
+        TaskState::Succeeded => ("success", "success"),
+        TaskState::Failed => ("failure", "failed"),
+        TaskState::Uncertain => ("error", "failed"),
+        TaskState::Cancelled => ("error", "canceled"),
+    };
+    if kind == SubscriptionKind::Gitlab { on_gitlab } else { elsewhere }
+}
+
+impl Forge<'_> {
+    fn url(&self, segments: &[&str]) -> Url {
+        self.target.at(self.repository.iter().chain(segments).copied())
+    }
+
+    async fn write(&self, method: Method, url: Url, body: &Value) -> Result<Reply, Trouble> {
+        if self.kind == SubscriptionKind::Github {
+            sleep(WRITE_PAUSE).await;
+        }
+        self.engine.call_api(method, url, &self.token, Some(body)).await
+    }
+
+    async fn set_status(&self, commit: &str, status: &Value) -> Result<StatusCode, Trouble> {
+        let reply = self.write(Method::POST, self.url(&["statuses", commit]), status).await?;
+        // GitLab refuses a state that the status has already, or has passed.
+        let is_there =
+            reply.status == 400 && String::from_utf8_lossy(&reply.body).contains("Cannot transition status");
+        if is_there { Ok(reply.status) } else { accepted(&reply).map(|_| reply.status) }
+    }
+
+    async fn comment(&self, number: &str, text: &str, posting: &mut Posting) -> Result<StatusCode, Trouble> {
+        let is_gitlab = self.kind == SubscriptionKind::Gitlab;
+        let thread =
+            if is_gitlab { ["merge_requests", number, "notes"] } else { ["issues", number, "comments"] };
+        let mark = format!("<!-- fencepost {} -->", posting.mark);
+        let body = json!({"body": format!("{mark}\n{text}")});
+        if posting.remote.is_none() && !posting.is_new {
+            posting.remote = self.find_comment(&thread, &mark).await?;
+        }
+        if let Some(id) = posting.remote.as_ref().map(Value::to_string) {
+            let reply = if is_gitlab {
+                self.write(Method::PUT, self.url(&["merge_requests", number, "notes", &id]), &body).await?
+            } else {
+                self.write(Method::PATCH, self.url(&["issues", "comments", &id]), &body).await?
+            };
+            if reply.status != StatusCode::NOT_FOUND {
+                return accepted(&reply).map(|_| reply.status);
+            }
+            // Someone has deleted it. The next try makes another, under a mark that nobody has seen.
+            (posting.remote, posting.mark) = (None, uuid::Uuid::new_v4());
+            return Err(Trouble::new("the comment has been deleted"));
+        }
+        let reply = self.write(Method::POST, self.url(&thread), &body).await?;
+        posting.remote = accepted(&reply)?.get("id").filter(|id| id.is_u64()).cloned();
+        Ok(reply.status)
+    }
+
+    /// The oldest, since anyone can copy the mark once it is there.
+    async fn find_comment(&self, thread: &[&str], mark: &str) -> Result<Option<Value>, Trouble> {
+        for page in 1..=COMMENT_PAGES {
+            let mut url = self.url(thread);
+            url.set_query(Some(&format!("sort=asc&per_page={COMMENTS_PER_PAGE}&page={page}")));
+            let comments = accepted(&self.engine.call_api(Method::GET, url, &self.token, None).await?)?;
+            let comments = comments.as_array().map_or(&[][..], Vec::as_slice);
+            let own = comments
+                .iter()
+                .find(|comment| comment["body"].as_str().is_some_and(|body| body.starts_with(mark)));
+            // Gitea sends them all at once.
+            if own.is_some() || comments.len() != COMMENTS_PER_PAGE {
+                return Ok(own.map(|comment| comment["id"].clone()).filter(Value::is_u64));
+            }
+        }
+        Ok(None)
+    }
+}

@@ -1,0 +1,167 @@
+//! The calls that the server makes for subscriptions and sleeping workers.
+
+mod forge;
+pub(crate) mod github_app;
+mod postings;
+mod slack;
+mod turn;
+mod wake;
+mod webhook;
+
+use std::time::Duration;
+
+use chrono::Utc;
+use fencepost_domain::hook::signature;
+use fencepost_domain::{jose, subscription};
+use fencepost_store::Tx;
+use fencepost_wire::{Error, Json, Result, Secret, SubscriptionSpec};
+use http::{HeaderValue, Method, StatusCode, header};
+use serde_json::Value;
+use url::Url;
+
+use crate::egress::{Call, Failure, Reply};
+use crate::{Engine, StoreError};
+
+pub(crate) const TEST_EVENT: &str = "subscription.test";
+const CALL_WITHIN: Duration = Duration::from_secs(10);
+/// Room for a page of comments.
+const REPLY_BYTES: usize = 4 << 20;
+/// What GitHub asks for when it names no time.
+const DEFAULT_PAUSE: Duration = Duration::from_secs(60);
+
+/// Where calls go, with the secrets that may go there.
+pub(crate) struct Target {
+    url: Url,
+    secrets: Vec<Secret>,
+}
+
+/// A try that needs no other.
+enum Sent {
+    Delivered(StatusCode),
+    Skipped(&'static str),
+}
+
+/// A try that failed. Its detail never quotes the receiver, which may have echoed a secret.
+#[derive(Clone)]
+struct Trouble {
+    status: Option<StatusCode>,
+    detail: String,
+    /// The receiver is to get no call at all for this long.
+    pause: Option<Duration>,
+    /// Trying again would not help.
+    is_final: bool,
+}
+
+impl Trouble {
+    fn new(detail: impl ToString) -> Self {
+        Self { status: None, detail: detail.to_string(), pause: None, is_final: false }
+    }
+
+    fn of(reply: &Reply) -> Self {
+        let (status, pause) = (reply.status, subscription::asked_pause(&reply.headers, Utc::now()));
+        let note = if status.is_redirection() { ", and redirects are not followed" } else { "" };
+        Self { status: Some(status), pause, ..Self::new(format!("it answered {status}{note}")) }
+    }
+}
+
+macro_rules! trouble_from {
+    ($($error:ty),+) => {$(
+        impl From<$error> for Trouble {
+            fn from(error: $error) -> Self {
+                Self::new(error)
+            }
+        }
+    )+};
+}
+
+trouble_from!(Failure, Error);
+
+impl From<StoreError> for Trouble {
+    fn from(error: StoreError) -> Self {
+        Error::from(error).into()
+    }
+}
+
+impl Engine {
+    /// Checks that a subscription may call its address with its secrets: when it is put, and before every call.
+    pub(crate) async fn target(
+        &self,
+        tx: &mut Tx,
+        spec: &SubscriptionSpec,
+        mut secrets: Vec<Secret>,
+    ) -> Result<Target> {
+        let url = subscription::address(spec)?;
+        self.egress.policy.check_url(&url).map_err(|why| Error::invalid("url", why))?;
+        for (position, name) in spec.secret_names.iter().enumerate() {
+            let field = format!("secret_names[{position}]");
+            let secret = self.secret_for(tx, &field, name, &url).await?;
+            signature::check_signing_secret(&field, &secret)?;
+            secrets.push(secret);
+        }
+        if let Some(name) = &spec.secret_name {
+            let secret = self.secret_for(tx, "secret_name", name, &url).await?;
+            let fit = match spec.app_id {
+                Some(_) => jose::sign_rs256(&secret.0, &()).map(drop),
+                None => bearer(&secret.0)
+                    .map(drop)
+                    .map_err(|_| "is not a token; a GitHub App's key needs an `app_id`"),
+            };
+            fit.map_err(|why| Error::invalid("secret_name", format_args!("the secret `{name}` {why}")))?;
+            secrets.push(secret);
+        }
+        Ok(Target { url, secrets })
+    }
+
+    /// One call to a forge's or a chat's API.
+    async fn call_api(
+        &self,
+        method: Method,
+        url: Url,
+        token: &str,
+        body: Option<&Value>,
+    ) -> Result<Reply, Trouble> {
+        let mut call = Call::new(method, url, CALL_WITHIN, REPLY_BYTES);
+        call.headers.insert(header::AUTHORIZATION, bearer(token)?);
+        call.headers.insert(header::ACCEPT, HeaderValue::from_static("application/json"));
+        if let Some(body) = body {
+            call.headers
+                .insert(header::CONTENT_TYPE, HeaderValue::from_static("application/json; charset=utf-8"));
+            call.body = Json::of(body).as_str().to_owned().into();
+        }
+        Ok(self.egress.call(call).await?)
+    }
+}
+
+impl Target {
+    fn token(&self) -> &str {
+        self.secrets.first().map_or("", |secret| secret.0.trim())
+    }
+
+    /// Each segment is escaped, so none can leave its place.
+    fn at<'a>(&self, segments: impl IntoIterator<Item = &'a str>) -> Url {
+        let mut url = self.url.clone();
+        if let Ok(mut path) = url.path_segments_mut() {
+            path.pop_if_empty().extend(segments);
+        }
+        url
+    }
+}
+
+fn bearer(token: &str) -> Result<HeaderValue, Trouble> {
+    let mut value = HeaderValue::try_from(format!("Bearer {}", token.trim()))
+        .map_err(|_| Trouble::new("the token is malformed"))?;
+    value.set_sensitive(true);
+    Ok(value)
+}
+
+/// The JSON of an API's reply, if it tells of success.
+fn accepted(reply: &Reply) -> Result<Value, Trouble> {
+    let (trouble, status) = (Trouble::of(reply), reply.status.as_u16());
+    let is_limited =
+        status == 429 || (status == 403 && String::from_utf8_lossy(&reply.body).contains("rate limit"));
+    match status {
+        200..300 => Ok(serde_json::from_slice(&reply.body).unwrap_or_default()),
+        _ if is_limited => Err(Trouble { pause: trouble.pause.or(Some(DEFAULT_PAUSE)), ..trouble }),
+        _ => Err(Trouble { is_final: matches!(status, 400 | 404 | 410 | 413 | 422), ..trouble }),
+    }
+}

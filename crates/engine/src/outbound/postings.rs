@@ -1,0 +1,65 @@
+//! What a subscription has written at each place, so that it writes there once, and never puts older over newer.
+
+use std::time::Duration;
+
+use fencepost_domain::digest::{self, Digest};
+use fencepost_wire::{Json, Task, TaskId};
+use http::StatusCode;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use uuid::Uuid;
+
+use super::turn::Turn;
+use super::{Sent, Trouble};
+
+/// What GitHub and Slack ask for between writes.
+pub(super) const WRITE_PAUSE: Duration = Duration::from_secs(1);
+
+#[derive(Serialize, Deserialize)]
+pub(super) struct Posting {
+    /// Ids are in the order of their making.
+    task: TaskId,
+    /// Of what is known to stand there.
+    digest: Option<Digest>,
+    /// Goes into a comment, by which it is found if the reply to its making is lost. Nobody can guess it beforehand.
+    pub mark: Uuid,
+    /// The service's own id for what was made.
+    pub remote: Option<Value>,
+    #[serde(skip)]
+    pub is_new: bool,
+}
+
+impl Turn {
+    /// Has `write` bring a place up to date, unless it is, or shows a newer task.
+    pub(super) async fn post(
+        &self,
+        place: &str,
+        task: &Task,
+        content: &Value,
+        insist: bool,
+        write: impl AsyncFnOnce(&mut Posting) -> Result<StatusCode, Trouble>,
+    ) -> Result<Sent, Trouble> {
+        let digest = Some(digest::of_parts(&[Json::of(content).as_str().as_bytes()]));
+        let mut tx = self.transaction().await?;
+        let mut posting = match tx.posting::<Posting>(&self.name, place).await? {
+            Some(posting) if posting.task > task.id => {
+                return Ok(Sent::Skipped("a newer task has reported there"));
+            }
+            Some(posting) if posting.digest == digest && !insist => {
+                return Ok(Sent::Skipped("it is up to date"));
+            }
+            Some(posting) => Posting { task: task.id, digest: None, ..posting },
+            None => Posting { task: task.id, digest: None, mark: Uuid::new_v4(), remote: None, is_new: true },
+        };
+        // Before the call, since it may take effect without our hearing of it.
+        tx.set_posting(&self.name, place, &posting).await?;
+        tx.commit().await?;
+
+        let written = write(&mut posting).await;
+        let mut tx = self.transaction().await?;
+        tx.set_posting(&self.name, place, &Posting { digest: digest.filter(|_| written.is_ok()), ..posting })
+            .await?;
+        tx.commit().await?;
+        written.map(Sent::Delivered)
+    }
+}

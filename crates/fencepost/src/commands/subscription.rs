@@ -1,0 +1,103 @@
+use anyhow::{Result, ensure};
+use fencepost_wire::{
+    Dispatch, DispatchId, DispatchState, Name, ReplayDispatches, Subscription, TaskId, TestSubscription,
+};
+use serde_json::json;
+
+use crate::output::{Output, or_dash, table, time};
+use crate::remote::{Paging, Remote};
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    #[command(subcommand)]
+    action: Action,
+    #[command(flatten)]
+    output: Output,
+    #[command(flatten)]
+    remote: Remote,
+}
+
+#[derive(clap::Subcommand)]
+enum Action {
+    /// List the subscriptions, and how each is doing
+    List(Paging),
+    /// List what a subscription has sent and has yet to, newest first
+    Deliveries {
+        name: Name,
+        #[command(flatten)]
+        paging: Paging,
+    },
+    /// Send a test event, and say how it went
+    Test {
+        name: Name,
+        /// The task to report on, which a forge needs
+        #[arg(long)]
+        task: Option<TaskId>,
+    },
+    /// Send one delivery again, or without an id all that have failed
+    Replay { name: Name, id: Option<DispatchId> },
+    /// Switch on a subscription that has switched off
+    Enable { name: Name },
+    /// Delete a subscription, and what it had yet to send
+    Delete { name: Name },
+}
+
+pub async fn run(Arguments { action, output, remote }: Arguments) -> Result<()> {
+    let client = remote.client()?;
+    match action {
+        Action::List(paging) => {
+            output.page(
+                &client.subscriptions(&paging.into()).await?,
+                ["NAME", "KIND", "EVENTS", "STATE"],
+                subscription_row,
+            );
+        }
+        Action::Deliveries { name, paging } => {
+            let header = ["ID", "EVENT", "STATE", "TRIES", "NEXT TRY", "DETAIL"];
+            output.page(&client.dispatches(&name, &paging.into()).await?, header, dispatch_row);
+        }
+        Action::Test { name, task } => {
+            let dispatch = client.test_subscription(&name, &TestSubscription { task_id: task }).await?;
+            output.one(&dispatch, |dispatch| table([dispatch_row(dispatch)]));
+            ensure!(
+                dispatch.state == DispatchState::Delivered,
+                "{}",
+                dispatch.detail.as_deref().unwrap_or("it has not been sent yet")
+            );
+        }
+        Action::Replay { name, id } => {
+            output.one(&client.replay_dispatches(&name, &ReplayDispatches { id }).await?, |replayed| {
+                format!("{} pending again.", replayed.count)
+            });
+        }
+        Action::Enable { name } => {
+            output.one(&client.enable_subscription(&name).await?, |one| table([subscription_row(one)]))
+        }
+        Action::Delete { name } => {
+            client.delete_subscription(&name).await?;
+            output.one(&json!({"name": name}), |_| format!("Deleted the subscription {name}."));
+        }
+    }
+    Ok(())
+}
+
+fn subscription_row(subscription: &Subscription) -> [String; 4] {
+    let state = match (&subscription.disabled_reason, subscription.failing_since) {
+        (Some(why), _) => format!("off: {why}"),
+        (None, Some(since)) => format!("failing since {}", time(since)),
+        (None, None) => "on".into(),
+    };
+    [subscription.name.to_string(), subscription.kind.to_string(), subscription.events.join(","), state]
+}
+
+fn dispatch_row(dispatch: &Dispatch) -> [String; 6] {
+    let Dispatch { id, event_type, state, tries, next_try_at, detail, .. } = dispatch;
+    [
+        id.to_string(),
+        event_type.clone(),
+        state.to_string(),
+        tries.to_string(),
+        or_dash(next_try_at.map(time)),
+        or_dash(detail.as_ref()),
+    ]
+}
