@@ -248,7 +248,7 @@ async fn standard_webhooks_sign_the_id_and_a_recent_time() {
     let (body, now) = (r#"{"type": "build.failed"}"#, chrono::Utc::now().timestamp());
     let send = async |signed_id: &str, sent_id: &str, at: i64| {
         let signature =
-            format!("v1,AAAA v1,{}", BASE64.encode(&mac(key, &format!("{signed_id}.{at}.{body}"))));
+            format!("v1,AAAA v1,{}", BASE64.encode(&mac(key, format!("{signed_id}.{at}.{body}"))));
         post(
             &app.anonymous(),
             "ci",

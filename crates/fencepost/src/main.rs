@@ -16,8 +16,8 @@ use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
 use commands::{
-    apply, audit, bench, budget, demo, hook, issuer, key, runner, schedule, secret, stats, subscription,
-    task, tenant, token, usage,
+    Group, apply, audit, bench, budget, demo, hook, issuer, key, runner, schedule, secret, stats,
+    subscription, task, tenant, token, usage,
 };
 
 #[global_allocator]
@@ -43,17 +43,17 @@ enum Command {
     /// Put the agents, hooks, schedules and other settings of a YAML or JSON file
     Apply(apply::Arguments),
     /// Create, inspect and steer tasks
-    Task(task::Arguments),
+    Task(Group<task::Action>),
     /// Inspect hooks, and send them signed deliveries
-    Hook(hook::Arguments),
+    Hook(Group<hook::Action>),
     /// Inspect, trigger and pause schedules; `apply` puts them
-    Schedule(schedule::Arguments),
+    Schedule(Group<schedule::Action>),
     /// Inspect, test and replay subscriptions; `apply` puts them
-    Subscription(subscription::Arguments),
+    Subscription(Group<subscription::Action>),
     /// Work an agent's tasks by running a command for each
     Runner(runner::Arguments),
     /// Show budgets, and set the tenant's
-    Budget(budget::Arguments),
+    Budget(Group<budget::Action>),
     /// Sum tokens, cost, attempts and running time by day, agent and label
     Usage(usage::Arguments),
     /// Show counts, outcomes and waiting times
@@ -62,15 +62,15 @@ enum Command {
     #[command(subcommand)]
     Token(token::Action),
     /// Show and delete the outside issuers that the tenant trusts; `apply` puts them
-    Issuer(issuer::Arguments),
+    Issuer(Group<issuer::Action>),
     /// Set, list and delete the tenant's named secrets
-    Secret(secret::Arguments),
+    Secret(Group<secret::Action>),
     /// Export the audit log, and verify an export
-    Audit(audit::Arguments),
+    Audit(Group<audit::Action>),
     /// Create, limit, suspend and delete tenants, as an operator
-    Tenant(tenant::Arguments),
+    Tenant(Group<tenant::Action>),
     /// Make a master key, and rotate keys
-    Key(key::Arguments),
+    Key(Group<key::Action>),
     /// Measure a running server
     Bench(bench::Arguments),
     /// Print the OpenAPI document

@@ -30,9 +30,12 @@ pub(crate) fn cache() -> KeySets {
     KeySets::builder().max_capacity(10_000).time_to_idle(Duration::from_secs(7 * 86_400)).build()
 }
 
+/// Keys, and when they were fetched.
+type Fetched = (Arc<[PublicKey]>, Instant);
+
 pub(crate) struct KeySet {
-    /// The last keys that could be had, and when. Without any, why not.
-    known: Mutex<Result<(Arc<[PublicKey]>, Instant), Failure>>,
+    /// The last keys that could be had. Without any, why not.
+    known: Mutex<Result<Fetched, Failure>>,
     fetching: Arc<tokio::sync::Mutex<Throttle>>,
 }
 

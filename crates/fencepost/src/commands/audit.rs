@@ -8,22 +8,12 @@ use fencepost_domain::jose::PublicKey;
 use fencepost_wire::AuditQuery;
 use serde_json::json;
 
-use crate::output::{Output, table, time};
-use crate::remote::Remote;
+use super::Group;
+use crate::output::{table, time};
 use crate::{files, misuse};
 
-#[derive(clap::Args)]
-pub struct Arguments {
-    #[command(subcommand)]
-    action: Action,
-    #[command(flatten)]
-    output: Output,
-    #[command(flatten)]
-    remote: Remote,
-}
-
 #[derive(clap::Subcommand)]
-enum Action {
+pub enum Action {
     /// Print the tenant's log, with its hashes and signed checkpoints, as JSON lines
     Export {
         /// Export the installation's own log, with the local operator's token
@@ -43,7 +33,7 @@ enum Action {
     },
 }
 
-pub async fn run(Arguments { action, output, remote }: Arguments) -> Result<()> {
+pub async fn run(Group { action, output, remote }: Group<Action>) -> Result<()> {
     match action {
         Action::Export { operator } => {
             export(&if operator { remote.operator() } else { remote.client() }?).await

@@ -6,21 +6,11 @@ use fencepost_wire::{
 };
 use serde_json::Value;
 
-use crate::output::{Output, or_dash, table, time};
-use crate::remote::Remote;
-
-#[derive(clap::Args)]
-pub struct Arguments {
-    #[command(subcommand)]
-    action: Action,
-    #[command(flatten)]
-    output: Output,
-    #[command(flatten)]
-    remote: Remote,
-}
+use super::Group;
+use crate::output::{or_dash, table, time};
 
 #[derive(clap::Subcommand)]
-enum Action {
+pub enum Action {
     /// Show what is used of the tenant's budgets, or an agent's or a task's
     Show {
         #[arg(long)]
@@ -38,7 +28,7 @@ enum Action {
     Clear,
 }
 
-pub async fn run(Arguments { action, output, remote }: Arguments) -> Result<()> {
+pub async fn run(Group { action, output, remote }: Group<Action>) -> Result<()> {
     let client = remote.client()?;
     let statuses = match action {
         Action::Show { agent, task } => client.budgets(&BudgetQuery { agent, task_id: task }).await?,

@@ -2,21 +2,12 @@ use anyhow::Result;
 use fencepost_wire::{Issuer, Json, Name};
 use serde_json::json;
 
-use crate::output::{Output, table};
-use crate::remote::{Paging, Remote};
-
-#[derive(clap::Args)]
-pub struct Arguments {
-    #[command(subcommand)]
-    action: Action,
-    #[command(flatten)]
-    output: Output,
-    #[command(flatten)]
-    remote: Remote,
-}
+use super::Group;
+use crate::output::table;
+use crate::remote::Paging;
 
 #[derive(clap::Subcommand)]
-enum Action {
+pub enum Action {
     /// List the issuers
     List(Paging),
     /// Show an issuer and its rules
@@ -25,7 +16,7 @@ enum Action {
     Delete { name: Name },
 }
 
-pub async fn run(Arguments { action, output, remote }: Arguments) -> Result<()> {
+pub async fn run(Group { action, output, remote }: Group<Action>) -> Result<()> {
     let client = remote.client()?;
     match action {
         Action::List(paging) => {

@@ -4,22 +4,12 @@ use anyhow::Result;
 use fencepost_engine::MasterKey;
 use fencepost_wire::{AddMasterKey, KeyList, RetireMasterKeys, RotateKeys, Secret};
 
-use crate::output::{Output, or_dash, table, time};
-use crate::remote::Remote;
+use super::Group;
+use crate::output::{or_dash, table, time};
 use crate::{config, data_dir};
 
-#[derive(clap::Args)]
-pub struct Arguments {
-    #[command(subcommand)]
-    action: Action,
-    #[command(flatten)]
-    output: Output,
-    #[command(flatten)]
-    remote: Remote,
-}
-
 #[derive(clap::Subcommand)]
-enum Action {
+pub enum Action {
     /// Print a new master key
     Generate,
     /// List the installation's keys
@@ -46,7 +36,7 @@ enum Action {
     },
 }
 
-pub async fn run(Arguments { action, output, remote }: Arguments) -> Result<()> {
+pub async fn run(Group { action, output, remote }: Group<Action>) -> Result<()> {
     let read = |path: PathBuf| config::read_master_key(&path).map(|key| Secret(key.reveal()));
     let keys = match action {
         Action::Generate => {

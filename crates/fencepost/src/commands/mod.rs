@@ -15,3 +15,18 @@ pub mod task;
 pub mod tenant;
 pub mod token;
 pub mod usage;
+
+use crate::output::Output;
+use crate::remote::Remote;
+
+// The arguments of a command whose actions call a server and print its answer.
+// Not a doc comment, which clap would show as each such command's help.
+#[derive(clap::Args)]
+pub struct Group<A: clap::Subcommand> {
+    #[command(subcommand)]
+    action: A,
+    #[command(flatten)]
+    output: Output,
+    #[command(flatten)]
+    remote: Remote,
+}

@@ -3,21 +3,12 @@ use chrono::{DateTime, Utc};
 use fencepost_wire::{Name, Schedule, Tick, UpcomingQuery, parse_time};
 use serde_json::json;
 
-use crate::output::{Output, or_dash, table, time};
-use crate::remote::{Paging, Remote};
-
-#[derive(clap::Args)]
-pub struct Arguments {
-    #[command(subcommand)]
-    action: Action,
-    #[command(flatten)]
-    output: Output,
-    #[command(flatten)]
-    remote: Remote,
-}
+use super::Group;
+use crate::output::{or_dash, table, time};
+use crate::remote::Paging;
 
 #[derive(clap::Subcommand)]
-enum Action {
+pub enum Action {
     /// List the schedules
     List(Paging),
     /// Show a schedule's next ticks, in UTC
@@ -45,7 +36,7 @@ enum Action {
     Delete { name: Name },
 }
 
-pub async fn run(Arguments { action, output, remote }: Arguments) -> Result<()> {
+pub async fn run(Group { action, output, remote }: Group<Action>) -> Result<()> {
     let client = remote.client()?;
     let one_row = |schedule: &Schedule| table([schedule_row(schedule)]);
     match action {

@@ -5,22 +5,13 @@ use anyhow::Result;
 use fencepost_wire::{Code, Name, Secret, SecretSpec};
 use serde_json::json;
 
+use super::Group;
 use crate::files;
-use crate::output::{Output, time};
-use crate::remote::{Paging, Remote};
-
-#[derive(clap::Args)]
-pub struct Arguments {
-    #[command(subcommand)]
-    action: Action,
-    #[command(flatten)]
-    output: Output,
-    #[command(flatten)]
-    remote: Remote,
-}
+use crate::output::time;
+use crate::remote::Paging;
 
 #[derive(clap::Subcommand)]
-enum Action {
+pub enum Action {
     /// Set a secret's value, which is read from standard input
     Set {
         name: Name,
@@ -37,7 +28,7 @@ enum Action {
     Delete { name: Name },
 }
 
-pub async fn run(Arguments { action, output, remote }: Arguments) -> Result<()> {
+pub async fn run(Group { action, output, remote }: Group<Action>) -> Result<()> {
     let client = remote.client()?;
     match action {
         Action::Set { name, file, hosts } => {

@@ -4,21 +4,12 @@ use fencepost_wire::{
 };
 use serde_json::json;
 
-use crate::output::{Output, or_dash, table, time};
-use crate::remote::{Paging, Remote};
-
-#[derive(clap::Args)]
-pub struct Arguments {
-    #[command(subcommand)]
-    action: Action,
-    #[command(flatten)]
-    output: Output,
-    #[command(flatten)]
-    remote: Remote,
-}
+use super::Group;
+use crate::output::{or_dash, table, time};
+use crate::remote::Paging;
 
 #[derive(clap::Subcommand)]
-enum Action {
+pub enum Action {
     /// List the subscriptions, and how each is doing
     List(Paging),
     /// List what a subscription has sent and has yet to, newest first
@@ -42,7 +33,7 @@ enum Action {
     Delete { name: Name },
 }
 
-pub async fn run(Arguments { action, output, remote }: Arguments) -> Result<()> {
+pub async fn run(Group { action, output, remote }: Group<Action>) -> Result<()> {
     let client = remote.client()?;
     match action {
         Action::List(paging) => {

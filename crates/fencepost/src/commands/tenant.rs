@@ -2,22 +2,13 @@ use anyhow::Result;
 use fencepost_wire::{CreateTenant, Name, Rate, Retention, TenantLimits};
 use serde_json::json;
 
+use super::Group;
 use crate::misuse;
-use crate::output::{Output, or_dash, table, time};
-use crate::remote::{Paging, Remote};
-
-#[derive(clap::Args)]
-pub struct Arguments {
-    #[command(subcommand)]
-    action: Action,
-    #[command(flatten)]
-    output: Output,
-    #[command(flatten)]
-    remote: Remote,
-}
+use crate::output::{or_dash, table, time};
+use crate::remote::Paging;
 
 #[derive(clap::Subcommand)]
-enum Action {
+pub enum Action {
     /// Create a tenant
     Create { slug: Name },
     /// List the tenants
@@ -57,7 +48,7 @@ enum Action {
 
 /// A limit to set, or with `None` to lift.
 #[derive(Clone)]
-struct Limit<T>(Option<T>);
+pub struct Limit<T>(Option<T>);
 
 fn limit<T>(text: &str, parsed: Option<T>, expected: &str) -> Result<Limit<T>, String> {
     if parsed.is_some() || text == "none" {
@@ -109,7 +100,7 @@ fn describe(limits: &TenantLimits) -> String {
     table(rows.map(|(name, value)| [name.into(), value.unwrap_or("none".into())]))
 }
 
-pub async fn run(Arguments { action, output, remote }: Arguments) -> Result<()> {
+pub async fn run(Group { action, output, remote }: Group<Action>) -> Result<()> {
     let client = remote.operator()?;
     match action {
         Action::Create { slug } => output.one(&client.create_tenant(&CreateTenant { slug }).await?, |tenant| {

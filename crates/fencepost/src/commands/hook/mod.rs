@@ -6,22 +6,13 @@ use anyhow::{Result, anyhow};
 use fencepost_wire::{Accepted, CreateTask, Delivery, DeliveryId, DeliveryOutcome, Miss, Name};
 pub use send::{Envelope, send};
 
+use super::Group;
 use crate::files;
 use crate::output::{Output, or_dash, table, time};
-use crate::remote::{Paging, Remote};
-
-#[derive(clap::Args)]
-pub struct Arguments {
-    #[command(subcommand)]
-    action: Action,
-    #[command(flatten)]
-    output: Output,
-    #[command(flatten)]
-    remote: Remote,
-}
+use crate::remote::Paging;
 
 #[derive(clap::Subcommand)]
-enum Action {
+pub enum Action {
     /// Sign a file as the hook's sender would, and post it
     Send {
         hook: Name,
@@ -54,7 +45,7 @@ enum Action {
     Refusals { hook: Name },
 }
 
-pub async fn run(Arguments { action, output, remote }: Arguments) -> Result<()> {
+pub async fn run(Group { action, output, remote }: Group<Action>) -> Result<()> {
     match action {
         Action::Send { hook, file, envelope } => {
             let client = if envelope.tenant.is_some() && envelope.scheme.is_some() {

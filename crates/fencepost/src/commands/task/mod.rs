@@ -17,22 +17,13 @@ use fencepost_wire::{
 pub use watch::watch;
 use watch::watch_and_report;
 
-use crate::output::{Output, or_dash, time};
-use crate::remote::{Paging, Remote};
+use super::Group;
+use crate::output::{or_dash, time};
+use crate::remote::Paging;
 use crate::{files, misuse};
 
-#[derive(clap::Args)]
-pub struct Arguments {
-    #[command(subcommand)]
-    action: Action,
-    #[command(flatten)]
-    output: Output,
-    #[command(flatten)]
-    remote: Remote,
-}
-
 #[derive(clap::Subcommand)]
-enum Action {
+pub enum Action {
     /// Create a task
     Create(Box<Create>),
     /// List tasks, newest first
@@ -101,7 +92,7 @@ fn json(text: &str) -> Result<Json> {
         .map_err(|error| anyhow::anyhow!("it is not JSON ({error}); plain text needs double quotes"))
 }
 
-pub async fn run(Arguments { action, output, remote }: Arguments) -> Result<()> {
+pub async fn run(Group { action, output, remote }: Group<Action>) -> Result<()> {
     let client = remote.client()?;
     let task = match action {
         Action::Create(create) => return create.run(&client, output).await,
