@@ -320,7 +320,8 @@ create table fencepost.outboxes (
     position bigint not null, -- the events up to here have their dispatches
     work_only boolean not null, -- whoever last put it lacked `audit:read`
     holder uuid,
-    quiet_until timestamptz not null default 'epoch', -- the holder's lease, or a pause that the receiver asked for
+    quiet_until timestamptz not null default 'epoch', -- the holder's lease
+    paused_until timestamptz, -- for the receiver's sake
     failing_since timestamptz,
     disabled_reason text,
     primary key (tenant_id, subscription)
@@ -359,7 +360,7 @@ create table fencepost.wakes (
     tenant_id uuid not null,
     agent text collate "C" not null,
     waiting_task uuid, -- the first in its queue, when that was last looked at
-    calls integer not null default 0, -- for that task
+    calls integer not null default 0, -- since the last sign of a worker
     next_at timestamptz not null default 'epoch',
     primary key (tenant_id, agent)
 );

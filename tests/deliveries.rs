@@ -94,6 +94,8 @@ async fn a_delivery_whose_template_failed_is_replayed_after_the_fix() {
     let replay = format!("{}/replay", delivery(&failed));
     assert_eq!([&failed["outcome"], &app.post(&replay, "").await.expect(202)["outcome"]], ["error"; 2]);
 
+    put(&app, json!([{"agent": "{{ body.title | lower }}"}])).await.expect(200);
+    assert_eq!(app.post(&replay, "").await.expect(202)["outcome"], "error");
     put(&app, json!([{"agent": "worker", "title": "{{ body.title }} at {{ path }}"}])).await.expect(200);
     let replies = join_all((0..4).map(|_| app.post(&replay, ""))).await;
     let routed = &replies.iter().find(|reply| reply.status == 202).unwrap().json;
@@ -106,6 +108,8 @@ async fn a_delivery_whose_template_failed_is_replayed_after_the_fix() {
         again().await.expect(202) == again().await.expect(202)
             && app.database.count("fencepost.tasks").await == 2
     );
+    put(&app, json!([{"agent": "worker", "dedupe_key": "new"}])).await.expect(200);
+    assert_eq!(app.post(&replay, "").await.expect(200)["outcome"], "duplicate");
     app.delete("/hooks/ci").await.expect(204);
     app.run(&format!("hook replay {}", failed["delivery_id"].as_str().unwrap()))
         .await

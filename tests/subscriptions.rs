@@ -127,12 +127,29 @@ async fn sustained_failure_switches_it_off_and_nothing_is_lost_meanwhile() {
 }
 
 #[tokio::test]
+async fn a_pause_is_shown_and_a_put_ends_it() {
+    let (app, peer) = start().await;
+    peer.answer_once("/out", 429, &[("retry-after", "3600")], "");
+    peer.answer("/out", 200, "");
+    subscribe(&app, &peer, "out", json!({})).await.expect(201);
+    app.create(json!({})).await;
+    eventually("it is paused", async || {
+        app.run("subscription list").await.ok().contains("paused until").then_some(())
+    })
+    .await;
+    app.run("subscription test out").await.fails(1, &["paused until"]);
+    subscribe(&app, &peer, "out", json!({})).await.expect(200);
+    until_log(&app, "out", json!(["delivered"])).await;
+}
+
+#[tokio::test]
 async fn the_test_button_says_how_the_real_call_went() {
     let (app, peer) = start().await;
     subscribe(&app, &peer, "out", json!({})).await.expect(201);
     peer.answer_once("/out", 307, &[("location", "/elsewhere")], "");
     peer.answer("/out", 200, "");
     app.run("subscription test out").await.fails(1, &["307", "redirects are not followed"]);
+    assert_eq!(app.get("/subscriptions/out").await.json["failing_since"], Value::Null);
     assert_eq!(app.run("subscription test out --json").await.json()["state"], "delivered");
     assert_eq!(app.run("subscription replay out").await.ok(), "1 pending again.\n");
     until_log(&app, "out", json!(["delivered", "delivered"])).await;
@@ -161,6 +178,7 @@ async fn a_subscription_sends_only_what_its_keeper_may_see_and_its_secret_may_re
         (json!({"secrets": []}), "secrets (their number)"),
         (json!({"secrets": ["not base64!"]}), "whsec_"),
         (json!({"events": ["tasks.failed"]}), "`task.*`"),
+        (json!({"events": ["task.completed"]}), "succeeded"),
         (json!({"url": "http://127.0.0.2/"}), "FENCEPOST_EGRESS_ALLOW"),
         (json!({"channel": "C1"}), "no setting of the kind"),
     ] {
@@ -206,4 +224,17 @@ async fn a_sleeping_worker_is_called_until_someone_claims() {
     app.create(json!({})).await;
     peer.until_asked("/wake", so_far + 1).await;
     app.delete("/secrets/key").await.refused(409, "conflict", "the agent `worker`");
+}
+
+#[tokio::test]
+async fn tasks_that_replace_each_other_are_no_sign_of_a_worker() {
+    let (app, peer) = start().await;
+    app.put("/secrets/key", json!({"value": SECRET, "hosts": ["127.0.0.1"]})).await.expect(201);
+    app.agent("worker", json!({"wake_url": format!("{}/wake", peer.url), "wake_secret_name": "key"})).await;
+    eventually("it is called again", async || {
+        app.create(json!({"concurrency": {"key": "k", "on_conflict": "replace"}})).await;
+        peer.asked("/wake").get(1).map(drop)
+    })
+    .await;
+    assert_eq!(app.database.count("fencepost.attempts").await, 0);
 }

@@ -79,6 +79,27 @@ async fn github_gets_a_status_and_one_comment_that_an_older_task_cannot_overwrit
         peer.asked(&comments).len() == 1
             && peer.asked(&comment).iter().all(|edit| edit.method == "PATCH" && !edit.text.contains("late"))
     );
+
+    for (event, echo) in [("status", status.json), ("issue_comment", json!({"comment": {"body": text}}))] {
+        assert_eq!(deliver(&app, &format!(" --event {event}"), echo).await["id"], Value::Null, "{event}");
+    }
+}
+
+#[tokio::test]
+async fn a_status_keeps_its_name_and_a_refusal_shows_without_switching_off() {
+    let (app, peer) = start("github", "token", json!({"disable_after_seconds": 1})).await;
+    let status = "/api/v3/repos/acme/shop/statuses/aaa";
+    peer.answer(status, 404, "{}");
+    let task =
+        deliver(&app, " --event push", json!({"repository": {"full_name": "acme/shop"}, "after": "aaa"}))
+            .await;
+    until_all_are_sent(&app, 1).await;
+    app.agent("other", json!({})).await;
+    app.command(&task, "assign", json!({"agent": "other"})).await.expect(200);
+    until_all_are_sent(&app, 2).await;
+    assert_eq!(peer.asked(status)[1].json["context"], "fencepost/worker");
+    let subscription = app.get("/subscriptions/out").await.json;
+    assert!(subscription["failing_since"].is_string() && subscription["disabled_reason"].is_null());
 }
 
 #[tokio::test]
@@ -163,4 +184,7 @@ async fn slack_gets_one_message_in_the_thread_that_asked() {
     assert!(!updated.text.contains("<!channel>") && !updated.text.contains("@everyone"), "{}", updated.text);
     until_all_are_sent(&app, 4).await;
     assert_eq!(peer.asked("/api/chat.postMessage").len(), 2);
+    let echo =
+        json!({"event_id": "2", "event": {"type": "message", "bot_id": "B1", "text": posted.json["text"]}});
+    assert_eq!(deliver(&app, "", echo).await["id"], Value::Null);
 }

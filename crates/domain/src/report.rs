@@ -1,7 +1,7 @@
 //! What is said of a task on a forge and in chat. Its title, reason and result are other people's text, or an agent's,
 //! and so can mention nobody and hold no markup.
 
-use fencepost_wire::{Json, Task, TaskState};
+use fencepost_wire::{Json, Scheme, Task, TaskId, TaskState};
 use serde_json::{Value, json};
 
 use crate::check;
@@ -12,6 +12,8 @@ const STATUS_CHARS: usize = 140;
 /// Slack allows a section 3,000, and escaping can make five of one.
 const SLACK_CHARS: usize = 2_900;
 const ZERO_WIDTH_SPACE: char = '\u{200b}';
+const MARK_OPENS: &str = "<!-- fencepost ";
+const SLACK_LABEL: &str = "|Fencepost>: ";
 
 fn standing(state: TaskState) -> &'static str {
     match state {
@@ -55,6 +57,34 @@ pub fn status_description(task: &Task) -> String {
     defuse(&format!("{}: {title}", standing(task.state)).replace('\n', " "), STATUS_CHARS)
 }
 
+/// A comment's first line, which readers do not see.
+pub fn comment_mark(id: impl std::fmt::Display) -> String {
+    format!("{MARK_OPENS}{id} -->")
+}
+
+/// Whether a service is telling of one of these reports. A task for that would be reported in its turn, without end.
+/// `text` looks up the first of some paths in the payload.
+pub(crate) fn is_echo(scheme: Scheme, text: impl Fn(&[&str]) -> Option<String>) -> bool {
+    match scheme {
+        Scheme::Github | Scheme::Gitea | Scheme::Gitlab => {
+            let is_task =
+                |link: &str| link.rsplit_once("/tasks/").is_some_and(|(_, id)| id.parse::<TaskId>().is_ok());
+            let is_status = text(&["target_url"]).is_some_and(|link| is_task(&link))
+                && text(&["description"]).is_some_and(|description| {
+                    TaskState::ALL.iter().any(|state| description.starts_with(standing(*state)))
+                });
+            is_status
+                || text(&["comment.body", "object_attributes.note"])
+                    .is_some_and(|body| body.starts_with(MARK_OPENS))
+        }
+        Scheme::Slack => {
+            text(&["event.bot_id", "event.message.bot_id"]).is_some()
+                && text(&["event.message.text", "event.text"]).is_some_and(|text| text.contains(SLACK_LABEL))
+        }
+        _ => false,
+    }
+}
+
 /// In Markdown.
 pub fn comment(task: &Task, link: &str) -> String {
     let agent = task.agent.iter().map(|agent| format!(" · agent `{agent}`")).collect::<String>();
@@ -69,7 +99,7 @@ pub fn comment(task: &Task, link: &str) -> String {
 pub fn slack_message(task: Option<&Task>, link: &str) -> Value {
     let (standing, story) =
         task.map_or(("Test", "Fencepost can post here.".into()), |task| (standing(task.state), story(task)));
-    let headline = format!("<{link}|Fencepost>: {standing}");
+    let headline = format!("<{link}{SLACK_LABEL}{standing}");
     let escaped = defuse(&story, SLACK_CHARS).replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;");
     json!({
         "text": headline,

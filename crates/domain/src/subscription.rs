@@ -14,6 +14,9 @@ use crate::{check, egress, task};
 const WORK: [&str; 3] = ["task", "attempt", "delivery"];
 const AUDIT: [&str; 9] =
     ["agent", "hook", "issuer", "secret", "schedule", "subscription", "token", "tenant", "request"];
+/// The types of `task`, whose misspelling would cost a user their results.
+const OF_TASKS: [&str; 8] =
+    ["created", "assigned", "requeued", "uncertain", "succeeded", "failed", "cancelled", "retried"];
 const MAX_PATTERNS: usize = 50;
 const MAX_BACKOFF_SECONDS: u64 = 3_600;
 const MAX_RETRY_AFTER_SECONDS: u64 = 86_400;
@@ -57,6 +60,10 @@ fn check_events(patterns: &[&str]) -> Result<()> {
             let fix = suggestion(family, WORK.into_iter().chain(AUDIT)).unwrap_or("task");
             let why =
                 format_args!("expected a type such as `task.failed`, a family such as `{fix}.*`, or `*`");
+            return Err(Error::invalid(format_args!("events[{position}]"), why));
+        }
+        if family == "task" && rest != "*" && !OF_TASKS.contains(&rest) {
+            let why = format!("a task's events are {}", OF_TASKS.join(", "));
             return Err(Error::invalid(format_args!("events[{position}]"), why));
         }
     }

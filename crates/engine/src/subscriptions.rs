@@ -135,6 +135,11 @@ impl Engine {
         let (id, replayed) = (memo.unwrap_or_else(crate::new_id), memo.is_some());
         if memo.is_none() {
             let kind = find_enabled(&mut change, caller, name).await?.spec.kind;
+            if let Some(until) = change.outboxes().await?.get(name).and_then(|outbox| outbox.paused_until) {
+                return Err(Error::conflict(format!(
+                    "the subscription is paused until {until}; put it again to end that"
+                )));
+            }
             let agent = match request.task_id {
                 Some(task) => {
                     change
@@ -199,6 +204,7 @@ impl Engine {
             channel: spec.channel,
             disable_after_seconds: spec.disable_after_seconds,
             description: spec.description,
+            paused_until: outbox.paused_until,
             failing_since: outbox.failing_since,
             disabled_reason: outbox.disabled_reason,
             version,

@@ -20,7 +20,8 @@ begin
             tenant_id, id, hook, id_key, body_key, route, agent, event, path, query, headers, body_bytes, body, received_at,
             replay_of, misses, dedupe_key, outcome, task_id, detail
         )
-        select p_tenants[n], p_ids[n], p_hooks[n], p_id_keys[n], p_body_keys[n], p_routes[n], p_agents[n],
+        select p_tenants[n], p_ids[n], p_hooks[n],
+            case when not refused or p_replays_of[n] is null then p_id_keys[n] end, p_body_keys[n], p_routes[n], p_agents[n],
             p_events[n], p_paths[n], p_queries[n], p_headers[n], p_sizes[n], p_bodies[n], clock_timestamp(),
             p_replays_of[n], p_misses[n], case when not refused then p_dedupe_keys[n] end,
             case when refused then 'error' else p_outcomes[n] end,

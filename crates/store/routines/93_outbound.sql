@@ -7,7 +7,7 @@ begin
     update fencepost.outboxes set holder = p_holder, quiet_until = now() + make_interval(secs => p_seconds)
     where ctid = any (array(
         select o.ctid from fencepost.outboxes o
-        where o.quiet_until <= now() and o.disabled_reason is null
+        where o.quiet_until <= now() and o.disabled_reason is null and (o.paused_until is null or o.paused_until <= now())
             and (select t.suspended_at is null and t.slug is not null from fencepost.tenants t where t.tenant_id = o.tenant_id)
             and (o.position < (select h.position from fencepost.event_heads h where h.tenant_id = o.tenant_id) or exists (
                 select from fencepost.dispatches d
@@ -18,8 +18,7 @@ begin
     returning tenant_id, subscription::text;
 end $$;
 
--- The agents to call now. While the same task stays first in line nobody is claiming, and the calls repeat, less and
--- less often.
+-- The agents to call now. While nobody claims the task that is first in line, the calls repeat, less and less often.
 create function routines.claim_wakes(p_limit integer) returns table (tenant uuid, slug text, name text, url text, secret text)
 language plpgsql as $$
 declare
@@ -49,10 +48,15 @@ begin
         v_calls := case
             when v.task_id is null then 0
             when v.waiting_task is null then 1
-            when v.waiting_task = v.task_id then v.calls + 1
-            -- The queue has moved, so someone is at work.
-            else 0
+            when v.waiting_task <> v.task_id
+                and exists (select from fencepost.attempts a where a.task_id = v.waiting_task and a.number > 0) then 0
+            when v.next_at <= now() then v.calls + 1
         end;
+        if v_calls is null then
+            -- Replaced, cancelled or overtaken, which is no sign of a worker.
+            update fencepost.wakes w set waiting_task = v.task_id where w.tenant_id = v.tenant_id and w.agent = v.agent;
+            continue;
+        end if;
         update fencepost.wakes w set
             waiting_task = v.task_id, calls = v_calls,
             next_at = now() + make_interval(secs => least(5 * 2 ^ least(greatest(v_calls - 1, 0), 6), 300))

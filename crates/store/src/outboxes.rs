@@ -18,6 +18,7 @@ pub struct Outbox {
     /// The events up to here have their dispatches.
     pub position: i64,
     pub work_only: bool,
+    pub paused_until: Option<DateTime<Utc>>,
     pub failing_since: Option<DateTime<Utc>>,
     pub disabled_reason: Option<String>,
 }
@@ -26,6 +27,7 @@ fn outbox(row: &mut Columns<'_>) -> Result<Outbox> {
     Ok(Outbox {
         position: row.next()?,
         work_only: row.next()?,
+        paused_until: row.next()?,
         failing_since: row.next()?,
         disabled_reason: row.next()?,
     })
@@ -52,7 +54,7 @@ impl Tx {
 
     pub async fn outboxes(&mut self) -> Result<HashMap<Name, Outbox>> {
         let select = query(
-            "select subscription, position, work_only, failing_since, disabled_reason from fencepost.outboxes where tenant_id = $1",
+            "select subscription, position, work_only, case when paused_until > now() then paused_until end, failing_since, disabled_reason from fencepost.outboxes where tenant_id = $1",
         );
         Ok(self
             .calls
@@ -67,7 +69,7 @@ impl Tx {
         let upsert = self.of_subscription(
             "insert into fencepost.outboxes as o (tenant_id, subscription, position, work_only)
              values ($1, $2, coalesce((select position from fencepost.event_heads where tenant_id = $1), 0), $3)
-             on conflict (tenant_id, subscription) do update set work_only = $3, disabled_reason = null, failing_since = null",
+             on conflict (tenant_id, subscription) do update set work_only = $3, paused_until = null, disabled_reason = null, failing_since = null",
             name,
         );
         self.calls.execute(upsert.bind(work_only)).await?;
@@ -97,7 +99,7 @@ impl Tx {
         let update = self.of_subscription(
             "update fencepost.outboxes set quiet_until = clock_timestamp() + make_interval(secs => $4)
              where tenant_id = $1 and subscription = $2 and holder = $3
-             returning position, work_only, failing_since, disabled_reason",
+             returning position, work_only, case when paused_until > now() then paused_until end, failing_since, disabled_reason",
             name,
         );
         self.calls.optional(update.bind(holder).bind(lease.as_secs_f64()), outbox).await
@@ -105,11 +107,17 @@ impl Tx {
 
     pub async fn update_outbox(&mut self, name: &Name, outbox: &Outbox) -> Result<()> {
         let update = self.of_subscription(
-            "update fencepost.outboxes set position = $3, failing_since = $4, disabled_reason = $5 where tenant_id = $1 and subscription = $2",
+            "update fencepost.outboxes set position = $3, failing_since = $4, disabled_reason = $5, paused_until = $6 where tenant_id = $1 and subscription = $2",
             name,
         );
         self.calls
-            .execute(update.bind(outbox.position).bind(outbox.failing_since).bind(&outbox.disabled_reason))
+            .execute(
+                update
+                    .bind(outbox.position)
+                    .bind(outbox.failing_since)
+                    .bind(&outbox.disabled_reason)
+                    .bind(outbox.paused_until),
+            )
             .await
             .map(drop)
     }

@@ -74,6 +74,8 @@ pub struct Subscription {
     pub channel: Option<String>,
     pub disable_after_seconds: Option<u32>,
     pub description: Option<String>,
+    /// It makes no call before then, as the receiver asked or to spare it. Putting it again ends the pause.
+    pub paused_until: Option<DateTime<Utc>>,
     /// No call has succeeded since.
     pub failing_since: Option<DateTime<Utc>>,
     /// Why it has switched off. Putting it again switches it on.

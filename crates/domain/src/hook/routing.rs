@@ -12,7 +12,7 @@ use minijinja::{Value, context};
 
 use super::source::{self, lookup};
 use super::{Request, payload, sender};
-use crate::{check, task_template, template};
+use crate::{check, report, task_template, template};
 
 pub(super) const VARIABLES: [&str; 6] = ["body", "headers", "path", "query", "event", "source"];
 
@@ -50,6 +50,9 @@ pub fn route(hook: &Name, spec: &HookSpec, delivery: DeliveryId, request: Reques
     let decide = || {
         if habits.is_ping(event.as_deref()) {
             return Ok(Decision::Ignored { challenge: source::first_text(&body, &["challenge"]) });
+        }
+        if report::is_echo(spec.scheme, |paths| source::first_text(&body, paths)) {
+            return Ok(Decision::Ignored { challenge: None });
         }
         let (payload, source) = (payload?, source::of(hook, delivery, spec.scheme, &body));
         let context = LazyCell::new(|| {

@@ -85,17 +85,27 @@ impl Payload<'_> {
                 "after",
                 "sha",
             ]),
-            pull_request: commented.or(self.number(&[
-                "pull_request.number",
-                "workflow_run.pull_requests.0.number",
-                "check_run.pull_requests.0.number",
-                "check_suite.pull_requests.0.number",
-            ])),
+            pull_request: commented
+                .or(self.number(&["pull_request.number"]))
+                .or_else(|| self.checked_pull_request()),
             fork: (self.is_fork("pull_request", "pull_request.head.repo.full_name", name))
                 .or(self.is_fork("workflow_run", "workflow_run.head_repository.full_name", name))
                 .or(self.pushed("after")),
             ..Source::default()
         }
+    }
+
+    /// A check also lists pull requests that forks have opened from this branch. Their numbers are the forks'.
+    fn checked_pull_request(&self) -> Option<u64> {
+        let own = self.text(&["repository.id"]);
+        let list = ["workflow_run", "check_run", "check_suite"]
+            .iter()
+            .find_map(|check| lookup(self.0, &format!("{check}.pull_requests")))?;
+        let here = list
+            .try_iter()
+            .ok()?
+            .find(|request| first_text(request, &["base.repo.id"]).is_none_or(|base| Some(base) == own))?;
+        Payload(&here).number(&["number"])
     }
 
     fn gitlab(&self) -> Source {
@@ -200,6 +210,7 @@ mod tests {
             json!({"id": 1, "slug": "shop", "project": {"key": "acme"}}),
         );
         let pull = |from: &serde_json::Value| json!({"number": 7, "head": {"sha": "abc", "repo": from}});
+        let into = |base: u32, number: u32| json!({"number": number, "base": {"repo": {"id": base}}});
         let merge = |from: u32| json!({"iid": 7, "last_commit": {"id": "abc"}, "source_project_id": from, "target_project_id": 1});
         let vcs = json!({"revision": "abc", "target_repository_url": "https://host/acme/shop", "origin_repository_url": "https://host/other/shop"});
         let (forked, own, push) = ((Some(7), Some(true)), (Some(7), Some(false)), (None, Some(false)));
@@ -214,6 +225,11 @@ mod tests {
             (Scheme::Github, json!({"repository": shop, "workflow_job": {"head_sha": "abc"}}), (None, None)),
             (Scheme::Gitea, json!({"repository": shop, "pull_request": pull(&shop)}), own),
             (Scheme::Gitea, json!({"repository": shop, "after": "abc"}), push),
+            (
+                Scheme::Github,
+                json!({"repository": {"full_name": "acme/shop", "id": 1}, "check_suite": {"head_sha": "abc", "pull_requests": [into(2, 3), into(1, 7)]}}),
+                (Some(7), None),
+            ),
             (
                 Scheme::Gitlab,
                 json!({"object_kind": "merge_request", "project": project, "object_attributes": merge(2)}),

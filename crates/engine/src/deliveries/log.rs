@@ -101,13 +101,7 @@ impl Engine {
         let first = original.replay_of.unwrap_or(id);
         let once = (original.task_id.is_none() && routed.task.is_some())
             .then(|| digest::of_parts(&[first.0.as_bytes()]));
-        let replay = NewDelivery {
-            id_key: None,
-            body_key: None,
-            dedupe_key: routed.dedupe_key.or(once),
-            replay_of: Some(first),
-            ..routed
-        };
+        let replay = NewDelivery { id_key: once, body_key: None, replay_of: Some(first), ..routed };
         Ok(match self.deliveries.submit_one(key.bind(caller, "replay_delivery", &id), replay).await? {
             Outcome::Fresh(accepted) => Replayable::fresh(accepted),
             Outcome::Recalled(accepted) => Replayable::replay(accepted),

@@ -51,9 +51,10 @@ impl Turn {
         if let Some(commit) =
             source.commit.as_ref().filter(|commit| commit.bytes().all(|byte| byte.is_ascii_hexdigit()))
         {
-            let agent = task.agent.iter().map(|agent| format!("/{agent}"));
-            let context =
-                spec.context.clone().unwrap_or_else(|| format!("fencepost{}", agent.collect::<String>()));
+            let context = match &spec.context {
+                Some(context) => context.clone(),
+                None => self.default_context(task).await?,
+            };
             let description = report::status_description(task);
             let status = json!({"state": state(spec.kind, task.state), "context": context, "description": description, "target_url": link});
             let place = format!("{} {name} status {commit} {context}", target.url);
@@ -78,6 +79,18 @@ impl Turn {
             self.engine.installation_tokens.invalidate_all();
         }
         sent
+    }
+
+    /// By the agent that the task had at its first report. Under a new name, the old status would stay pending.
+    async fn default_context(&self, task: &Task) -> Result<String, Trouble> {
+        let (mut tx, place) = (self.transaction().await?, format!("context {}", task.id));
+        if let Some(context) = tx.posting(&self.name, &place).await? {
+            return Ok(context);
+        }
+        let context = task.agent.as_ref().map_or("fencepost".into(), |agent| format!("fencepost/{agent}"));
+        tx.set_posting(&self.name, &place, &context).await?;
+        tx.commit().await?;
+        Ok(context)
     }
 }
 
@@ -135,7 +148,7 @@ impl Forge<'_> {
         let is_gitlab = self.kind == SubscriptionKind::Gitlab;
         let thread =
             if is_gitlab { ["merge_requests", number, "notes"] } else { ["issues", number, "comments"] };
-        let mark = format!("<!-- fencepost {} -->", posting.mark);
+        let mark = report::comment_mark(posting.mark);
         let body = json!({"body": format!("{mark}\n{text}")});
         if posting.remote.is_none() && !posting.is_new {
             posting.remote = self.find_comment(&thread, &mark).await?;

@@ -10,7 +10,7 @@ mod webhook;
 
 use std::time::Duration;
 
-use chrono::Utc;
+use chrono::{TimeDelta, Utc};
 use fencepost_domain::hook::signature;
 use fencepost_domain::{jose, subscription};
 use fencepost_store::Tx;
@@ -61,6 +61,24 @@ impl Trouble {
         let (status, pause) = (reply.status, subscription::asked_pause(&reply.headers, Utc::now()));
         let note = if status.is_redirection() { ", and redirects are not followed" } else { "" };
         Self { status: Some(status), pause, ..Self::new(format!("it answered {status}{note}")) }
+    }
+
+    /// Why the subscription is to switch off, if it is. A final refusal is of one place, such as a deleted repository.
+    fn reason_to_stop(
+        &self,
+        spec: &SubscriptionSpec,
+        failing_for: TimeDelta,
+        event_age: TimeDelta,
+    ) -> Option<String> {
+        let limit = i64::from(subscription::disable_after_seconds(spec));
+        // The event's age too, or one old refusal would make the next hiccup look sustained.
+        let is_sustained = failing_for.num_seconds() >= limit && event_age.num_seconds() >= limit.min(86_400);
+        match self.status {
+            _ if self.is_final => None,
+            Some(StatusCode::GONE) => Some(self.detail.clone()),
+            _ => is_sustained
+                .then(|| format!("every call has failed for {limit} seconds; last, {}", self.detail)),
+        }
     }
 }
 

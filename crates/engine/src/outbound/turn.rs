@@ -60,12 +60,12 @@ impl Turn {
                 }
             }
         };
-        let pause = tokio::select! {
+        let served = tokio::select! {
             () = renewals => return,
-            pause = self.serve() => pause,
+            served = self.serve() => served,
         };
-        if let Ok(pause) = pause {
-            let _ = self.renew(pause).await;
+        if served.is_ok() {
+            let _ = self.renew(Duration::ZERO).await;
         }
     }
 
@@ -85,11 +85,13 @@ impl Turn {
         Ok(tx.hold_outbox(&self.name, self.holder, lease).await?.map(|outbox| (tx, outbox)))
     }
 
-    /// Returns how long the subscription is then to be left alone.
-    async fn serve(&self) -> Result<Duration> {
+    async fn serve(&self) -> Result<()> {
         let began = Instant::now();
         while began.elapsed() < TURN_LASTS && !self.engine.draining.is_cancelled() {
             let Some((mut tx, mut outbox)) = self.begin(LEASE).await? else { break };
+            if outbox.paused_until.is_some() || outbox.disabled_reason.is_some() {
+                break;
+            }
             let Some(stored) = tx.definition::<SubscriptionSpec>(&self.name).await? else { break };
             let has_more_events = self.take_events(&mut tx, &stored.spec, &mut outbox).await?;
             let at_once = if stored.spec.kind == SubscriptionKind::Webhook { WEBHOOKS_AT_ONCE } else { 1 };
@@ -111,11 +113,9 @@ impl Turn {
                 self.send(&stored, target.as_ref().map_err(Clone::clone)?, dispatch).await
             });
             let outcomes = join_all(sending).await;
-            if let Some(pause) = self.record(&stored.spec, &due, &outcomes).await? {
-                return Ok(pause);
-            }
+            self.record(&stored.spec, &due, &outcomes).await?;
         }
-        Ok(Duration::ZERO)
+        Ok(())
     }
 
     /// Makes dispatches of the next events. Returns whether the log goes on.
@@ -178,45 +178,38 @@ impl Turn {
         }
     }
 
-    /// Returns a pause if the turn must end.
     async fn record(
         &self,
         spec: &SubscriptionSpec,
         due: &[DueDispatch],
         outcomes: &[Result<Sent, Trouble>],
-    ) -> Result<Option<Duration>> {
-        let Some((mut tx, mut outbox)) = self.begin(LEASE).await? else { return Ok(Some(Duration::ZERO)) };
+    ) -> Result<()> {
+        let Some((mut tx, mut outbox)) = self.begin(LEASE).await? else { return Ok(()) };
         for (dispatch, outcome) in due.iter().zip(outcomes) {
             tx.record_try(dispatch.id, &tried(dispatch, outcome)).await?;
         }
-        let troubles: Vec<_> = outcomes.iter().filter_map(|outcome| outcome.as_ref().err()).collect();
+        let troubles: Vec<_> = due
+            .iter()
+            .zip(outcomes)
+            .filter_map(|(due, outcome)| Some((&due.event, outcome.as_ref().err()?)))
+            .collect();
         let now = tx.now().await?;
         if outcomes.iter().any(|outcome| matches!(outcome, Ok(Sent::Delivered(_)))) {
             outbox.failing_since = None;
-        } else if let Some(trouble) = troubles.iter().find(|trouble| !trouble.is_final) {
-            let (since, limit) =
-                (*outbox.failing_since.get_or_insert(now), subscription::disable_after_seconds(spec));
-            if trouble.status == Some(StatusCode::GONE) {
-                outbox.disabled_reason = Some(trouble.detail.clone());
-            } else if (now - since).num_seconds() >= limit.into() {
-                outbox.disabled_reason =
-                    Some(format!("every call has failed for {limit} seconds; last, {}", trouble.detail));
-            }
+        } else if let Some((event, trouble)) = troubles.iter().find(|(event, _)| event.kind != TEST_EVENT) {
+            let since = *outbox.failing_since.get_or_insert(now);
+            outbox.disabled_reason = trouble.reason_to_stop(spec, now - since, now - event.at);
         }
+        let respite = (troubles.len() == WEBHOOKS_AT_ONCE as usize).then_some(RESPITE);
+        let pause = troubles.iter().filter_map(|(_, trouble)| trouble.pause).chain(respite).max();
+        outbox.paused_until = pause.map(|pause| now + pause);
         if outbox.disabled_reason.is_some() {
             let (subject, author) = (Subject::Named(&self.name), &system_author("subscriptions"));
             tx.stage_event(NewEvent { kind: "subscription.disabled", subject, author, data: json!({}) })
                 .await?;
         }
         tx.update_outbox(&self.name, &outbox).await?;
-        tx.commit().await?;
-        let respite = (troubles.len() == WEBHOOKS_AT_ONCE as usize).then_some(RESPITE);
-        Ok(troubles
-            .iter()
-            .filter_map(|trouble| trouble.pause)
-            .chain(respite)
-            .chain(outbox.disabled_reason.map(|_| Duration::ZERO))
-            .max())
+        Ok(tx.commit().await?)
     }
 }
 

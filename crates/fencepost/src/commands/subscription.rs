@@ -73,10 +73,11 @@ pub async fn run(Group { action, output, remote }: Group<Action>) -> Result<()> 
 }
 
 fn subscription_row(subscription: &Subscription) -> [String; 4] {
-    let state = match (&subscription.disabled_reason, subscription.failing_since) {
-        (Some(why), _) => format!("off: {why}"),
-        (None, Some(since)) => format!("failing since {}", time(since)),
-        (None, None) => "on".into(),
+    let state = match (&subscription.disabled_reason, subscription.paused_until, subscription.failing_since) {
+        (Some(why), ..) => format!("off: {why}"),
+        (_, Some(until), _) => format!("paused until {}", time(until)),
+        (.., Some(since)) => format!("failing since {}", time(since)),
+        _ => "on".into(),
     };
     [subscription.name.to_string(), subscription.kind.to_string(), subscription.events.join(","), state]
 }
