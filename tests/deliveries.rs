@@ -108,7 +108,7 @@ async fn a_delivery_whose_template_failed_is_replayed_after_the_fix() {
         again().await.expect(202) == again().await.expect(202)
             && app.database.count("fencepost.tasks").await == 2
     );
-    put(&app, json!([{"agent": "worker", "dedupe_key": "new"}])).await.expect(200);
+    put(&app, json!([{"agent": "worker", "dedupe_key": "{{ path }}"}])).await.expect(200);
     assert_eq!(app.post(&replay, "").await.expect(200)["outcome"], "duplicate");
     app.delete("/hooks/ci").await.expect(204);
     app.run(&format!("hook replay {}", failed["delivery_id"].as_str().unwrap()))
