@@ -29,6 +29,9 @@ async fn old_finished_work_goes_and_nothing_else() {
     let (queued, finishing) = (app.create(json!({})).await, app.new_lease().await);
     let other = app.tenant("other").await;
     other.command(&other.create(json!({"agent": null})).await, "cancel", json!({})).await.expect(200);
+    // Reading sums the events up, as 31 real days would have.
+    let tokens = async || app.get("/usage?label=team:web").await.expect(200)["total"]["input_tokens"].clone();
+    assert_eq!(tokens().await, 7);
     for (table, column) in [
         ("tasks", "created_at"),
         ("task_labels", "created_at"),
@@ -49,7 +52,7 @@ async fn old_finished_work_goes_and_nothing_else() {
     {
         assert_eq!(app.database.count(&format!("fencepost.{table}")).await, count, "{table}");
     }
-    assert_eq!(app.get("/usage?label=team:web").await.expect(200)["total"]["input_tokens"], 7);
+    assert_eq!(tokens().await, 7);
     assert_eq!(pluck(&app.all("/events?type=tenant.pruned").await, "data/tasks"), json!([200, 200, 49]));
 }
 

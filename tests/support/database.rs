@@ -2,8 +2,8 @@
 
 use std::path::PathBuf;
 use std::process::{Command, Stdio};
-use std::sync::LazyLock;
 use std::sync::atomic::{AtomicU32, Ordering};
+use std::sync::{LazyLock, Mutex};
 
 use fencepost_localdb::{LocalPostgres, Options};
 use sqlx::{AssertSqlSafe, Connection, PgConnection, raw_sql};
@@ -23,7 +23,9 @@ static POSTGRES: LazyLock<LocalPostgres> = LazyLock::new(|| {
     // It outlives any one test's runtime, so it gets one of its own.
     let starting = std::thread::spawn(|| {
         let directory = tempfile::tempdir().unwrap().keep();
-        let options = postgres_options(directory.clone());
+        let mut options = postgres_options(directory.clone());
+        // No test crashes this one, and on a slow disk its writes would take most of the run.
+        options.settings.extend(["fsync=off", "full_page_writes=off"].map(String::from));
         let postgres =
             Box::leak(Box::new(Runtime::new().unwrap())).block_on(LocalPostgres::start(options)).unwrap();
         let mut janitor = Command::new("sh");
@@ -57,6 +59,15 @@ pub struct Database {
     _turn: SemaphorePermit<'static>,
 }
 
+/// Databases whose tests have ended. The next test drops one, before its pages have reached the disk.
+static SPENT: Mutex<Vec<String>> = Mutex::new(Vec::new());
+
+impl Drop for Database {
+    fn drop(&mut self) {
+        SPENT.lock().unwrap().push(self.name.clone());
+    }
+}
+
 impl Database {
     /// The folder of the programs that this run's Postgres came from, for tests of the private Postgres.
     pub async fn bin_directory() -> String {
@@ -72,7 +83,11 @@ impl Database {
         static NEXT: AtomicU32 = AtomicU32::new(0);
         let turn = TESTS_AT_ONCE.acquire().await.unwrap();
         let name = format!("test_{}", NEXT.fetch_add(1, Ordering::Relaxed));
-        on_cluster(&format!("create database {name}")).await;
+        let spent = SPENT.lock().unwrap().pop();
+        if let Some(spent) = spent {
+            on_cluster(&format!("drop database if exists {spent} with (force)")).await;
+        }
+        on_cluster(&format!("create database {name} strategy file_copy")).await;
         Self { url: POSTGRES.url(&name), name, _turn: turn }
     }
 

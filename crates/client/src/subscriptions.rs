@@ -25,7 +25,7 @@ impl Client {
     pub async fn enable_subscription(&self, name: &Name) -> Result<Subscription> {
         self.amend(
             &format!("/subscriptions/{name}"),
-            &["secret_count", "failing_since", "disabled_reason"],
+            &["secret_count", "paused_until", "failing_since", "disabled_reason"],
             [],
         )
         .await
