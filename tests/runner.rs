@@ -18,7 +18,8 @@ fn runner(app: &App, flags: &[&str], script: &str) -> Process {
 
 async fn started_pids(app: &App) -> String {
     eventually("the command has started", async || {
-        std::fs::read_to_string(app.directory.path().join("pids")).ok()
+        // The shell makes the file before it writes the line.
+        std::fs::read_to_string(app.directory.path().join("pids")).ok().filter(|pids| pids.ends_with('\n'))
     })
     .await
 }
