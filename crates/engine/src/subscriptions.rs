@@ -134,8 +134,8 @@ impl Engine {
         let (mut change, memo) = Change::begin(self.begin(caller).await?, key).await?;
         let (id, replayed) = (memo.unwrap_or_else(crate::new_id), memo.is_some());
         if memo.is_none() {
-            let kind = find_enabled(&mut change, caller, name).await?.spec.kind;
-            if let Some(until) = change.outboxes().await?.get(name).and_then(|outbox| outbox.paused_until) {
+            let (stored, outbox) = find_enabled(&mut change, caller, name).await?;
+            if let Some(until) = outbox.paused_until {
                 return Err(Error::conflict(format!(
                     "the subscription is paused until {until}; put it again to end that"
                 )));
@@ -148,7 +148,9 @@ impl Engine {
                         .ok_or_else(|| Error::invalid("task_id", "no such task"))?
                         .agent
                 }
-                None if matches!(kind, SubscriptionKind::Webhook | SubscriptionKind::Slack) => None,
+                None if matches!(stored.spec.kind, SubscriptionKind::Webhook | SubscriptionKind::Slack) => {
+                    None
+                }
                 None => return Err(Error::invalid("task_id", "is needed, for a commit to report on")),
             };
             let event = Event {
@@ -228,13 +230,17 @@ async fn find(tx: &mut Tx, caller: &Caller, name: &Name) -> Result<(Definition<S
     tx.definition(name).await?.zip(tx.outboxes().await?.remove(name)).ok_or_else(missing)
 }
 
-async fn find_enabled(tx: &mut Tx, caller: &Caller, name: &Name) -> Result<Definition<SubscriptionSpec>> {
+async fn find_enabled(
+    tx: &mut Tx,
+    caller: &Caller,
+    name: &Name,
+) -> Result<(Definition<SubscriptionSpec>, Outbox)> {
     tx.lock_definitions().await?;
     match find(tx, caller, name).await? {
         (_, Outbox { disabled_reason: Some(why), .. }) => Err(Error::conflict(format!(
             "the subscription is switched off ({why}); put it again to switch it on"
         ))),
-        (stored, _) => Ok(stored),
+        found => Ok(found),
     }
 }
 
