@@ -150,6 +150,8 @@ create table fencepost.tasks (
     debounce_seconds integer,
     fairness_key text,
     budgets text, -- JSON
+    workspace text, -- JSON
+    artifacts text, -- JSON
     creator_issuer text not null,
     creator_subject text not null,
     reason text,
@@ -242,6 +244,68 @@ create index attempts_by_expiry on fencepost.attempts (lease_expires_at) where l
 create unique index attempts_one_lease_per_key on fencepost.attempts (tenant_id, agent, concurrency_key) where leased;
 create index attempts_by_start on fencepost.attempts (tenant_id, agent, started_at) where paced;
 
+-- Logs, artifacts and runners ----------------------------------------------------------------------------------
+
+-- Written under the task's lock. The last entry says where the log stands.
+create table fencepost.log_entries (
+    tenant_id uuid not null,
+    attempt_id uuid not null,
+    at timestamptz not null default clock_timestamp(),
+    number integer not null,
+    generation integer not null, -- of the fence that wrote it
+    sequence integer not null, -- how many entries that fence has written
+    weight integer not null, -- of the log up to here, against its cap
+    kind text not null,
+    text text not null,
+    data text, -- JSON
+    primary key (tenant_id, attempt_id, number)
+);
+
+-- The content of artifacts, once for each tenant.
+create table fencepost.blobs (
+    tenant_id uuid not null,
+    id uuid not null,
+    bytes bigint not null default 0,
+    sweep_at timestamptz, -- it is deleted then, unless a task has it
+    digest bytea, -- null until its upload is complete
+    primary key (tenant_id, id)
+);
+create unique index blobs_by_digest on fencepost.blobs (tenant_id, digest) where digest is not null;
+create index blobs_to_sweep on fencepost.blobs (sweep_at) where sweep_at is not null;
+
+create table fencepost.blob_chunks (
+    tenant_id uuid not null,
+    blob_id uuid not null,
+    number integer not null,
+    content bytea not null,
+    primary key (tenant_id, blob_id, number)
+);
+
+-- The artifacts that a task was given, under the nil attempt, and those that its attempts made.
+create table fencepost.artifacts (
+    tenant_id uuid not null,
+    task_id uuid not null,
+    attempt_id uuid not null,
+    created_at timestamptz not null default clock_timestamp(),
+    name text collate "C" not null,
+    digest bytea not null,
+    primary key (tenant_id, task_id, attempt_id, name)
+);
+create index artifacts_by_digest on fencepost.artifacts (tenant_id, digest) where digest <> '';
+
+create table fencepost.runners (
+    tenant_id uuid not null,
+    instance_id uuid not null,
+    started_at timestamptz not null default clock_timestamp(),
+    last_contact_at timestamptz not null default clock_timestamp(),
+    name text collate "C" not null,
+    owner_issuer text not null,
+    owner_subject text not null,
+    sole_agent text, -- set if it works for one agent only, whose tokens may then see it
+    inventory text not null, -- JSON
+    primary key (tenant_id, name)
+);
+
 -- Webhooks in --------------------------------------------------------------------------------------------------
 
 create table fencepost.deliveries (
@@ -287,6 +351,8 @@ do $$ begin
     alter table fencepost.deliveries alter body set compression lz4;
     alter table fencepost.task_inputs alter input set compression lz4, alter instruction set compression lz4;
     alter table fencepost.tasks alter result set compression lz4;
+    alter table fencepost.log_entries alter text set compression lz4;
+    alter table fencepost.blob_chunks alter content set compression lz4;
 exception when feature_not_supported then null;
 end $$;
 
@@ -527,3 +593,8 @@ call fencepost.isolate_tenants('fencepost.outboxes');
 call fencepost.isolate_tenants('fencepost.dispatches');
 call fencepost.isolate_tenants('fencepost.postings');
 call fencepost.isolate_tenants('fencepost.wakes');
+call fencepost.isolate_tenants('fencepost.log_entries');
+call fencepost.isolate_tenants('fencepost.blobs');
+call fencepost.isolate_tenants('fencepost.blob_chunks');
+call fencepost.isolate_tenants('fencepost.artifacts');
+call fencepost.isolate_tenants('fencepost.runners');

@@ -2,9 +2,9 @@
 
 use std::time::Duration;
 
-use axum::body::Bytes;
+use axum::body::{BodyDataStream, Bytes};
 use axum::extract::{FromRequest, Request};
-use axum::http::header;
+use axum::http::{HeaderMap, header};
 use fencepost_wire::{Code, Error, Result, decode, limits};
 use futures_util::StreamExt;
 use hyper::body::Body as _;
@@ -18,7 +18,47 @@ use crate::reply::{Refusal, Reply};
 /// A body may take the client timeout, and a second more for each this many bytes that have arrived.
 const MIN_BYTES_PER_SECOND: f64 = 16_384.0;
 /// One that holds a share of a [`Budget`] may take this much more at most.
-const MAX_SECONDS_EARNED: f64 = 60.0;
+const MAX_EARNED: Duration = Duration::from_secs(60);
+
+/// A body, piece by piece.
+pub(crate) struct Pieces {
+    stream: BodyDataStream,
+    declared: Option<usize>,
+    limit: usize,
+    client_timeout: Duration,
+    started: Instant,
+    arrived: usize,
+    /// How much longer than the client timeout the body may take.
+    max_earned: Duration,
+}
+
+impl Pieces {
+    pub fn new(body: axum::body::Body, limit: usize, client_timeout: Duration) -> Result<Self> {
+        let declared = body.size_hint().exact().map(|bytes| usize::try_from(bytes).unwrap_or(usize::MAX));
+        if declared.is_some_and(|bytes| bytes > limit) {
+            return Err(Error::too_large("the body", limit));
+        }
+        let (stream, started) = (body.into_data_stream(), Instant::now());
+        Ok(Self { stream, declared, limit, client_timeout, started, arrived: 0, max_earned: Duration::MAX })
+    }
+
+    pub async fn next(&mut self) -> Result<Option<Bytes>> {
+        let earned = Duration::from_secs_f64(self.arrived as f64 / MIN_BYTES_PER_SECOND).min(self.max_earned);
+        let deadline = (self.started + earned).min(Instant::now()) + self.client_timeout;
+        match timeout_at(deadline, self.stream.next()).await {
+            Ok(None) => Ok(None),
+            Ok(Some(Ok(piece))) if self.arrived + piece.len() > self.limit => {
+                Err(Error::too_large("the body", self.limit))
+            }
+            Ok(Some(Ok(piece))) => {
+                self.arrived += piece.len();
+                Ok(Some(piece))
+            }
+            Ok(Some(Err(_))) => Err(Error::new(Code::MalformedRequest, "the body was cut short")),
+            Err(_) => Err(Error::new(Code::RequestTimeout, "the body arrived too slowly")),
+        }
+    }
+}
 
 pub(crate) async fn read(
     body: axum::body::Body,
@@ -26,31 +66,30 @@ pub(crate) async fn read(
     budget: &Budget,
     client_timeout: Duration,
 ) -> Result<Bytes> {
-    let too_large = || Error::too_large("the body", limit);
-    let declared = body.size_hint().exact().map(|bytes| usize::try_from(bytes).unwrap_or(usize::MAX));
-    if declared.is_some_and(|bytes| bytes > limit) {
-        return Err(too_large());
-    }
-    let (mut started, mut chunks, mut bytes, mut reserved) =
-        (Instant::now(), body.into_data_stream(), Vec::new(), false);
+    let mut pieces = Pieces { max_earned: MAX_EARNED, ..Pieces::new(body, limit, client_timeout)? };
+    let (mut bytes, mut reserved) = (Vec::new(), false);
     loop {
         // Not for a length that is merely declared, which costs a sender nothing.
         if !reserved && bytes.len() > LARGE_BYTES {
-            budget.reserve(declared.unwrap_or(limit), client_timeout).await?;
-            (started, reserved) = (Instant::now(), true);
-            bytes.reserve_exact(declared.unwrap_or(0).saturating_sub(bytes.len()));
+            budget.reserve(pieces.declared.unwrap_or(limit), client_timeout).await?;
+            (pieces.started, reserved) = (Instant::now(), true);
+            bytes.reserve_exact(pieces.declared.unwrap_or(0).saturating_sub(bytes.len()));
         }
-        let earned =
-            Duration::from_secs_f64((bytes.len() as f64 / MIN_BYTES_PER_SECOND).min(MAX_SECONDS_EARNED));
-        let deadline = (started + earned).min(Instant::now()) + client_timeout;
-        match timeout_at(deadline, chunks.next()).await {
-            Ok(None) => return Ok(bytes.into()),
-            Ok(Some(Ok(chunk))) if bytes.len() + chunk.len() > limit => return Err(too_large()),
-            Ok(Some(Ok(chunk))) => bytes.extend_from_slice(&chunk),
-            Ok(Some(Err(_))) => return Err(Error::new(Code::MalformedRequest, "the body was cut short")),
-            Err(_) => return Err(Error::new(Code::RequestTimeout, "the body arrived too slowly")),
+        match pieces.next().await? {
+            Some(piece) => bytes.extend_from_slice(&piece),
+            None => return Ok(bytes.into()),
         }
     }
+}
+
+pub(crate) fn refuse_encoding(headers: &HeaderMap) -> Result<()> {
+    if headers
+        .get(header::CONTENT_ENCODING)
+        .is_some_and(|given| !given.as_bytes().eq_ignore_ascii_case(b"identity"))
+    {
+        return Err(Error::new(Code::UnsupportedMediaType, "send the body without a Content-Encoding"));
+    }
+    Ok(())
 }
 
 /// A JSON object. No body at all counts as `{}`.
@@ -85,11 +124,7 @@ impl<T: DeserializeOwned, const LIMIT: usize> FromRequest<App> for Body<T, LIMIT
             )
             .into());
         }
-        if header(header::CONTENT_ENCODING).is_some_and(|encoding| encoding != "identity") {
-            return Err(
-                Error::new(Code::UnsupportedMediaType, "send the body without a Content-Encoding").into()
-            );
-        }
+        refuse_encoding(&parts.headers)?;
         Ok(Self(decode(&bytes)?))
     }
 }

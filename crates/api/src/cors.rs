@@ -5,7 +5,7 @@ use axum::http::{HeaderValue, Method, header};
 use tower_http::cors::{AllowOrigin, CorsLayer};
 use url::Url;
 
-use crate::extract::{IDEMPOTENCY_KEY, LAST_EVENT_ID};
+use crate::extract::{FENCE, IDEMPOTENCY_KEY, LAST_EVENT_ID};
 use crate::reply::REPLAYED;
 use crate::requests::REQUEST_ID;
 
@@ -57,6 +57,7 @@ pub(crate) fn layer(origins: &[Origin]) -> Option<CorsLayer> {
             header::IF_MATCH,
             header::IF_NONE_MATCH,
             header::CACHE_CONTROL,
+            FENCE,
             IDEMPOTENCY_KEY,
             LAST_EVENT_ID,
             REQUEST_ID,

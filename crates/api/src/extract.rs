@@ -14,6 +14,7 @@ use serde::de::DeserializeOwned;
 use crate::reply::{Refusal, Reply};
 use crate::{App, requests};
 
+pub(crate) const FENCE: HeaderName = HeaderName::from_static("fencepost-fence");
 pub(crate) const IDEMPOTENCY_KEY: HeaderName = HeaderName::from_static("idempotency-key");
 pub(crate) const LAST_EVENT_ID: HeaderName = HeaderName::from_static("last-event-id");
 pub(crate) const PREFER: HeaderName = HeaderName::from_static("prefer");

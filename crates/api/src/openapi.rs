@@ -19,6 +19,8 @@ use crate::routes;
     tags(
         (name = "tasks", description = "Make, read and steer tasks."),
         (name = "work", description = "Claim tasks, and report on them under a fence."),
+        (name = "evidence", description = "Attempts' logs and artifacts."),
+        (name = "runners", description = "The workers that have registered, with their runtimes and runs."),
         (name = "agents", description = "Named queues, each with a policy."),
         (name = "hooks", description = "Signed webhooks that become tasks."),
         (name = "schedules", description = "Tasks at set times."),
@@ -32,7 +34,8 @@ use crate::routes;
 )]
 struct Base;
 
-const NEVER_RATE_LIMITED: [&str; 9] = [
+const NEVER_RATE_LIMITED: [&str; 10] = [
+    "report_inventory",
     "heartbeat",
     "heartbeats",
     "complete",
@@ -146,7 +149,8 @@ fn add_conventions(path: &str, method: &str, operation: &mut Value) {
     let has_query =
         operation["parameters"].as_array().is_some_and(|all| all.iter().any(|one| one["in"] == "query"));
     let takes_key = needs_token && method == "post" && operation["operationId"] != "dry_run";
-    let takes_version = matches!(method, "put" | "delete") && path.ends_with("{name}");
+    let takes_version =
+        matches!(method, "put" | "delete") && path.ends_with("{name}") && !path.contains("/runners/");
     let is_exempt = NEVER_RATE_LIMITED.iter().any(|id| operation["operationId"] == *id);
 
     if operation["parameters"].is_null() {

@@ -1,19 +1,24 @@
 //! Replies: problems, and the headers that go with replays and versions.
 
 use std::any::Any;
+use std::convert::Infallible;
 use std::time::Duration;
 
 use axum::Json;
 use axum::http::{HeaderName, HeaderValue, StatusCode, header};
+use axum::response::sse::{self, KeepAlive, Sse};
 use axum::response::{IntoResponse, Response};
 use fencepost_engine::{Put, Replayable};
 use fencepost_wire::{Code, Error};
+use futures_util::{Stream, StreamExt};
 use serde::Serialize;
 
 use crate::requests;
 
 pub(crate) const REPLAYED: HeaderName = HeaderName::from_static("idempotent-replayed");
 pub(crate) const PREFERENCE_APPLIED: HeaderName = HeaderName::from_static("preference-applied");
+
+const KEEP_ALIVE: Duration = Duration::from_secs(10);
 
 pub(crate) type Reply<T = Response> = Result<T, Refusal>;
 
@@ -81,4 +86,11 @@ pub(crate) fn versioned<T: Serialize>(version: u32, value: T) -> Reply {
 pub(crate) fn put<T: Serialize>(version: u32, Put { value, created }: Put<T>) -> Reply {
     let status = if created { StatusCode::CREATED } else { StatusCode::OK };
     Ok((status, versioned(version, value)?).into_response())
+}
+
+pub(crate) fn stream(messages: impl Stream<Item = sse::Event> + Send + 'static) -> Reply {
+    let events =
+        Sse::new(messages.map(Ok::<_, Infallible>)).keep_alive(KeepAlive::new().interval(KEEP_ALIVE));
+    // The header asks nginx not to hold messages back.
+    Ok(([("x-accel-buffering", "no")], events).into_response())
 }

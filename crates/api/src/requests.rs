@@ -130,8 +130,7 @@ fn given_id(request: &Request) -> Option<&str> {
 
 /// The calls that every task makes. They would drown the log, and the events have them anyway.
 fn is_routine(method: &Method, route: &str) -> bool {
-    method == Method::POST
-        && ["/tasks", "/claim", "/heartbeat", "/heartbeats", "/complete", "/completions"]
-            .iter()
-            .any(|end| route.ends_with(end))
+    let ends =
+        ["/tasks", "/claim", "/heartbeat", "/heartbeats", "/complete", "/completions", "/logs", "/inventory"];
+    matches!(*method, Method::POST | Method::PUT) && ends.iter().any(|end| route.ends_with(end))
 }

@@ -126,6 +126,18 @@ impl Client {
         self.fetch(self.post(&format!("/attempts/{id}/release"), request, None)).await
     }
 
+    pub async fn attempts(&self, task: TaskId, query: &PageQuery) -> Result<Page<Attempt>> {
+        self.fetch(self.query(&format!("/tasks/{task}/attempts"), query)?).await
+    }
+
+    pub async fn append_log(&self, id: AttemptId, request: &AppendLog) -> Result<Appended> {
+        self.fetch(self.post(&format!("/attempts/{id}/logs"), request, None)).await
+    }
+
+    pub async fn log(&self, id: AttemptId, query: &PageQuery) -> Result<Page<LogEntry>> {
+        self.fetch(self.query(&format!("/attempts/{id}/logs"), query)?).await
+    }
+
     pub async fn budgets(&self, query: &BudgetQuery) -> Result<BudgetStatuses> {
         self.fetch(self.query("/budgets", query)?).await
     }

@@ -1,7 +1,9 @@
 //! A typed client for the Fencepost API.
 
 mod access;
+mod artifacts;
 mod calls;
+mod runners;
 mod schedules;
 mod stream;
 mod subscriptions;
@@ -9,12 +11,12 @@ mod subscriptions;
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use fencepost_wire::{Code, Json, Name, Problem};
+use fencepost_wire::{Code, Json, Name, Problem, StaleReason};
 use reqwest::header::{CONTENT_TYPE, HeaderMap};
 use reqwest::{Method, RequestBuilder, Response};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
-pub use stream::EventStream;
+pub use stream::{EventStream, LogStream};
 use url::{Host, Url};
 
 const TIMEOUT: Duration = Duration::from_secs(60);
@@ -36,6 +38,12 @@ pub enum Error {
 impl Error {
     pub fn is(&self, code: Code) -> bool {
         matches!(self, Self::Problem(problem) if problem.code == code.as_str())
+    }
+
+    /// Why the server refused a fence.
+    pub fn stale_reason(&self) -> Option<StaleReason> {
+        let Self::Problem(problem) = self else { return None };
+        problem.reason
     }
 
     /// How long the server asked the caller to wait.
@@ -119,6 +127,11 @@ impl Client {
         &self.base_url
     }
 
+    /// For keeping it out of what is passed on.
+    pub fn token(&self) -> Option<&str> {
+        self.token.as_deref()
+    }
+
     fn request(&self, method: Method, path: &str) -> RequestBuilder {
         let request = self.http.request(method, format!("{}/api/v1{path}", self.base_url));
         let request = self
@@ -129,8 +142,12 @@ impl Client {
     }
 
     fn query(&self, path: &str, query: &impl Serialize) -> Result<RequestBuilder> {
+        self.with_query(Method::GET, path, query)
+    }
+
+    fn with_query(&self, method: Method, path: &str, query: &impl Serialize) -> Result<RequestBuilder> {
         let query = serde_html_form::to_string(query).map_err(|error| Error::Settings(error.to_string()))?;
-        Ok(self.request(Method::GET, &format!("{path}?{query}")))
+        Ok(self.request(method, &format!("{path}?{query}")))
     }
 
     fn with_body(&self, method: Method, path: &str, body: &impl Serialize) -> RequestBuilder {

@@ -1,7 +1,10 @@
+//! Server-sent events.
+
 use std::time::Duration;
 
-use fencepost_wire::{Event, EventQuery};
-use reqwest::Response;
+use fencepost_wire::{AttemptId, Event, EventQuery, LogEntry, LogStreamQuery};
+use reqwest::{RequestBuilder, Response};
+use serde::de::DeserializeOwned;
 
 use crate::{Client, Error, Result};
 
@@ -9,29 +12,66 @@ use crate::{Client, Error, Result};
 const SILENCE: Duration = Duration::from_secs(45);
 
 /// One connection to the event stream.
-pub struct EventStream {
-    client: Client,
-    response: Response,
-    unread: Vec<u8>,
-}
+pub struct EventStream(Messages);
+
+/// One connection to an attempt's log.
+pub struct LogStream(Messages);
 
 impl Client {
     pub async fn follow_events(&self, query: &EventQuery) -> Result<EventStream> {
-        let response = patiently(self.send(self.query("/events/stream", query)?)).await??;
-        Ok(EventStream { client: self.clone(), response, unread: Vec::new() })
+        self.follow(self.query("/events/stream", query)?).await.map(EventStream)
+    }
+
+    pub async fn follow_log(&self, id: AttemptId, after: u32) -> Result<LogStream> {
+        let query = LogStreamQuery { after: Some(after) };
+        self.follow(self.query(&format!("/attempts/{id}/logs/stream"), &query)?).await.map(LogStream)
+    }
+
+    async fn follow(&self, request: RequestBuilder) -> Result<Messages> {
+        let response = patiently(self.send(request)).await??;
+        Ok(Messages { client: self.clone(), response, unread: Vec::new(), name: Vec::new() })
     }
 }
 
 impl EventStream {
     /// `None` when the server ends the stream. Follow again with the last event's id as the cursor.
     pub async fn next(&mut self) -> Result<Option<Event>> {
+        self.0.next().await?.map(|data| parse(&data)).transpose()
+    }
+}
+
+impl LogStream {
+    /// `None` when the attempt has ended. After a transient error, follow again from the last entry.
+    pub async fn next(&mut self) -> Result<Option<LogEntry>> {
+        while let Some(data) = self.0.next().await? {
+            match &self.0.name[..] {
+                b"entry" => return parse(&data).map(Some),
+                b"end" => return Ok(None),
+                _ => {}
+            }
+        }
+        Err(Error::Transport("the server broke off the log's stream".into()))
+    }
+}
+
+struct Messages {
+    client: Client,
+    response: Response,
+    unread: Vec<u8>,
+    /// Of the last message.
+    name: Vec<u8>,
+}
+
+impl Messages {
+    /// The server writes each message's data on one line, after its name.
+    async fn next(&mut self) -> Result<Option<Vec<u8>>> {
         loop {
             while let Some(end) = self.unread.iter().position(|byte| *byte == b'\n') {
                 let line: Vec<_> = self.unread.drain(..=end).collect();
-                // The server writes each event on one line.
-                if let Some(data) = line.strip_prefix(b"data:") {
-                    return serde_json::from_slice(data)
-                        .map_err(|error| Error::Settings(format!("an event is unreadable: {error}")));
+                if let Some(name) = line.strip_prefix(b"event:") {
+                    self.name = name.trim_ascii().into();
+                } else if let Some(data) = line.strip_prefix(b"data:") {
+                    return Ok(Some(data.into()));
                 }
             }
             match patiently(self.response.chunk()).await?.map_err(|error| self.client.transport(&error))? {
@@ -42,8 +82,10 @@ impl EventStream {
     }
 }
 
-async fn patiently<T>(future: impl Future<Output = T>) -> Result<T> {
-    tokio::time::timeout(SILENCE, future)
-        .await
-        .map_err(|_| Error::Transport("the event stream fell silent".into()))
+fn parse<T: DeserializeOwned>(data: &[u8]) -> Result<T> {
+    serde_json::from_slice(data).map_err(|error| Error::Settings(format!("a message is unreadable: {error}")))
+}
+
+pub(crate) async fn patiently<T>(future: impl Future<Output = T>) -> Result<T> {
+    tokio::time::timeout(SILENCE, future).await.map_err(|_| Error::Transport("the server fell silent".into()))
 }

@@ -13,6 +13,7 @@ pub mod hook;
 pub mod issuer;
 pub mod jose;
 pub mod lifecycle;
+pub mod log;
 pub mod report;
 pub mod schedule;
 pub mod secret;

@@ -12,8 +12,8 @@ use crate::{check, egress, task};
 
 /// What `tasks:read` shows. The other families need `audit:read`.
 const WORK: [&str; 3] = ["task", "attempt", "delivery"];
-const AUDIT: [&str; 9] =
-    ["agent", "hook", "issuer", "secret", "schedule", "subscription", "token", "tenant", "request"];
+const AUDIT: [&str; 10] =
+    ["agent", "runner", "hook", "issuer", "secret", "schedule", "subscription", "token", "tenant", "request"];
 /// The types of `task`, whose misspelling would cost a user their results.
 const OF_TASKS: [&str; 8] =
     ["created", "assigned", "requeued", "uncertain", "succeeded", "failed", "cancelled", "retried"];

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use fencepost_wire::{CreateTask, Error, Result, limits};
+use fencepost_wire::{CreateTask, Error, Result, Workspace, limits};
 
 use crate::{budget, check, flow};
 
@@ -28,7 +28,37 @@ pub fn check_new(task: &CreateTask, max_input_bytes: usize) -> Result<()> {
         check::line("fairness_key", key, limits::KEY_CHARS)?;
     }
     budget::check_all(task.budgets.as_deref().unwrap_or_default(), budget::Owner::Task)?;
+    task.workspace.iter().try_for_each(check_workspace)?;
+    check::count("artifacts", task.artifacts.as_ref().map_or(0, Vec::len), limits::ARTIFACTS)?;
     task.labels.iter().try_for_each(check_labels)
+}
+
+fn check_workspace(Workspace { repository, commit, branch }: &Workspace) -> Result<()> {
+    check::line("workspace.repository", repository, limits::KEY_CHARS)?;
+    if ![40, 64].contains(&commit.len()) || !commit.bytes().all(|digit| digit.is_ascii_hexdigit()) {
+        return Err(Error::invalid("workspace.commit", "expected a commit's full id: 40 or 64 hex digits"));
+    }
+    let Some(branch) = branch else { return Ok(()) };
+    check::line("workspace.branch", branch, limits::KEY_CHARS)?;
+    if branch.starts_with("refs/") {
+        return Err(Error::invalid(
+            "workspace.branch",
+            "give the branch's name alone, without `refs/heads/`",
+        ));
+    }
+    if !is_branch_name(branch) {
+        return Err(Error::invalid("workspace.branch", "is not a name that git allows for a branch"));
+    }
+    Ok(())
+}
+
+/// The rules of `git check-ref-format --branch`.
+fn is_branch_name(name: &str) -> bool {
+    let is_part = |part: &str| !part.is_empty() && !part.starts_with('.') && !part.ends_with(".lock");
+    name.split('/').all(is_part)
+        && !name.contains(|c: char| c.is_ascii_control() || " ~^:?*[\\".contains(c))
+        && !["..", "@{"].iter().any(|sequence| name.contains(sequence))
+        && !(name.starts_with('-') || name.ends_with('.') || name == "HEAD" || name == "@")
 }
 
 pub fn check_labels(labels: &BTreeMap<String, String>) -> Result<()> {

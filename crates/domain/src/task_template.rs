@@ -1,6 +1,6 @@
 //! A task's fields as templates, which hooks' routes and schedules share.
 
-use fencepost_wire::{Concurrency, CreateTask, Error, Json, Result, Route, limits, parse_time};
+use fencepost_wire::{Concurrency, CreateTask, Error, Json, Result, Route, Workspace, limits, parse_time};
 use minijinja::Value;
 
 use crate::{budget, check, flow, task, template};
@@ -23,8 +23,16 @@ pub(crate) fn check_fields(route: &Route, variables: &[&str]) -> Result<()> {
         flow::check_concurrency(concurrency)?;
     }
     budget::check_all(route.budgets.as_deref().unwrap_or_default(), budget::Owner::Task)?;
-    for (field, source) in texts {
-        template::check(source.as_deref().unwrap_or_default(), variables)
+    let workspace = route.workspace.iter().flat_map(|Workspace { repository, commit, branch }| {
+        [
+            ("workspace.repository", Some(repository)),
+            ("workspace.commit", Some(commit)),
+            ("workspace.branch", branch.as_ref()),
+        ]
+    });
+    for (field, source) in texts.map(|(field, source)| (field, source.as_ref())).into_iter().chain(workspace)
+    {
+        template::check(source.map_or("", String::as_str), variables)
             .map_err(|why| Error::invalid(field, why))?;
     }
     for (name, source) in route.labels.iter().flatten() {
@@ -74,6 +82,13 @@ pub(crate) fn render(route: &Route, context: &Value, task: &mut CreateTask) -> R
         task.concurrency = key.map(|key| Concurrency { key, ..*concurrency });
     }
     task.budgets.clone_from(&route.budgets);
+    if let Some(Workspace { repository, commit, branch }) = &route.workspace {
+        task.workspace = Some(Workspace {
+            repository: text("workspace.repository", Some(repository))?.unwrap_or_default(),
+            commit: text("workspace.commit", Some(commit))?.unwrap_or_default(),
+            branch: text("workspace.branch", branch.as_ref())?.filter(|name| !name.is_empty()),
+        });
+    }
     if let Some(time) = text("run_at", route.run_at.as_ref())? {
         task.run_at = Some(parse_time(&time).map_err(|why| format!("run_at: {why}"))?);
     }

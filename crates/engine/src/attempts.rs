@@ -3,15 +3,16 @@
 use fencepost_domain::lifecycle::Ending;
 use fencepost_domain::{budget, check, digest};
 use fencepost_store::{
-    self as store, Author, Beat, Calls, End, Fenced, Key, Lapsed, Renewal, Spent, Verdict,
+    self as store, Author, Beat, Calls, End, Fenced, Key, Lapsed, Renewal, Spent, Tx, Verdict,
 };
 use fencepost_wire::{
     Attempt, AttemptId, Complete, Ended, Error, Heartbeat, Json, Outcome as Reported, Release, Renewed,
-    Result, StaleReason, Task, TenantId, Usage, limits,
+    Result, StaleReason, Task, TaskState, TenantId, Usage, limits,
 };
 
 use crate::auth::system_author;
 use crate::group_commit::{Operation, Outcome, ROW_WEIGHT, only};
+use crate::open_task::OpenTask;
 use crate::permission::Report;
 use crate::wakeups::Wakeups;
 use crate::{Caller, Can, Engine, IdempotencyKey, Replayable};
@@ -165,6 +166,32 @@ impl Engine {
             self.metrics.leases_expired.inc_by(ended.iter().flatten().count() as u64);
         }
         Ok(lapsed.len() == EXPIRY_BATCH as usize)
+    }
+
+    /// Locks the task of an attempt that the fence may add logs and artifacts to. With `late`, that includes an
+    /// attempt whose task is `uncertain` for want of its outcome.
+    pub(crate) async fn lock_for_evidence(
+        &self,
+        tx: &mut Tx,
+        caller: &Caller,
+        id: AttemptId,
+        fence: &str,
+        late: bool,
+    ) -> Result<Attempt> {
+        let fenced = self.fenced(caller, id, fence, Usage::default());
+        if late {
+            let attempt = tx.attempt(id, caller.reach()).await?.ok_or_else(missing)?;
+            // Even if the lease has only just run out, `on_expiry` has then been applied.
+            let open = OpenTask::lock(tx, caller, attempt.task_id).await?;
+            let last =
+                open.task().latest_attempt.clone().filter(|_| open.task().state == TaskState::Uncertain);
+            if let Some(last) =
+                last.filter(|last| last.id == id && Some(last.generation) == fenced.generation)
+            {
+                return Ok(last);
+            }
+        }
+        tx.lock_fenced(&fenced).await?
     }
 
     fn fenced(&self, caller: &Caller, attempt: AttemptId, fence: &str, usage: Usage) -> Fenced {

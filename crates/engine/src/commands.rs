@@ -1,6 +1,6 @@
 //! What callers may ask of one task: assign, cancel, retry and resolve.
 
-use fencepost_domain::check;
+use fencepost_domain::{budget, check};
 use fencepost_store::Key;
 use fencepost_wire::{
     AssignTask, CancelTask, Code, Error, Json, Name, ResolveTask, Result, Scope, StaleReason, Task, TaskId,
@@ -59,6 +59,14 @@ impl Engine {
             ));
         }
         check::json("result", request.result.as_ref(), limits::PAYLOAD_BYTES)?;
+        check::json("observed", request.observed.as_ref(), limits::REPORT_BYTES)?;
+        budget::check_usage(request.usage)?;
+        if request.fence.is_none() && (request.usage.is_some() || request.observed.is_some()) {
+            return Err(Error::invalid(
+                "fence",
+                "only the attempt's worker can report `usage` or `observed`",
+            ));
+        }
         let key = key.bind(caller, "resolve_task", &(id, &request));
         self.command(caller, id, key, Order::Resolve(request)).await
     }

@@ -46,7 +46,10 @@ impl Engine {
         operation: &str,
     ) -> Result<Replayable<Vec<Result<Submitted>>>> {
         let key = key.bind(caller, operation, &requests);
-        let items = requests.into_iter().map(|request| new_task(caller, request?)).collect();
+        let mut items: Vec<_> = requests.into_iter().map(|request| new_task(caller, request?)).collect();
+        if items.iter().flatten().any(|task| task.fields.artifacts.iter().flatten().next().is_some()) {
+            Box::pin(self.vet_artifacts(caller, &mut items)).await?;
+        }
         let outcomes = self.creates.submit(key, items).await?;
         let replayed = outcomes.iter().any(|outcome| matches!(outcome, Ok(Outcome::Recalled(_))));
         let (mut value, mut rereader) = (Vec::new(), self.rereader(caller));

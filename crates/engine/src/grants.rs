@@ -61,15 +61,22 @@ async fn take_over(tx: &mut Tx, caller: &Caller, id: AttemptId) -> Result<Attemp
         return Err(Error::new(Code::InsufficientScope, detail));
     }
     tx.lock_task(attempt.task_id, None).await?;
-    let generation = tx.supersede(id).await?;
+    let generation = supersede(tx, caller, &attempt).await?;
     let fenced = Fenced::current(caller.tenant(), &Attempt { generation, ..attempt });
     let Renewal { attempt, spent } =
         only(tx.heartbeat(&[&Beat { fenced, progress: None, request_id: None }]).await?)?;
     if let Some(spent) = spent {
         return Err(Error { detail: spent.detail, ..Error::stale(StaleReason::BudgetSpent) });
     }
-    let subject = Subject::Task { id: attempt.task_id, agent: Some(&attempt.agent), attempt: Some(id) };
+    Ok(attempt)
+}
+
+/// Voids the fence of an attempt whose task is locked, and returns its next generation.
+pub(crate) async fn supersede(tx: &mut Tx, caller: &Caller, attempt: &Attempt) -> Result<u32> {
+    let generation = tx.supersede(attempt.id).await?;
+    let subject =
+        Subject::Task { id: attempt.task_id, agent: Some(&attempt.agent), attempt: Some(attempt.id) };
     let data = json!({ "number": attempt.number, "generation": generation });
     tx.stage_event(NewEvent { kind: "attempt.taken_over", subject, author: caller.author(), data }).await?;
-    Ok(attempt)
+    Ok(generation)
 }

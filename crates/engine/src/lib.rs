@@ -2,6 +2,7 @@
 //! its caller holds the scope, so no front door can skip the check.
 
 mod agents;
+mod artifacts;
 mod attempts;
 mod audit;
 mod auth;
@@ -22,6 +23,7 @@ mod idempotency;
 mod issuers;
 mod keys;
 mod leases;
+mod logs;
 mod metrics;
 mod open_task;
 mod outbound;
@@ -32,6 +34,7 @@ mod rate_limits;
 mod refusals;
 mod reports;
 mod retention;
+mod runners;
 mod schedules;
 mod secrets;
 mod subscriptions;
@@ -45,6 +48,7 @@ mod wakeups;
 use std::ops::Deref;
 use std::sync::Arc;
 
+pub use artifacts::{Download, Upload};
 pub use auth::{Caller, Credentials, Visit};
 pub use create::Submitted;
 pub use deliveries::{Inbox, Incoming};
@@ -56,6 +60,7 @@ use fencepost_wire::{HookSpec, IssuerSpec, Result};
 use group_commit::{Lane, Lanes};
 pub use idempotency::{IdempotencyKey, Replayable};
 pub use keys::{MasterKey, OpenError, has_keys};
+pub use logs::LogFeed;
 pub use permission::Can;
 pub use refusals::Refused;
 use tokio_util::sync::CancellationToken;

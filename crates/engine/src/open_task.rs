@@ -86,13 +86,18 @@ impl<'a> OpenTask<'a> {
         let task = self.locked.task.clone();
         let (result, reason) =
             (request.result.clone().unwrap_or_else(Json::null), check::reason(request.reason.as_ref()));
-        let resolved_so_already = task.latest_attempt.is_some_and(|last| last.finished_at < task.finished_at)
-            && (task.state.as_str(), task.result.as_ref(), &task.reason)
-                == (request.outcome.as_str(), Some(&result), &reason);
+        let resolved_so_already =
+            task.latest_attempt.as_ref().is_some_and(|last| last.finished_at < task.finished_at)
+                && (task.state.as_str(), task.result.as_ref(), &task.reason)
+                    == (request.outcome.as_str(), Some(&result), &reason);
         if resolved_so_already {
             return Ok(());
         }
         let state = self.decide(Command::Resolve(request.outcome))?;
+        if let Some(last) = task.latest_attempt.as_ref().filter(|_| request.fence.is_some()) {
+            let (usage, observed) = (request.usage.unwrap_or_default(), request.observed.as_ref());
+            self.tx.amend_attempt(last.id, usage, observed, self.caller.author()).await?;
+        }
         let change = TaskChange {
             result: request.result.as_ref(),
             reason: reason.as_deref(),

@@ -36,10 +36,11 @@ enum Pass {
     Keys,
     Retention,
     KeyRetention,
+    Runners,
 }
 
 impl Pass {
-    const ALL: [Self; 12] = [
+    const ALL: [Self; 13] = [
         Self::Liveness,
         Self::LeaseExpiry,
         Self::EventLog,
@@ -52,6 +53,7 @@ impl Pass {
         Self::Keys,
         Self::Retention,
         Self::KeyRetention,
+        Self::Runners,
     ];
 
     fn name_and_period(self) -> (&'static str, Duration) {
@@ -69,6 +71,7 @@ impl Pass {
             Self::Keys => ("keys", Duration::from_secs(1)),
             Self::Retention => ("retention", Duration::from_secs(5)),
             Self::KeyRetention => ("idempotency_retention", Duration::from_secs(60)),
+            Self::Runners => ("runner_retention", Duration::from_secs(3_600)),
         }
     }
 }
@@ -137,8 +140,9 @@ impl Engine {
             Pass::Audit => self.seal_all().await?,
             Pass::Refusals => self.summarize_refusals().await.map(|()| false)?,
             Pass::Keys => self.fresh_signers().await.map(|_| false)?,
-            Pass::Retention => self.prune_all().await?,
+            Pass::Retention => self.prune_all().await? | self.sweep_blobs().await?,
             Pass::KeyRetention => self.forget_old_keys().await?,
+            Pass::Runners => self.forget_silent_runners().await.map(|()| false)?,
         };
         lock(&self.pass_log.0).insert(pass, (Instant::now(), Utc::now()));
         Ok(more)

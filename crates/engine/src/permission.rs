@@ -29,6 +29,7 @@ permissions! {
     ReadTasks: TasksRead,
     WriteTasks: TasksWrite,
     Work: TasksWork,
+    ReadArtifacts: TasksRead | TasksWork,
     ReadConfig: ConfigRead,
     WriteConfig: ConfigWrite,
     ReadStanding: TasksRead | ConfigRead,

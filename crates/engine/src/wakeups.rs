@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use fencepost_store::Store;
-use fencepost_wire::{Name, TenantId};
+use fencepost_wire::{AttemptId, Name, TenantId};
 use tokio::sync::Notify;
 use tokio::time::{Instant, sleep, timeout};
 use uuid::Uuid;
@@ -24,6 +24,8 @@ pub(crate) enum Topic {
     Queue(TenantId, Name),
     /// A tenant's log has grown.
     Events(TenantId),
+    /// An attempt's log has grown.
+    Log(AttemptId),
 }
 
 #[derive(Default)]
@@ -138,6 +140,7 @@ impl Wakeups {
         match topic {
             Topic::Queue(tenant, agent) => format!("{} queue {tenant} {agent}", self.replica),
             Topic::Events(tenant) => format!("{} events {tenant}", self.replica),
+            Topic::Log(attempt) => format!("{} log {attempt}", self.replica),
         }
     }
 
@@ -146,6 +149,7 @@ impl Wakeups {
             [replica, ..] if replica == self.replica => None,
             [_, "queue", tenant, agent] => Some(Topic::Queue(tenant.parse().ok()?, agent.parse().ok()?)),
             [_, "events", tenant] => Some(Topic::Events(tenant.parse().ok()?)),
+            [_, "log", attempt] => Some(Topic::Log(attempt.parse().ok()?)),
             _ => None,
         }
     }
@@ -155,7 +159,7 @@ impl Wakeups {
 fn wake(topic: &Topic, signal: &Signal) {
     match topic {
         Topic::Queue(..) => signal.notify.notify_one(),
-        Topic::Events(_) => signal.notify.notify_waiters(),
+        Topic::Events(_) | Topic::Log(_) => signal.notify.notify_waiters(),
     }
 }
 
@@ -171,7 +175,11 @@ mod tests {
     #[test]
     fn a_notice_wakes_every_replica_but_its_sender() {
         let (sender, other, tenant) = (Wakeups::new(), Wakeups::new(), TenantId(Uuid::max()));
-        for topic in [Topic::Queue(tenant, "fixer".parse().unwrap()), Topic::Events(tenant)] {
+        for topic in [
+            Topic::Queue(tenant, "fixer".parse().unwrap()),
+            Topic::Events(tenant),
+            Topic::Log(AttemptId(Uuid::max())),
+        ] {
             let notice = sender.write_notice(&topic);
             assert!(other.read_notice(&notice) == Some(topic));
             assert!(sender.read_notice(&notice).is_none());

@@ -10,7 +10,7 @@ use std::time::Duration;
 use anyhow::Result;
 use fencepost_domain::egress::Policy;
 use fencepost_engine::MasterKey;
-use fencepost_wire::{decode_with, suggestion};
+use fencepost_wire::suggestion;
 use serde::Deserialize;
 
 use crate::data_dir::DataDir;
@@ -199,23 +199,7 @@ fn pick<T, U>(
 }
 
 fn read_file(path: &Path) -> Result<Given> {
-    let (text, shown) = (files::read_text(path)?, path.display());
-    // The parser's own rendering quotes the line, which may hold a password.
-    let table: serde_json::Value = toml::from_str(&text).map_err(|error| {
-        let line = files::line_at(&text, error.span().map_or(0, |span| span.start));
-        let key = text
-            .lines()
-            .nth(line - 1)
-            .and_then(|line| line.split_once(['=', ':']))
-            .map(|(key, _)| format!(" ({})", key.trim()));
-        misuse(format!(
-            "{shown}: line {line}{}: {}; a setting is written `key = \"value\"`{}",
-            key.unwrap_or_default(),
-            error.message(),
-            files::invisible_trouble(&text)
-        ))
-    })?;
-    let mut given: Given = decode_with(table).map_err(|why| misuse(format!("{shown}: {why}")))?;
+    let mut given: Given = files::read_toml(path)?;
     for relative in
         [&mut given.data_dir, &mut given.master_key_file, &mut given.postgres_bin].into_iter().flatten()
     {

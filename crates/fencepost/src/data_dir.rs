@@ -15,6 +15,8 @@ pub const OPERATOR_TOKEN: &str = "operator.token";
 pub const DEFAULT_TOKEN: &str = "default.token";
 /// Where the server last listened, for clients on the same machine.
 pub const SERVER_URL: &str = "server.url";
+/// The state folders of the runners on this machine.
+pub const RUNNERS: &str = "runners";
 
 pub struct DataDir(PathBuf);
 

@@ -5,8 +5,9 @@ use std::io::{self, BufRead, BufReader, Cursor, Read};
 use std::path::Path;
 
 use anyhow::Result;
-
+use fencepost_wire::decode_with;
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
+use serde::de::DeserializeOwned;
 
 use crate::misuse;
 
@@ -46,6 +47,26 @@ pub fn read_text(path: &Path) -> Result<String> {
     Ok(text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n"))
 }
 
+pub fn read_toml<T: DeserializeOwned>(path: &Path) -> Result<T> {
+    let (text, shown) = (read_text(path)?, path.display());
+    // The parser's own rendering quotes the line, which may hold a password.
+    let table: serde_json::Value = toml::from_str(&text).map_err(|error| {
+        let line = line_at(&text, error.span().map_or(0, |span| span.start));
+        let key = text
+            .lines()
+            .nth(line - 1)
+            .and_then(|line| line.split_once(['=', ':']))
+            .map(|(key, _)| format!(" ({})", key.trim()));
+        misuse(format!(
+            "{shown}: line {line}{}: {}; a setting is written `key = \"value\"`{}",
+            key.unwrap_or_default(),
+            error.message(),
+            invisible_trouble(&text)
+        ))
+    })?;
+    decode_with(table).map_err(|why| misuse(format!("{shown}: {why}")))
+}
+
 fn decode(bytes: &[u8]) -> Result<String, String> {
     let utf16 = |unit: fn([u8; 2]) -> u16| {
         let units: Vec<_> = bytes.as_chunks().0.iter().copied().map(unit).collect();
@@ -67,7 +88,7 @@ fn decode(bytes: &[u8]) -> Result<String, String> {
 }
 
 /// The number of the line that a byte is on, from 1.
-pub fn line_at(text: &str, offset: usize) -> usize {
+fn line_at(text: &str, offset: usize) -> usize {
     text.bytes().take(offset).filter(|byte| *byte == b'\n').count() + 1
 }
 

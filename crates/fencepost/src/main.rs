@@ -16,8 +16,8 @@ use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
 use commands::{
-    Group, apply, audit, bench, budget, demo, hook, issuer, key, runner, schedule, secret, stats,
-    subscription, task, tenant, token, usage,
+    Group, apply, artifact, audit, bench, budget, demo, hook, issuer, key, runner, runtimes, schedule,
+    secret, stats, subscription, task, tenant, token, usage,
 };
 
 #[global_allocator]
@@ -50,8 +50,12 @@ enum Command {
     Schedule(Group<schedule::Action>),
     /// Inspect, test and replay subscriptions; `apply` puts them
     Subscription(Group<subscription::Action>),
-    /// Work an agent's tasks by running a command for each
-    Runner(runner::Arguments),
+    /// List and download the files that attempts made
+    Artifact(Group<artifact::Action>),
+    /// Work tasks on this machine, or list the runners that do
+    Runner(Box<runner::Arguments>),
+    /// Find the coding agents on PATH, without running any
+    Runtimes(output::Output),
     /// Show budgets, and set the tenant's
     Budget(Group<budget::Action>),
     /// Sum tokens, cost, attempts and running time by day, agent and label
@@ -89,8 +93,12 @@ fn misuse(message: impl std::fmt::Display) -> anyhow::Error {
     Misuse(message.to_string()).into()
 }
 
+fn main() -> ExitCode {
+    fencepost_runner::supervise_if_asked().unwrap_or_else(run_and_report)
+}
+
 #[tokio::main]
-async fn main() -> ExitCode {
+async fn run_and_report() -> ExitCode {
     let Err(error) = run(Cli::parse().command).await else { return ExitCode::SUCCESS };
     eprintln!("error: {}", output::harmless(&format!("{error:#}")));
     let unusable_settings = matches!(error.downcast_ref(), Some(fencepost_client::Error::Settings(_)));
@@ -108,7 +116,12 @@ async fn run(command: Command) -> anyhow::Result<()> {
         Command::Hook(arguments) => hook::run(arguments).await,
         Command::Schedule(arguments) => schedule::run(arguments).await,
         Command::Subscription(arguments) => subscription::run(arguments).await,
-        Command::Runner(arguments) => runner::run(arguments).await,
+        Command::Runner(arguments) => runner::run(*arguments).await,
+        Command::Runtimes(output) => {
+            runtimes::run(output);
+            Ok(())
+        }
+        Command::Artifact(arguments) => artifact::run(arguments).await,
         Command::Budget(arguments) => budget::run(arguments).await,
         Command::Usage(arguments) => usage::run(arguments).await,
         Command::Stats(arguments) => stats::run(arguments).await,

@@ -25,34 +25,50 @@ pub struct Remote {
 impl Remote {
     /// Falls back on the local admin of the tenant `default`.
     pub fn client(&self) -> Result<Client> {
-        self.connect(data_dir::DEFAULT_TOKEN, true)
+        self.client_or(None, None)
+    }
+
+    /// With what a file says. The flag and the variables beat that.
+    pub fn client_or(&self, url: Option<String>, token: Option<String>) -> Result<Client> {
+        self.connect(url, token, data_dir::DEFAULT_TOKEN, true)
     }
 
     /// Falls back on the local operator.
     pub fn operator(&self) -> Result<Client> {
-        self.connect(data_dir::OPERATOR_TOKEN, true)
+        self.connect(None, None, data_dir::OPERATOR_TOKEN, true)
+    }
+
+    pub fn data_dir(&self) -> Result<DataDir> {
+        DataDir::new(self.data_dir.clone())
     }
 
     /// A file of the local server's.
     pub fn local_path(&self, name: &str) -> Result<PathBuf> {
-        Ok(DataDir::new(self.data_dir.clone())?.path().join(name))
+        Ok(self.data_dir()?.path().join(name))
     }
 
     pub fn perhaps_anonymous(&self) -> Result<Client> {
-        self.connect(data_dir::DEFAULT_TOKEN, false)
+        self.connect(None, None, data_dir::DEFAULT_TOKEN, false)
     }
 
-    fn connect(&self, token_file: &str, needs_token: bool) -> Result<Client> {
-        let data_dir = DataDir::new(self.data_dir.clone()).ok();
+    fn connect(
+        &self,
+        url: Option<String>,
+        token: Option<String>,
+        token_file: &str,
+        needs_token: bool,
+    ) -> Result<Client> {
+        let data_dir = self.data_dir().ok();
         let local = |name| data_dir.as_ref().map_or(Ok(None), |data_dir| data_dir.read(name));
         let local_url = local(data_dir::SERVER_URL).ok().flatten();
         let url = self
             .url
             .clone()
             .filter(|url| !url.is_empty())
+            .or(url)
             .or(local_url.clone())
             .unwrap_or(format!("http://{DEFAULT_LISTEN}"));
-        let token = match env::var("FENCEPOST_TOKEN").ok().filter(|token| !token.is_empty()) {
+        let token = match env::var("FENCEPOST_TOKEN").ok().filter(|token| !token.is_empty()).or(token) {
             Some(token) => Some(token),
             // The local token is never sent to another machine.
             None if is_loopback(&url) || local_url.as_ref() == Some(&url) => local(token_file)?,
@@ -71,7 +87,7 @@ impl Remote {
     }
 }
 
-#[derive(clap::Args)]
+#[derive(Clone, clap::Args)]
 pub struct Paging {
     /// The most items to show, up to 200 [default: 50]
     #[arg(long, value_name = "N")]

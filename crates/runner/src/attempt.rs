@@ -1,178 +1,138 @@
-//! One attempt: run the command while the lease holds, and report what came of it.
+//! Takes a run through the journal's stages: from the start under its lease, or on from where it was left.
 
+use std::sync::Arc;
 use std::time::Duration;
 
-use fencepost_client::Error;
-use fencepost_wire::{Complete, Heartbeat, Lease, LossyText, Outcome, Release, StaleReason};
-use tokio::time::{Instant, sleep, sleep_until, timeout};
+use chrono::{TimeDelta, Utc};
+use fencepost_wire::{AttemptId, Lease};
+use tokio::sync::OwnedSemaphorePermit;
+use tokio::time::{Instant, sleep, timeout};
+use tokio_util::task::AbortOnDropHandle;
 
-use crate::command::{Process, Report};
-use crate::{RETRY_PAUSE, Runner};
+use crate::journal::{Entry, Stage};
+use crate::lease::{Keeper, Loss};
+use crate::run::Run;
+use crate::{RETRY_PAUSE, Runner, delivery, evidence, log, persist, process, work};
 
-/// Even on a long lease, a cancellation is noticed within this.
-const MAX_HEARTBEAT_PAUSE: Duration = Duration::from_secs(5);
+/// For what a run that was cut short still has to say.
+const PARTING_PATIENCE: Duration = Duration::from_secs(2);
+/// After the server has refused an outcome, as it does when the token has been replaced.
+const REFUSED_PAUSE: Duration = Duration::from_secs(60);
+/// A run that the server does not know is kept this long, since the runner may have been given the wrong server.
+const KEEP_UNSETTLED: TimeDelta = TimeDelta::days(90);
 
-/// Why the command must stop.
-#[derive(Debug, thiserror::Error)]
-enum Loss {
-    #[error("{0}")]
-    Refused(Error),
-    #[error("the server was out of reach until the lease ran out")]
-    Unreachable,
-    #[error("the runner is stopping; the agent's on_expiry decides what follows")]
-    Stopping,
-}
-
-pub(crate) async fn work(runner: &Runner, lease: Lease) {
-    let (task, attempt) = (lease.task.id, lease.attempt.number);
-    let mut keeper = Keeper::new(runner, &lease);
-    let outcome = match keeper.confirm().await {
-        Ok(()) => {
-            tracing::info!(%task, attempt, "started");
-            run(runner, &lease, &mut keeper).await
-        }
-        Err(loss) => Err(loss),
+pub(crate) async fn start(runner: Arc<Runner>, lease: Lease, _slot: OwnedSemaphorePermit) {
+    let run = Run::new(&runner, Entry::new(&lease));
+    let (keeper, _shipping) =
+        (Keeper::start(&run), AbortOnDropHandle::new(tokio::spawn(log::ship(run.clone(), true))));
+    let working = async {
+        run.record(|_| ()).map_err(Loss::Declined)?;
+        // Once the server has the run in this instance's inventory, a newer instance can fence it.
+        persist("report to the server", || runner.contact()).await?;
+        keeper.confirmed().await?;
+        tracing::info!(task = %run.task, attempt = lease.attempt.number, "started");
+        work::perform(&run, &lease).await?;
+        evidence::gather(&run).await;
+        Ok(())
     };
-    match outcome {
-        Ok(report) => complete(runner, &lease, &mut keeper, report).await,
+    let worked = tokio::select! {
+        worked = Box::pin(working) => worked,
+        loss = keeper.lost(|_| true) => Err(loss),
+        () = runner.drained() => Err(Loss::Stopping),
+    };
+    match worked {
+        Ok(()) => carry_through(&run, &keeper, async {}).await,
         Err(loss) => {
-            tracing::warn!(%task, attempt, "stopped: {loss}");
-            if matches!(&loss, Loss::Refused(Error::Problem(problem)) if problem.reason == Some(StaleReason::Cancelled))
-            {
-                // That frees the slot now. If it fails, the lease runs out instead.
-                let _ = runner
-                    .client
-                    .release(lease.attempt.id, &Release { fence: lease.fence, usage: None })
-                    .await;
-            }
+            drop(keeper);
+            abandon(&run, loss).await;
         }
     }
 }
 
-async fn run(runner: &Runner, lease: &Lease, keeper: &mut Keeper<'_>) -> Result<Report, Loss> {
-    let mut process = match Process::start(&runner.settings, lease) {
-        Ok(process) => process,
-        Err(error) => return Ok(Report::failure(format!("the command could not be started: {error}"))),
+/// Goes through the journal: forgets what is settled, and takes up what can be finished without starting an agent.
+/// Doing it again changes nothing.
+pub(crate) fn reconcile(runner: &Arc<Runner>, settled: &[AttemptId]) {
+    let is_over =
+        |entry: &Entry| settled.contains(&entry.attempt) || entry.started_at < Utc::now() - KEEP_UNSETTLED;
+    for entry in runner.journal.take(|entry, _| is_over(entry)) {
+        let runner = runner.clone();
+        runner.runs.clone().spawn(async move {
+            process::until_gone(&runner.state.run(entry.attempt)).await;
+            runner.journal.forget(&runner.state, &entry);
+            runner.registration.news.notify_one();
+        });
+    }
+    for entry in runner.journal.take(|entry, is_due| is_due && !matches!(entry.stage, Stage::Running)) {
+        // Now, or the claims that start next would take every slot first.
+        let slot =
+            matches!(entry.stage, Stage::Checking(_)).then(|| runner.slots.clone().try_acquire_owned().ok());
+        runner.runs.spawn(resume(Run::new(runner, entry), slot));
+    }
+}
+
+/// `slot` is `None` if it needs none.
+async fn resume(run: Arc<Run>, slot: Option<Option<OwnedSemaphorePermit>>) {
+    let (keeper, _shipping) =
+        (Keeper::start(&run), AbortOnDropHandle::new(tokio::spawn(log::ship(run.clone(), false))));
+    tracing::info!(task = %run.task, "taking up a run from the journal");
+    let finishing = async {
+        let _slot = match slot {
+            Some(None) => run.runner.slots.clone().acquire_owned().await.ok(),
+            slot => slot.flatten(),
+        };
+        process::until_gone(&run.folder()).await;
+        evidence::gather(&run).await;
     };
-    let loss = tokio::select! {
-        report = process.finish() => return Ok(report),
-        loss = keeper.keep() => loss,
-        () = drained(runner) => Loss::Stopping,
+    carry_through(&run, &keeper, finishing).await;
+    run.runner.registration.news.notify_one();
+}
+
+/// Finishes a run whose agent is not running, and delivers its outcome. The lease may run out meanwhile: the outcome
+/// then settles a task that has become `uncertain`. Heartbeats go on, so that it need not come to that.
+async fn carry_through(run: &Run, keeper: &Keeper, finishing: impl Future<Output = ()>) {
+    let delivering = async {
+        finishing.await;
+        delivery::deliver(run).await
     };
-    process.kill().await;
-    Err(loss)
-}
-
-async fn drained(runner: &Runner) {
-    runner.stop.cancelled().await;
-    sleep(runner.settings.drain).await;
-}
-
-/// Tries until the server answers, since after an outage it still honours the lease.
-async fn complete(runner: &Runner, lease: &Lease, keeper: &mut Keeper<'_>, report: Report) {
-    let (task, attempt) = (lease.task.id, lease.attempt.number);
-    let request = Complete {
-        fence: lease.fence.clone(),
-        outcome: if report.failure.is_some() { Outcome::Failed } else { Outcome::Succeeded },
-        result: report.result,
-        reason: report.failure.map(LossyText),
-        retry: Some(report.retry),
-        usage: None,
-        observed: None,
+    let delivered = tokio::select! {
+        delivered = Box::pin(delivering) => delivered.map_err(Loss::from),
+        loss = keeper.lost(Loss::is_cancellation) => Err(loss),
+        () = async { run.runner.drained().await; sleep(RETRY_PAUSE).await } => Err(Loss::Stopping),
     };
-    let persist = async {
-        loop {
-            match runner.client.complete(lease.attempt.id, &request).await {
-                Ok(ended) => {
-                    return tracing::info!(%task, attempt, task_state = %ended.task.state, "{}", request.outcome);
-                }
-                Err(error) if error.is_transient() => sleep(retry_pause(lease)).await,
-                Err(error) => return tracing::warn!(%task, attempt, %error, "the outcome was refused"),
-            }
+    match delivered {
+        Ok(()) => run.runner.journal.forget(&run.runner.state, &run.entry()),
+        Err(loss @ Loss::Refused { .. }) if !loss.is_cancellation() => {
+            tracing::warn!(task = %run.task, "the outcome was refused: {loss}");
+            put_aside(run, REFUSED_PAUSE);
         }
-    };
-    // Heartbeats go on meanwhile, so that a slow report cannot cost the lease and make finished work run again.
-    let give_up = async {
-        tokio::select! {
-            () = drained(runner) => {}
-            () = async { while matches!(keeper.keep().await, Loss::Unreachable) { sleep(RETRY_PAUSE).await } } => {}
-        }
-        // The heartbeat may have been refused because the report has just arrived.
-        sleep(2 * RETRY_PAUSE).await;
-    };
-    tokio::select! {
-        () = persist => {}
-        () = give_up => tracing::warn!(%task, attempt, "giving up on an outcome that the server has not acknowledged"),
+        Err(loss) => abandon(run, loss).await,
     }
 }
 
-fn period(lease: &Lease) -> Duration {
-    Duration::from_secs(lease.lease_seconds.into())
+async fn abandon(run: &Run, loss: Loss) {
+    process::until_gone(&run.folder()).await;
+    let entry = run.entry();
+    tracing::warn!(task = %run.task, attempt = entry.number, "stopped: {loss}");
+    run.log.note(&format!("Stopped: {loss}"));
+    let _ = timeout(PARTING_PATIENCE, run.log.flush()).await;
+
+    // Otherwise the agent may have done something, and only `on_expiry` can say what follows.
+    let can_release = loss.is_cancellation() || matches!(entry.stage, Stage::Preparing);
+    let is_released =
+        can_release && timeout(PARTING_PATIENCE, delivery::release(run)).await.is_ok_and(|done| done.is_ok());
+    if is_released || loss.is_cancellation() {
+        // Nobody wants the work of a task that was cancelled.
+        run.runner.journal.forget(&run.runner.state, &Entry { doubtful: false, ..entry });
+    } else {
+        put_aside(run, Duration::ZERO);
+    }
+    if let Loss::Declined(_) = loss {
+        // The slot is still held, so a runner whose disk is full does not claim and release as fast as it can.
+        run.runner.stop.run_until_cancelled(sleep(RETRY_PAUSE)).await;
+    }
 }
 
-fn retry_pause(lease: &Lease) -> Duration {
-    (period(lease) / 10).min(RETRY_PAUSE)
-}
-
-/// Heartbeats, and knows by the runner's own clock when the lease ends.
-struct Keeper<'a> {
-    runner: &'a Runner,
-    lease: &'a Lease,
-    received: Instant,
-    /// Counted from when the last good heartbeat was sent, which is no later than the server renewed the lease.
-    lease_end: Instant,
-    next_due: Instant,
-}
-
-impl<'a> Keeper<'a> {
-    fn new(runner: &'a Runner, lease: &'a Lease) -> Self {
-        let now = Instant::now();
-        Self { runner, lease, received: now, lease_end: now + period(lease), next_due: now }
-    }
-
-    /// A lease may be a replay, or may have been held up on its way, so it is renewed once before any work.
-    async fn confirm(&mut self) -> Result<(), Loss> {
-        tokio::select! {
-            () = drained(self.runner) => Err(Loss::Stopping),
-            renewed = self.renew() => renewed,
-        }
-    }
-
-    async fn keep(&mut self) -> Loss {
-        loop {
-            sleep_until(self.next_due).await;
-            if let Err(loss) = self.renew().await {
-                return loss;
-            }
-        }
-    }
-
-    async fn renew(&mut self) -> Result<(), Loss> {
-        let (period, lease_end) = (period(self.lease), self.lease_end);
-        let request = Heartbeat { fence: self.lease.fence.clone(), progress: None, usage: None };
-        loop {
-            let sent = Instant::now();
-            // After a pause of the runner's own, the server still gets a moment to say how things stand.
-            let patience = (period / 3).min(lease_end.saturating_duration_since(sent)).max(RETRY_PAUSE);
-            match timeout(patience, self.runner.client.heartbeat(self.lease.attempt.id, &request)).await {
-                Ok(Ok(renewed)) => {
-                    // Near its timeout the lease is cut short, and the next heartbeat should find that out on time.
-                    let is_last = renewed.attempt.lease_expires_at >= renewed.attempt.timeout_at;
-                    let pause =
-                        if is_last { retry_pause(self.lease) } else { (period / 3).min(MAX_HEARTBEAT_PAUSE) };
-                    let allowed = (renewed.attempt.timeout_at - renewed.attempt.started_at)
-                        .to_std()
-                        .unwrap_or_default();
-                    (self.lease_end, self.next_due) =
-                        ((sent + period).min(self.received + allowed), sent + pause);
-                    return Ok(());
-                }
-                Ok(Err(error)) if !error.is_transient() => return Err(Loss::Refused(error)),
-                _ if Instant::now() >= lease_end && !self.runner.settings.carry_on => {
-                    return Err(Loss::Unreachable);
-                }
-                _ => sleep(retry_pause(self.lease)).await,
-            }
-        }
-    }
+fn put_aside(run: &Run, pause: Duration) {
+    run.runner.journal.put_aside(run.attempt, Instant::now() + pause);
+    run.runner.registration.news.notify_one();
 }

@@ -1,96 +1,163 @@
-//! A worker that runs one command for each task of an agent.
+//! The worker daemon: it claims tasks, runs what its own file says for each, and reports what it saw for itself.
 
+mod acceptance;
 mod attempt;
-mod command;
+mod claims;
+mod config;
+mod containment;
+mod delivery;
+mod discovery;
+mod drivers;
+mod evidence;
+mod files;
+mod git;
+mod journal;
+mod lease;
+mod log;
+mod mask;
+mod process;
+mod registration;
+mod report;
+mod run;
+mod state;
+mod work;
 
-use std::ffi::OsString;
-use std::num::NonZeroUsize;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
+pub use acceptance::accept;
+pub use config::Config;
+pub use discovery::runtimes;
 use fencepost_client::Client;
-use fencepost_wire::{Claim, Lease, Name};
+use fencepost_wire::Name;
+pub use process::supervise_if_asked;
+pub use state::StateDir;
+use tokio::sync::Semaphore;
 use tokio::task::JoinSet;
-use tokio::time::{Instant, sleep, sleep_until};
+use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
-use uuid::Uuid;
+use tokio_util::task::TaskTracker;
 
-const LONG_POLL_SECONDS: u32 = 30;
+use crate::containment::Containment;
+use crate::journal::Journal;
+use crate::registration::Registration;
+
 const RETRY_PAUSE: Duration = Duration::from_secs(1);
 /// Whatever the server asks for, since a limit may be raised meanwhile.
 const MAX_RETRY_PAUSE: Duration = Duration::from_secs(30);
 
-pub struct Settings {
-    pub agent: Name,
-    pub program: OsString,
-    pub arguments: Vec<OsString>,
-    pub concurrency: NonZeroUsize,
-    /// Keep the command running while the server is out of reach, past the end of the lease.
-    pub carry_on: bool,
-    /// How long a running command may still take once the runner is told to stop.
-    pub drain: Duration,
-}
-
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
-    #[error("the command `{0}` was not found, or is not executable")]
-    NoSuchCommand(String),
+    /// The file or the machine does not allow the runner to work.
+    #[error("{0}")]
+    Settings(String),
     #[error("cannot claim tasks of the agent `{0}`: {1}")]
     Refused(Name, fencepost_client::Error),
+    #[error("cannot register with the server: {0}")]
+    Unregistered(fencepost_client::Error),
+    #[error(
+        "a newer instance of the runner `{0}` has started; to run several, give each its own `name` or `state_dir`"
+    )]
+    Fenced(Name),
 }
 
-/// Works until `stop` is cancelled, or the server refuses a claim for good.
-pub async fn run(client: Client, settings: Settings, stop: CancellationToken) -> Result<(), Error> {
-    if !command::exists(&settings.program) {
-        return Err(Error::NoSuchCommand(settings.program.to_string_lossy().into()));
+/// Works until `stop` is cancelled, or the server refuses the runner for good. It needs a multi-threaded runtime.
+pub async fn run(
+    client: Client,
+    config: Config,
+    state: StateDir,
+    stop: CancellationToken,
+) -> Result<(), Error> {
+    process::protect_own_memory();
+    config.check_environment().map_err(Error::Settings)?;
+    let containment = Containment::new(&config, &state).map_err(Error::Settings)?;
+    let runner = Arc::new(Runner {
+        registration: Registration::new(&config, &state, &containment).map_err(Error::Settings)?,
+        journal: Journal::default(),
+        mirrors: git::Mirrors::default(),
+        slots: Arc::new(Semaphore::new(config.concurrency.get() as usize)),
+        runs: TaskTracker::new(),
+        stop: stop.child_token(),
+        fenced: CancellationToken::new(),
+        client,
+        config,
+        state,
+        containment,
+    });
+    runner.stop.run_until_cancelled(runner.begin()).await.unwrap_or(Ok(()))?;
+
+    let mut loops: JoinSet<_> =
+        runner.config.agents.keys().map(|agent| claims::take_tasks(runner.clone(), agent.clone())).collect();
+    loops.spawn(registration::stay_in_contact(runner.clone()));
+    let ended = runner.stop.run_until_cancelled(loops.join_next()).await.flatten();
+    runner.stop.cancel();
+    loops.shutdown().await;
+    runner.runs.close();
+    runner.runs.wait().await;
+    runner.sign_off().await;
+    match ended {
+        _ if runner.fenced.is_cancelled() => Err(Error::Fenced(runner.registration.name())),
+        Some(ended) => Err(ended.unwrap_or_else(|panic| Error::Settings(panic.to_string()))),
+        None => Ok(()),
     }
-    tracing::info!(agent = %settings.agent, server = client.base_url(), "waiting for tasks");
-    let runner = Arc::new(Runner { client, settings, stop: stop.child_token() });
-    let slots: JoinSet<_> = (0..runner.settings.concurrency.get()).map(|_| runner.clone().work()).collect();
-    slots.join_all().await.into_iter().collect()
 }
 
 struct Runner {
     client: Client,
-    settings: Settings,
+    config: Config,
+    state: StateDir,
+    containment: Containment,
+    registration: Registration,
+    journal: Journal,
+    mirrors: git::Mirrors,
+    slots: Arc<Semaphore>,
+    runs: TaskTracker,
+    /// No more tasks are taken.
     stop: CancellationToken,
+    /// A newer instance has registered, so the runs end at once.
+    fenced: CancellationToken,
 }
 
 impl Runner {
-    async fn work(self: Arc<Self>) -> Result<(), Error> {
-        // One slot's refusal is every slot's.
-        let _stop_the_others = self.stop.drop_guard_ref();
-        while let Some(lease) = self.stop.run_until_cancelled(self.next_lease()).await {
-            attempt::work(&self, lease?).await;
-        }
-        Ok(())
+    /// When the runs that are under way have to end.
+    async fn drained(&self) {
+        let drain = async {
+            self.stop.cancelled().await;
+            sleep(Duration::from_secs(self.config.drain_seconds.into())).await;
+        };
+        self.fenced.run_until_cancelled(drain).await;
     }
+}
 
-    async fn next_lease(&self) -> Result<Lease, Error> {
-        let (agent, claim) =
-            (&self.settings.agent, Claim { max: Some(1), wait_seconds: Some(LONG_POLL_SECONDS) });
-        // One key until an answer arrives, so that a lease whose reply was lost is given again.
-        let mut key = Uuid::now_v7().to_string();
-        let mut reachable = true;
-        loop {
-            let asked = Instant::now();
-            match self.client.claim(agent, &claim, Some(&key)).await {
-                Ok(mut claimed) => match claimed.leases.pop() {
-                    Some(lease) => return Ok(lease),
-                    // A server that is draining answers at once.
-                    None => {
-                        (reachable, key) = (true, Uuid::now_v7().to_string());
-                        sleep_until(asked + RETRY_PAUSE).await;
-                    }
-                },
-                Err(error) if error.is_transient() => {
-                    if std::mem::take(&mut reachable) {
-                        tracing::warn!(%error, "cannot claim; trying again");
-                    }
-                    sleep(error.retry_after().unwrap_or(RETRY_PAUSE).min(MAX_RETRY_PAUSE)).await;
+/// Repeats a call until the server gives an answer that another try would not change.
+async fn persist<T, F: Future<Output = fencepost_client::Result<T>>>(
+    what: &str,
+    mut call: impl FnMut() -> F,
+) -> fencepost_client::Result<T> {
+    let mut has_warned = false;
+    loop {
+        match call().await {
+            Err(error) if error.is_transient() => {
+                if !std::mem::replace(&mut has_warned, true) {
+                    tracing::warn!(%error, "cannot {what}; trying again");
                 }
-                Err(error) => return Err(Error::Refused(agent.clone(), error)),
+                sleep(error.retry_after().unwrap_or(RETRY_PAUSE).min(MAX_RETRY_PAUSE)).await;
             }
+            answer => return answer,
         }
     }
+}
+
+/// The values behind these locks are valid between any two statements, so a panic cannot spoil them.
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// The start of a text, marked if that is not all of it.
+fn clip(mut text: String, max_bytes: usize) -> String {
+    if text.len() > max_bytes {
+        text.truncate(text.floor_char_boundary(max_bytes));
+        text.push('…');
+    }
+    text
 }

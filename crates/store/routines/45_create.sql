@@ -154,7 +154,8 @@ create function routines.create_tasks(
     p_tenants uuid[], p_ids uuid[], p_agents text[], p_titles text[], p_instructions text[], p_inputs text[],
     p_priorities integer[], p_run_ats timestamptz[], p_labels text[], p_references text[], p_sources text[],
     p_issuers text[], p_subjects text[], p_requests text[],
-    p_keys text[], p_on_conflicts text[], p_debounces integer[], p_clashes text[], p_fairness_keys text[], p_budgets text[]
+    p_keys text[], p_on_conflicts text[], p_debounces integer[], p_clashes text[], p_fairness_keys text[], p_budgets text[],
+    p_workspaces text[], p_artifacts text[]
 ) returns table (item integer, verdict text, holder uuid, created_at timestamptz, blocked_by text) language plpgsql as $$
 #variable_conflict use_column
 declare
@@ -194,22 +195,23 @@ begin
             select unnest(p_tenants), unnest(p_ids), unnest(p_agents), unnest(p_titles), unnest(p_priorities),
                 unnest(p_run_ats), unnest(p_labels), unnest(p_references), unnest(p_sources), unnest(p_issuers),
                 unnest(p_subjects), unnest(p_requests), unnest(p_keys), unnest(p_on_conflicts), unnest(p_debounces), unnest(p_fairness_keys),
-                unnest(p_budgets), unnest(v_verdicts),
+                unnest(p_budgets), unnest(p_workspaces), unnest(p_artifacts), unnest(v_verdicts),
                 octet_length(unnest(p_inputs)), octet_length(unnest(p_instructions))
         ) item(
             tenant_id, id, agent, title, priority, run_at, labels, reference, source, issuer, subject, request, key,
-            on_conflict, debounce_seconds, fairness_key, budgets, verdict, input_bytes, instruction_bytes
+            on_conflict, debounce_seconds, fairness_key, budgets, workspace, artifacts, verdict, input_bytes, instruction_bytes
         )
         where verdict is null
     ), task as (
         insert into fencepost.tasks as t (
             id, tenant_id, created_at, updated_at, ready_at, run_at, priority, input_bytes, state, agent, title,
             labels, reference, source, creator_issuer, creator_subject,
-            concurrency_key, on_conflict, debounce_seconds, fairness_key, budgets
+            concurrency_key, on_conflict, debounce_seconds, fairness_key, budgets, workspace, artifacts
         )
         select id, tenant_id, v_now, v_now, greatest(run_at, v_now, v_now + make_interval(secs => debounce_seconds)),
             run_at, priority, coalesce(input_bytes, 0) + coalesce(instruction_bytes, 0), 'ready', agent, title,
-            labels, reference, source, issuer, subject, key, on_conflict, debounce_seconds, fairness_key, budgets
+            labels, reference, source, issuer, subject, key, on_conflict, debounce_seconds, fairness_key, budgets,
+            workspace, artifacts
         from item
         returning t
     ), queued as (
@@ -233,6 +235,13 @@ begin
         perform routines.set_budgets(tenant_id, routines.task_owner(id), budgets)
         from unnest(p_tenants, p_ids, p_budgets, v_verdicts) as item(tenant_id, id, budgets, verdict)
         where budgets is not null and verdict is null;
+    end if;
+    if array_remove(p_artifacts, null) <> '{}' then
+        insert into fencepost.artifacts (tenant_id, task_id, attempt_id, name, digest)
+        select distinct tenant_id, id, '00000000-0000-0000-0000-000000000000'::uuid, digest, decode(right(digest, 64), 'hex')
+        from unnest(p_tenants, p_ids, p_artifacts, v_verdicts) as item(tenant_id, id, artifacts, verdict),
+            json_array_elements_text(artifacts::json) as digest
+        where artifacts is not null and verdict is null;
     end if;
     if v_clashing then
         perform routines.cancel_replaced(p_tenants, p_ids, p_agents, p_keys, p_clashes, v_verdicts, p_issuers, p_subjects, p_requests);

@@ -15,6 +15,17 @@ begin
     ));
     delete from fencepost.budgets
     where tenant_id = p_tenant and owner = any (array(select routines.task_owner(id) from unnest(p_tasks) id));
+    delete from fencepost.log_entries where tenant_id = p_tenant and attempt_id = any (array(
+        select id from fencepost.attempts where task_id = any (p_tasks) and number > 0
+    ));
+    with unlinked as (
+        delete from fencepost.artifacts where tenant_id = p_tenant and task_id = any (p_tasks) returning digest
+    )
+    update fencepost.blobs set sweep_at = greatest(sweep_at, now()) where tenant_id = p_tenant and id = any (array(
+        select id from fencepost.blobs
+        where tenant_id = p_tenant and digest = any (array(select digest from unlinked)) and digest is not null
+        order by digest for no key update
+    ));
     delete from fencepost.attempts where task_id = any (p_tasks) and number > 0;
     delete from fencepost.queue where task_id = any (p_tasks);
     delete from fencepost.task_inputs where task_id = any (p_tasks);

@@ -282,6 +282,52 @@ impl Tx {
         self.calls.optional(select, rows::attempt).await
     }
 
+    /// Locks the attempt's task, and says whether the fence holds.
+    pub async fn lock_fenced(&mut self, fenced: &Fenced) -> Result<Result<Attempt, Refusal>> {
+        let lock = query(concat!("select ", routine!("lock_tasks_of(array[$1], false)")));
+        self.calls.execute(lock.bind(fenced.attempt.0)).await?;
+        let select = query(concat!(
+            "select ",
+            routine!("objection(r.attempt, $4, "),
+            routine!("lease_clock(clock_timestamp())), "),
+            attempt_columns!(),
+            " from ",
+            routine!("fenced_items(array[$1], array[$2], array[$3]) r")
+        ));
+        let select =
+            select.bind(self.tenant.0).bind(rows::name(fenced.reach.as_ref())).bind(fenced.attempt.0);
+        (self.calls.one(select.bind(fenced.generation.map(rows::int)), |row| {
+            match row.next::<Option<String>>()? {
+                None => rows::attempt(row).map(Ok),
+                Some(objection) => refusal(&objection).map(Err),
+            }
+        }))
+        .await
+    }
+
+    /// Records on a locked task's last attempt what its worker could not report in time.
+    pub async fn amend_attempt(
+        &mut self,
+        id: AttemptId,
+        usage: Usage,
+        observed: Option<&Json>,
+        by: &Author,
+    ) -> Result<()> {
+        let meter = query(concat!(
+            "select ",
+            routine!(
+                "meter(array[$1], array[$2], array[$3], array[$4], array[$5], array[$6], clock_timestamp())"
+            )
+        ));
+        let figures = [usage.input_tokens, usage.output_tokens, usage.cost_micros];
+        let meter = figures
+            .into_iter()
+            .fold(meter.bind(self.tenant.0).bind(id.0), |call, figure| call.bind(figure.map(rows::bigint)));
+        self.calls.execute(meter.bind(by.request_id.as_deref())).await?;
+        let update = query("update fencepost.attempts set observed = coalesce($2, observed) where id = $1");
+        self.calls.execute(update.bind(id.0).bind(rows::json(observed))).await.map(drop)
+    }
+
     /// The length of an attempt's lease, and its agent's standing instruction.
     pub async fn lease_terms(&mut self, id: AttemptId) -> Result<(u32, Option<String>)> {
         let select = query(

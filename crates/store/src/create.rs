@@ -62,6 +62,8 @@ impl NewTask {
             reference: self.fields.reference,
             concurrency: self.fields.concurrency,
             fairness_key: self.fields.fairness_key,
+            workspace: self.fields.workspace,
+            artifacts: self.fields.artifacts.unwrap_or_default(),
             source: self.source,
             blocked_by,
             reason: None,
@@ -84,10 +86,13 @@ impl Calls {
         let sources = each(tasks, |task| task.source.as_ref().map(Json::of));
         let budgets =
             each(tasks, |task| Some(task.budgets()).filter(|all| !all.is_empty()).map(|all| Json::of(&all)));
+        let workspaces = each(tasks, |task| task.fields.workspace.as_ref().map(Json::of));
+        let artifacts =
+            each(tasks, |task| task.fields.artifacts.as_ref().filter(|all| !all.is_empty()).map(Json::of));
         let concurrency = each(tasks, |task| task.fields.concurrency.as_ref());
         let call = query(concat!(
             "select item, verdict, holder, created_at, blocked_by from ",
-            routine!("create_tasks($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16, $17, $18, $19, $20)"),
+            routine!("create_tasks($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16, $17, $18, $19, $20, $21, $22)"),
             " order by item"
         ))
         .bind(each(tasks, |task| task.tenant.0))
@@ -107,7 +112,9 @@ impl Calls {
             .bind(each(&concurrency, |given| given.and_then(|given| given.debounce_seconds).map(rows::int)))
             .bind(each(tasks, |task| task.clash()))
             .bind(each(tasks, |task| task.fields.fairness_key.as_deref()))
-            .bind(each(&budgets, |budgets| rows::json(budgets.as_ref())));
+            .bind(each(&budgets, |budgets| rows::json(budgets.as_ref())))
+            .bind(each(&workspaces, |workspace| rows::json(workspace.as_ref())))
+            .bind(each(&artifacts, |artifacts| rows::json(artifacts.as_ref())));
         self.all(call, |row| {
             let (task, verdict, holder): (_, Option<String>, _) =
                 (tasks[row.item()?], row.next()?, row.next()?);

@@ -12,6 +12,7 @@ macro_rules! routine {
 mod rows;
 
 mod agents;
+mod artifacts;
 mod attempts;
 mod audit;
 mod budgets;
@@ -29,6 +30,7 @@ mod idempotency;
 mod installation;
 mod limits;
 mod link;
+mod logs;
 mod migrate;
 mod notices;
 mod outboxes;
@@ -36,12 +38,14 @@ mod pooler;
 mod position;
 mod reports;
 mod retention;
+mod runners;
 mod schedules;
 mod tasks;
 mod tenants;
 mod tokens;
 mod wakes;
 
+pub use artifacts::{Blob, Reader};
 pub use attempts::{Ask, Beat, Bookmark, End, Fenced, Granted, Lapsed, Renewal, Served, Spent, Verdict};
 pub use audit::{AuditHead, StoredCheckpoint};
 pub use budgets::BudgetOwner;

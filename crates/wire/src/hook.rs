@@ -4,7 +4,7 @@ use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use crate::{Budget, Concurrency, Json, Name, Secret};
+use crate::{Budget, Concurrency, Json, Name, Secret, Workspace};
 
 text_enum! {
     /// How a sender proves who it is.
@@ -105,6 +105,9 @@ pub struct Route {
     pub fairness_key: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub budgets: Option<Vec<Budget>>,
+    /// Each of its fields is a template.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub workspace: Option<Workspace>,
 }
 
 /// All of these must hold.

@@ -91,6 +91,7 @@ id!(AttemptId, "att_");
 id!(DeliveryId, "dlv_");
 id!(DispatchId, "dsp_");
 id!(EventId, "evt_");
+id!(InstanceId, "ins_");
 
 #[cfg(test)]
 mod tests {

@@ -14,6 +14,16 @@ pub const REPORT_BYTES: usize = 32 * KIB;
 /// A claim stops adding leases once their inputs and instructions reach this.
 pub const CLAIM_BYTES: usize = 8 * MIB;
 
+/// For one attempt's log.
+pub const LOG_BYTES: usize = 16 * MIB;
+/// What each entry of a log counts for besides its content, which bounds their number.
+pub const LOG_ENTRY_OVERHEAD_BYTES: usize = 128;
+pub const ARTIFACT_BYTES: usize = 64 * MIB;
+/// That an attempt may upload, and that a task may be given.
+pub const ARTIFACTS: usize = 32;
+pub const RUNNERS: usize = 10_000;
+pub const INVENTORY_BYTES: usize = 512 * KIB;
+
 pub const TITLE_CHARS: usize = 200;
 pub const DESCRIPTION_CHARS: usize = 2_000;
 pub const REASON_CHARS: usize = 4_000;

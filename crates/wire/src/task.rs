@@ -5,8 +5,8 @@ use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 
 use crate::{
-    Actor, Attempt, BlockedBy, Budget, Concurrency, DeliveryId, Json, LossyText, Name, Outcome, Scheme,
-    TaskId,
+    Actor, Attempt, BlockedBy, Budget, Concurrency, DeliveryId, Digest, Json, LossyText, Name, Outcome,
+    Scheme, TaskId, Usage,
 };
 
 text_enum! {
@@ -53,6 +53,23 @@ pub struct CreateTask {
     pub fairness_key: Option<String>,
     #[schema(max_items = 4)]
     pub budgets: Option<Vec<Budget>>,
+    pub workspace: Option<Workspace>,
+    /// Artifacts that the caller can read. The task's worker can then read them too.
+    #[schema(max_items = 32)]
+    pub artifacts: Option<Vec<Digest>>,
+}
+
+/// The code that a task is about. It grants nothing: a runner's own file says which repositories it may use.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Workspace {
+    #[schema(min_length = 1, max_length = 255, examples("acme/shop"))]
+    pub repository: String,
+    /// The full id, in hex.
+    #[schema(examples("5d1c0a7e93b24f68a0c3e17d94b6f2085ac7e3d1"))]
+    pub commit: String,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub branch: Option<String>,
 }
 
 text_enum! {
@@ -103,6 +120,9 @@ pub struct Task {
     pub concurrency: Option<Concurrency>,
     pub fairness_key: Option<String>,
     pub budgets: Vec<Budget>,
+    pub workspace: Option<Workspace>,
+    /// Those that it was given. Each attempt lists the ones that it made.
+    pub artifacts: Vec<Digest>,
     pub source: Option<Source>,
     /// Why a task that is `ready` cannot start. Null if it only lacks a worker.
     pub blocked_by: Option<BlockedBy>,
@@ -182,6 +202,10 @@ pub struct ResolveTask {
     pub reason: Option<LossyText>,
     /// The last fence of the last attempt. Without it, the caller needs `admin`.
     pub fence: Option<String>,
+    /// Recorded on the last attempt, as a completion would have. It needs the `fence`.
+    pub usage: Option<Usage>,
+    /// The same.
+    pub observed: Option<Json>,
 }
 
 /// The body of a POST that takes no fields.

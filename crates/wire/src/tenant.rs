@@ -25,7 +25,7 @@ pub struct Tenant {
 #[serde(deny_unknown_fields)]
 #[schema(examples(json!({"tasks_seconds": 2592000, "events_seconds": 31536000})))]
 pub struct Retention {
-    /// For tasks, from when they finished, and for deliveries.
+    /// For tasks with their logs and artifacts, from when they finished, and for deliveries.
     #[schema(minimum = 1, maximum = 1576800000)]
     pub tasks_seconds: Option<u32>,
     /// For events, and for the records of tokens that have expired.

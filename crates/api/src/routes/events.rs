@@ -1,10 +1,6 @@
-use std::convert::Infallible;
-use std::time::Duration;
-
 use axum::Json;
 use axum::http::HeaderMap;
-use axum::response::IntoResponse;
-use axum::response::sse::{self, KeepAlive, Sse};
+use axum::response::sse;
 use fencepost_engine::permission::{ReadAudit, ReadEvents};
 use fencepost_wire::{AuditLine, AuditQuery, Event, EventPage, EventQuery, Page};
 use futures_util::{StreamExt, stream};
@@ -12,9 +8,7 @@ use utoipa_axum::routes;
 
 use super::Routes;
 use crate::extract::{Auth, LAST_EVENT_ID, Params};
-use crate::reply::Reply;
-
-const KEEP_ALIVE: Duration = Duration::from_secs(10);
+use crate::reply::{self, Reply};
 
 pub(super) fn routes() -> Routes {
     Routes::new().routes(routes!(list_events)).routes(routes!(stream_events)).routes(routes!(export_audit))
@@ -53,11 +47,7 @@ async fn stream_events(
     // A client that started at `now` needs somewhere to resume from before any event has come.
     let opening = sse::Event::default().comment(format!("cursor {}", feed.cursor()));
     let batches = stream::unfold(feed, async |mut feed| Some((feed.next().await?, feed)));
-    let messages =
-        stream::iter([opening]).chain(batches.flat_map(stream::iter).map(message)).map(Ok::<_, Infallible>);
-    // The header asks nginx not to hold messages back.
-    Ok(([("x-accel-buffering", "no")], Sse::new(messages).keep_alive(KeepAlive::new().interval(KEEP_ALIVE)))
-        .into_response())
+    reply::stream(stream::iter([opening]).chain(batches.flat_map(stream::iter).map(message)))
 }
 
 /// Export the audit log

@@ -2,6 +2,7 @@
 
 mod access;
 mod agents;
+mod artifacts;
 mod batch;
 mod deliveries;
 mod events;
@@ -9,7 +10,9 @@ mod health;
 mod hooks;
 mod issuers;
 mod keys;
+mod logs;
 mod metrics;
+mod runners;
 mod schedules;
 mod secrets;
 mod subscriptions;
@@ -27,6 +30,7 @@ pub(crate) fn all() -> Routes {
     [
         access::routes,
         agents::routes,
+        artifacts::routes,
         batch::routes,
         deliveries::routes,
         events::routes,
@@ -34,7 +38,9 @@ pub(crate) fn all() -> Routes {
         hooks::routes,
         issuers::routes,
         keys::routes,
+        logs::routes,
         metrics::routes,
+        runners::routes,
         schedules::routes,
         secrets::routes,
         subscriptions::routes,

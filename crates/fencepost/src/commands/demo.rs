@@ -1,11 +1,9 @@
 //! The main story on a real server, through the public API alone.
 
-use std::num::NonZeroUsize;
-use std::time::Duration;
-
 use anyhow::{Context, Result, ensure};
 use fencepost_client::Client;
 use fencepost_engine::MasterKey;
+use fencepost_runner::{Config, StateDir};
 use fencepost_wire::{AgentSpec, CreateToken, HookSpec, Json, Name, Scope, Task, TaskState, decode};
 use serde_json::{Value, json};
 
@@ -14,6 +12,7 @@ use super::task;
 use crate::server::{self, Running};
 
 const AGENT: &str = "demo-triage";
+const RUNNER: &str = "demo-runner";
 const HOOK: &str = "demo-ci";
 
 pub async fn run(server: &Running) -> Result<()> {
@@ -29,24 +28,21 @@ pub async fn run(server: &Running) -> Result<()> {
     say!("2. Made the hook `{hook}`, which gives it failed GitHub jobs: {}", made.url);
 
     let grant = CreateToken {
-        subject: "demo-runner".into(),
+        subject: RUNNER.into(),
         scopes: vec![Scope::TasksWork],
         agent: Some(agent.clone()),
         ttl_seconds: None,
     };
     let worker = Client::new(&server.url, Some(&admin.create_token(None, &grant).await?.token))?;
-    let settings = fencepost_runner::Settings {
-        agent,
-        program: std::env::current_exe()?.into(),
-        arguments: vec!["demo-agent".into()],
-        concurrency: NonZeroUsize::MIN,
-        carry_on: false,
-        drain: Duration::from_secs(1),
-    };
+    let command = vec![std::env::current_exe()?.to_string_lossy().into(), "demo-agent".into()];
+    let mut config = Config::for_command(agent, command, Vec::new(), Vec::new());
+    (config.name, config.drain_seconds) = (Some(RUNNER.parse().map_err(anyhow::Error::msg)?), 1);
+    let folder = tempfile::tempdir()?;
+    let state = StateDir::open(folder.path()).map_err(anyhow::Error::msg)?;
     say!(
         "3. Started a runner, with a token for that agent alone. Its command is a small script, not a model."
     );
-    let working = async { Ok(fencepost_runner::run(worker, settings, server.stop.clone()).await?) };
+    let working = async { Ok(fencepost_runner::run(worker, config, state, server.stop.clone()).await?) };
     let story = async {
         server
             .stop

@@ -1,4 +1,5 @@
 pub mod apply;
+pub mod artifact;
 pub mod audit;
 pub mod bench;
 pub mod budget;
@@ -7,6 +8,7 @@ pub mod hook;
 pub mod issuer;
 pub mod key;
 pub mod runner;
+pub mod runtimes;
 pub mod schedule;
 pub mod secret;
 pub mod stats;

@@ -1,7 +1,7 @@
 use anyhow::Result;
 use chrono::{DateTime, Utc};
 use fencepost_client::Client;
-use fencepost_wire::{Budget, Concurrency, CreateTask, Json, Name, OnConflict};
+use fencepost_wire::{Budget, Concurrency, CreateTask, Digest, Json, Name, OnConflict, Workspace};
 
 use super::describe::describe;
 use super::watch::watch_and_report;
@@ -46,6 +46,18 @@ pub struct Create {
     /// Caps for this task, such as tokens=500000,running_seconds=900
     #[arg(long = "budget", value_name = "CAPS", value_parser = budget::parse)]
     budgets: Vec<Budget>,
+    /// The workspace's repository, as a runner's file names it
+    #[arg(long, requires = "commit", value_name = "NAME")]
+    repository: Option<String>,
+    /// The full id of the commit to work on
+    #[arg(long, requires = "repository", value_name = "ID")]
+    commit: Option<String>,
+    /// The branch that the commit is on, or that a publisher is to push to
+    #[arg(long, requires = "repository", value_name = "NAME")]
+    branch: Option<String>,
+    /// An artifact for the task's worker to read. Repeat it for several
+    #[arg(long = "artifact", value_name = "DIGEST")]
+    artifacts: Vec<Digest>,
     /// Running the command again with this key makes no second task
     #[arg(long, value_name = "KEY")]
     idempotency_key: Option<String>,
@@ -73,6 +85,12 @@ impl Create {
             concurrency,
             fairness_key: self.fairness_key,
             budgets: Some(self.budgets),
+            workspace: (self.repository.zip(self.commit)).map(|(repository, commit)| Workspace {
+                repository,
+                commit,
+                branch: self.branch,
+            }),
+            artifacts: Some(self.artifacts),
         };
         let (task, created) = client.create_task(&request, self.idempotency_key.as_deref()).await?;
         if !created {

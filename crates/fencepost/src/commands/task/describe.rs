@@ -1,6 +1,6 @@
 //! A task, for people.
 
-use fencepost_wire::{BlockedBy, Concurrency, Json, Task, Usage};
+use fencepost_wire::{BlockedBy, Concurrency, Digest, Json, Task, Usage, Workspace};
 
 use crate::commands::budget;
 use crate::output::{or_dash, table, time};
@@ -26,6 +26,8 @@ pub fn describe(task: &Task) -> String {
         ("concurrency", task.concurrency.as_ref().map(concurrency)),
         ("fairness key", task.fairness_key.clone()),
         ("budgets", task.budgets.iter().map(budget::spell).reduce(|all, one| format!("{all}; {one}"))),
+        ("workspace", task.workspace.as_ref().map(workspace)),
+        ("artifacts", task.artifacts.iter().map(Digest::to_string).reduce(|all, one| format!("{all} {one}"))),
         ("created", Some(format!("{} by {}", time(task.created_at), task.created_by.subject))),
         ("run at", task.run_at.map(time)),
         (
@@ -53,6 +55,13 @@ fn blocked(BlockedBy { kind, detail, until, task_id }: &BlockedBy) -> String {
 fn concurrency(Concurrency { key, on_conflict, debounce_seconds }: &Concurrency) -> String {
     let debounce = debounce_seconds.map(|seconds| format!(", debounced for {seconds} s"));
     format!("{key} ({on_conflict}{})", debounce.unwrap_or_default())
+}
+
+fn workspace(Workspace { repository, commit, branch }: &Workspace) -> String {
+    format!(
+        "{repository} at {commit}{}",
+        branch.as_ref().map(|branch| format!(", on {branch}")).unwrap_or_default()
+    )
 }
 
 fn usage(usage: Usage) -> Option<String> {

@@ -1,6 +1,7 @@
 mod bulk;
 mod create;
 mod describe;
+mod logs;
 mod watch;
 
 use std::collections::BTreeMap;
@@ -14,6 +15,7 @@ use fencepost_wire::{
     AssignTask, BulkCancel, BulkRetry, CancelTask, Json, LossyText, Name, Outcome, ResolveTask, TaskId,
     TaskQuery, TaskState,
 };
+pub use logs::attempt;
 pub use watch::watch;
 use watch::watch_and_report;
 
@@ -42,6 +44,16 @@ pub enum Action {
     Get { id: TaskId },
     /// Follow a task until it is finished or uncertain. Exits with 0 only if it succeeded
     Watch { id: TaskId },
+    /// Print a task's log. With --json, an entry on each line
+    Logs {
+        id: TaskId,
+        /// Go on printing, through further attempts too, until the task is finished or uncertain
+        #[arg(long, short)]
+        follow: bool,
+        /// The attempt's number [default: the latest]
+        #[arg(long, value_name = "N")]
+        attempt: Option<u32>,
+    },
     /// Give a task to an agent
     Assign {
         id: TaskId,
@@ -113,6 +125,10 @@ pub async fn run(Group { action, output, remote }: Group<Action>) -> Result<()> 
         }
         Action::Get { id } => client.task(id).await?,
         Action::Watch { id } => return watch_and_report(&client, id, output).await,
+        Action::Logs { id, follow: true, attempt } => {
+            return logs::follow(&client, id, attempt, output).await;
+        }
+        Action::Logs { id, attempt, .. } => return logs::show(&client, id, attempt, output).await,
         Action::Assign { id, agent } => client.assign_task(id, &AssignTask { agent }).await?,
         Action::Cancel { selection: Selection { id: Some(id), .. }, reason } => {
             client.cancel_task(id, &CancelTask { reason: reason.map(LossyText) }).await?
@@ -134,7 +150,14 @@ pub async fn run(Group { action, output, remote }: Group<Action>) -> Result<()> 
             client
                 .resolve_task(
                     id,
-                    &ResolveTask { outcome, result, reason: reason.map(LossyText), fence: None },
+                    &ResolveTask {
+                        outcome,
+                        result,
+                        reason: reason.map(LossyText),
+                        fence: None,
+                        usage: None,
+                        observed: None,
+                    },
                 )
                 .await?
         }

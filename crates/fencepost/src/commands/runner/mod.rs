@@ -1,0 +1,184 @@
+mod registered;
+
+use std::num::NonZeroU32;
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+use fencepost_runner::{Config, Error, StateDir};
+use fencepost_wire::Name;
+use serde_json::json;
+use tempfile::TempDir;
+
+use crate::data_dir::{self, DataDir};
+use crate::output::{Output, or_dash, table};
+use crate::remote::Remote;
+use crate::{files, logging, misuse, signals};
+
+#[derive(clap::Args)]
+#[command(args_conflicts_with_subcommands = true, subcommand_negates_reqs = true)]
+pub struct Arguments {
+    #[command(subcommand)]
+    action: Option<Action>,
+    /// The runner's TOML file, which names the agents to work for and what to run
+    #[arg(long, value_name = "FILE", required_unless_present = "agent", conflicts_with = "agent")]
+    config: Option<PathBuf>,
+    /// Instead of a file: the one agent whose tasks the command works
+    #[arg(long, requires = "command")]
+    agent: Option<Name>,
+    /// Pass this variable on to the command. Repeat it for several
+    #[arg(long = "env", value_name = "NAME", conflicts_with = "config")]
+    pass_env: Vec<String>,
+    /// The same, and mask its value in logs and results
+    #[arg(long, value_name = "NAME", conflicts_with = "config")]
+    secret_env: Vec<String>,
+    /// How many tasks to work at once [default: 1]
+    #[arg(long, value_name = "N")]
+    concurrency: Option<NonZeroU32>,
+    /// Keep working past the lease while the server is out of reach
+    #[arg(long)]
+    carry_on: bool,
+    /// How long a run may still take after SIGTERM or Ctrl-C [default: 3]
+    #[arg(long, value_name = "N")]
+    drain_seconds: Option<u32>,
+    /// Gets the task as JSON on standard input. Exit 0 succeeds, and standard output is the result
+    #[arg(last = true, conflicts_with = "config")]
+    command: Vec<String>,
+    #[command(flatten)]
+    output: Output,
+    #[command(flatten)]
+    remote: Remote,
+}
+
+#[derive(clap::Subcommand)]
+enum Action {
+    /// Accept the agents' programs as they are now, after an upgrade
+    Accept {
+        /// The runner's file
+        #[arg(long, value_name = "FILE")]
+        config: PathBuf,
+        /// Only this agent's
+        #[arg(long)]
+        agent: Option<Name>,
+    },
+    #[command(flatten)]
+    Registered(registered::Action),
+}
+
+pub async fn run(arguments: Arguments) -> Result<()> {
+    let Arguments { action, output, remote, .. } = &arguments;
+    match action {
+        None => work(arguments).await,
+        Some(Action::Registered(action)) => action.run(&remote.client()?, *output).await,
+        Some(Action::Accept { config, agent }) => {
+            let config = read(config)?;
+            let accepted = fencepost_runner::accept(&config, &state_of(&config, remote)?, agent.as_ref())
+                .map_err(misuse)?;
+            let shown: Vec<_> =
+                accepted.iter().map(|(agent, runtime)| json!({"agent": agent, "runtime": runtime})).collect();
+            output.one(&shown, |_| {
+                let rows = accepted.iter().map(|(agent, runtime)| {
+                    [
+                        agent.to_string(),
+                        or_dash(runtime.version.as_ref()),
+                        or_dash(runtime.sha256.as_ref()),
+                        or_dash(runtime.path.as_ref()),
+                    ]
+                });
+                table(
+                    [["ACCEPTED FOR", "VERSION", "SHA-256", "PATH"].map(String::from)]
+                        .into_iter()
+                        .chain(rows),
+                )
+            });
+            Ok(())
+        }
+    }
+}
+
+async fn work(arguments: Arguments) -> Result<()> {
+    let Arguments {
+        config,
+        agent,
+        pass_env,
+        secret_env,
+        concurrency,
+        carry_on,
+        drain_seconds,
+        command,
+        remote,
+        ..
+    } = arguments;
+    logging::start(logging::Level::Info, None);
+    let mut config = match &agent {
+        Some(agent) => Config::for_command(agent.clone(), command, pass_env, secret_env),
+        None => read(&config.unwrap_or_default())?,
+    };
+    config.concurrency = concurrency.unwrap_or(config.concurrency);
+    config.drain_seconds = drain_seconds.unwrap_or(config.drain_seconds);
+    config.carry_on |= carry_on;
+    config.check(&std::env::current_dir()?).map_err(misuse)?;
+    // A local server's keys and tokens are there, and so are other runners' folders.
+    config.hide.extend(
+        [remote.data_dir(), DataDir::new(None)]
+            .into_iter()
+            .flatten()
+            .flat_map(|folder| std::path::absolute(folder.path())),
+    );
+
+    let token = config.token_file.as_deref().map(read_token).transpose()?;
+    let client = remote.client_or(config.url.clone(), token)?;
+    let (state, _temporary) = match &agent {
+        Some(agent) => state_for_command(agent, &remote)?,
+        None => (state_of(&config, &remote)?, None),
+    };
+    fencepost_runner::run(client, config, state, signals::termination()?).await.map_err(|error| match error {
+        Error::Settings(_) => misuse(error),
+        _ => error.into(),
+    })
+}
+
+fn read(path: &Path) -> Result<Config> {
+    let (mut config, absolute): (Config, _) = (files::read_toml(path)?, std::path::absolute(path)?);
+    config
+        .check(absolute.parent().unwrap_or(&absolute))
+        .map_err(|why| misuse(format!("{}: {why}", path.display())))?;
+    config.hide.push(absolute);
+    Ok(config)
+}
+
+fn read_token(path: &Path) -> Result<String> {
+    // Without the path, which may be the token itself, put there by mistake.
+    if !path.exists() {
+        return Err(misuse("token_file: there is no such file"));
+    }
+    let token = files::read_text(path)?.trim().to_owned();
+    if token.is_empty() { Err(misuse(format!("token_file: {} is empty", path.display()))) } else { Ok(token) }
+}
+
+fn runners_folder(remote: &Remote) -> Result<PathBuf> {
+    let data_dir = remote.data_dir()?;
+    data_dir.create()?;
+    Ok(data_dir.path().join(data_dir::RUNNERS))
+}
+
+fn state_of(config: &Config, remote: &Remote) -> Result<StateDir> {
+    let path = match &config.state_dir {
+        Some(path) => path.clone(),
+        None => runners_folder(remote)
+            .map_err(|why| misuse(format!("{why}; or set `state_dir`")))?
+            .join(config.name.as_ref().map_or("default", Name::as_str)),
+    };
+    StateDir::open(&path).map_err(|why| misuse(format!("state_dir: {why}")))
+}
+
+/// A plain command still runs where there is no lasting place to write, as in many containers.
+fn state_for_command(agent: &Name, remote: &Remote) -> Result<(StateDir, Option<TempDir>)> {
+    match runners_folder(remote).and_then(|folder| StateDir::first_free(&folder, agent).map_err(misuse)) {
+        Ok(state) => Ok((state, None)),
+        Err(why) => {
+            tracing::warn!("the journal will not outlast this process: {why}");
+            let folder = TempDir::new()?;
+            Ok((StateDir::open(folder.path()).map_err(misuse)?, Some(folder)))
+        }
+    }
+}

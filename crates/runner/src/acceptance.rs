@@ -1,0 +1,107 @@
+//! Which content an agent's program may have. The first that is seen is accepted, and a change needs accepting again.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use fencepost_wire::{Name, Runtime, RuntimeState};
+use serde::{Deserialize, Serialize};
+use tokio::time::sleep;
+
+use crate::config::{Agent, Config, Driver, OnChange};
+use crate::state::StateDir;
+use crate::{discovery, files};
+
+const WATCH_PAUSE: Duration = Duration::from_millis(500);
+/// After this many looks the program is read again anyway, for a change that they cannot see.
+const WATCH_ROUNDS: u32 = 120;
+
+#[derive(PartialEq, Serialize, Deserialize)]
+struct Accepted {
+    /// As the runner's file names it. Editing that is an acceptance too.
+    program: String,
+    sha256: Option<String>,
+    launches_sha256: Option<String>,
+}
+
+impl Accepted {
+    fn of(agent: &Agent, runtime: &Runtime) -> Self {
+        let launches_sha256 = runtime.launches.as_ref().map(|binary| binary.sha256.clone());
+        Self { program: agent.program().into(), sha256: runtime.sha256.clone(), launches_sha256 }
+    }
+}
+
+fn record(state: &StateDir, agent: &Name) -> PathBuf {
+    state.accepted().join(format!("{agent}.json"))
+}
+
+pub(crate) fn check_runnable(agent: &Agent, runtime: &Runtime) -> Result<(), String> {
+    let program = agent.program();
+    match runtime.state {
+        RuntimeState::Present | RuntimeState::VersionUnavailable => Ok(()),
+        _ if runtime.path.is_none() => Err(format!("the command `{program}` was not found")),
+        _ => Err(format!(
+            "the command `{program}` cannot be used: {}",
+            runtime.detail.as_deref().unwrap_or_default()
+        )),
+    }
+}
+
+/// Says why the program must not be launched as it is now.
+pub(crate) fn vet(state: &StateDir, name: &Name, agent: &Agent, runtime: &Runtime) -> Result<(), String> {
+    check_runnable(agent, runtime)?;
+    if agent.in_place {
+        return Ok(());
+    }
+    let (path, now) = (record(state, name), Accepted::of(agent, runtime));
+    match files::read_json::<Accepted>(&path)?.filter(|before| before.program == now.program) {
+        Some(before) if before == now => Ok(()),
+        Some(before) if agent.on_change != Some(OnChange::Accept) => {
+            let pairs = [(before.sha256, now.sha256), (before.launches_sha256, now.launches_sha256)];
+            let (was, is) = pairs.into_iter().find(|(was, is)| was != is).unwrap_or_default();
+            Err(format!(
+                "`{}` has changed since it was accepted, from SHA-256 {} to {}; if that is meant, run `fencepost runner accept --config FILE`",
+                now.program,
+                was.as_deref().unwrap_or("none"),
+                is.as_deref().unwrap_or("none"),
+            ))
+        }
+        _ => files::write_json(&path, &now),
+    }
+}
+
+/// Waits until the program or its acceptance may have changed.
+pub(crate) async fn until_changed(state: &StateDir, name: &Name, agent: &Agent) {
+    let look = || {
+        [discovery::locate(agent.program()), Some(record(state, name))].map(|path| discovery::stamp(&path?))
+    };
+    let before = look();
+    for _ in 0..WATCH_ROUNDS {
+        sleep(WATCH_PAUSE).await;
+        if look() != before {
+            break;
+        }
+    }
+}
+
+/// Accepts the programs of one agent, or of all, as they are now. A running runner notices.
+pub fn accept(
+    config: &Config,
+    state: &StateDir,
+    only: Option<&Name>,
+) -> Result<Vec<(Name, Runtime)>, String> {
+    let is_meant = |(name, agent): &(&Name, &Agent)| {
+        agent.driver() != Driver::Publish && only.is_none_or(|only| only == *name)
+    };
+    let accept_one = |(name, agent): (&Name, &Agent)| {
+        let runtime = discovery::inspect(agent.program());
+        check_runnable(agent, &runtime)?;
+        files::write_json(&record(state, name), &Accepted::of(agent, &runtime))?;
+        Ok((name.clone(), runtime))
+    };
+    match (config.agents.iter().filter(is_meant).map(accept_one).collect::<Result<Vec<_>, String>>()?, only) {
+        (accepted, Some(name)) if accepted.is_empty() => {
+            Err(format!("the file has no agent `{name}` that runs a program"))
+        }
+        (accepted, _) => Ok(accepted),
+    }
+}

@@ -1,0 +1,42 @@
+//! Takes one agent's tasks. A slot is held from before the claim, so that no lease ever waits for one.
+
+use std::sync::Arc;
+
+use fencepost_wire::{Claim, Name};
+use tokio::time::{Instant, sleep_until};
+use uuid::Uuid;
+
+use crate::{Error, RETRY_PAUSE, Runner, acceptance, attempt, persist};
+
+const LONG_POLL_SECONDS: u32 = 15;
+
+/// Returns only when the server refuses a claim for good.
+pub(crate) async fn take_tasks(runner: Arc<Runner>, name: Name) -> Error {
+    // Agents take turns at the free slots, so with several none may sit on one for long.
+    let wait_seconds = if runner.config.agents.len() == 1 { LONG_POLL_SECONDS } else { 1 };
+    let claim = Claim { max: Some(1), wait_seconds: Some(wait_seconds) };
+    loop {
+        let Ok(slot) = runner.slots.clone().acquire_owned().await else { continue };
+        if runner.registration.refuses(&name) {
+            drop(slot);
+            while runner.vet(&name).await.is_err() {
+                acceptance::until_changed(&runner.state, &name, &runner.config.agents[&name]).await;
+            }
+            continue;
+        }
+        // One key until an answer arrives, so that a lease whose reply was lost is given again.
+        let (asked, key) = (Instant::now(), Uuid::now_v7().to_string());
+        match persist("claim", || runner.client.claim(&name, &claim, Some(&key)))
+            .await
+            .map(|mut claimed| claimed.leases.pop())
+        {
+            Ok(Some(lease)) => drop(runner.runs.spawn(attempt::start(runner.clone(), lease, slot))),
+            Ok(None) => {
+                drop(slot);
+                // A server that is draining answers at once.
+                sleep_until(asked + RETRY_PAUSE).await;
+            }
+            Err(error) => return Error::Refused(name, error),
+        }
+    }
+}

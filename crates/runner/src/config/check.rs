@@ -1,0 +1,233 @@
+//! Finds a file's mistakes before any task is taken, and makes its paths absolute.
+
+use std::env;
+use std::path::{Path, PathBuf};
+
+use fencepost_wire::suggestion;
+use url::Url;
+
+use super::{Agent, CheckWhen, Config, Credential, Driver, Repository};
+
+/// No setting passes these on.
+const RUNNERS_OWN: [&str; 4] =
+    ["FENCEPOST_TOKEN", "FENCEPOST_MASTER_KEY", "FENCEPOST_MASTER_KEY_FILE", "FENCEPOST_DATABASE_URL"];
+const MAX_CONCURRENCY: u32 = 500;
+
+impl Config {
+    /// Relative paths start at `base`. An error starts with the key.
+    pub fn check(&mut self, base: &Path) -> Result<(), String> {
+        if self.agents.is_empty() {
+            return Err("agents: there is none; add a section such as `[agents.fixer]`".into());
+        }
+        if self.concurrency.get() > MAX_CONCURRENCY {
+            return Err(format!("concurrency: must be from 1 to {MAX_CONCURRENCY}"));
+        }
+        self.token_file.iter_mut().try_for_each(|path| resolve("token_file", path, base))?;
+        self.state_dir.iter_mut().try_for_each(|path| resolve("state_dir", path, base))?;
+        self.hide.iter_mut().try_for_each(|path| resolve("hide", path, base))?;
+        for (name, repository) in &mut self.repositories {
+            repository.check(base).map_err(|why| format!("repositories.\"{name}\".{why}"))?;
+        }
+        for (name, agent) in &mut self.agents {
+            let checked = agent.check(base).and_then(|()| agent.check_repositories(&self.repositories));
+            checked.map_err(|why| if agent.in_place { why } else { format!("agents.{name}.{why}") })?;
+        }
+        Ok(())
+    }
+
+    /// Apart, since only a runner that is to work needs its variables.
+    pub(crate) fn check_environment(&self) -> Result<(), String> {
+        for (name, agent) in &self.agents {
+            let is_unset = |variable: &&String| env::var_os(variable).is_none_or(|value| value.is_empty());
+            if let Some(variable) = agent.secret_env.iter().find(is_unset) {
+                return Err(format!("the agent `{name}` needs the variable {variable}, which is not set"));
+            }
+        }
+        Ok(())
+    }
+}
+
+fn resolve(key: &str, path: &mut PathBuf, base: &Path) -> Result<(), String> {
+    *path = match path.strip_prefix("~") {
+        Ok(rest) => {
+            env::home_dir().ok_or(format!("{key}: HOME is not set, so `~` means nothing"))?.join(rest)
+        }
+        Err(_) if path.as_os_str().is_empty() => return Err(format!("{key}: must not be empty")),
+        Err(_) if path.to_string_lossy().starts_with('$') => {
+            return Err(format!(
+                "{key}: variables are not expanded; write the path out, or start it with `~/`"
+            ));
+        }
+        Err(_) => base.join(&path).components().collect(),
+    };
+    Ok(())
+}
+
+fn resolve_text(key: &str, text: &mut String, base: &Path) -> Result<(), String> {
+    let mut path = PathBuf::from(&text);
+    resolve(key, &mut path, base)?;
+    *text = path.to_string_lossy().into();
+    Ok(())
+}
+
+fn check_command(key: &str, command: &[String]) -> Result<(), String> {
+    match command {
+        [] => Err(format!("{key}: name a program and its arguments, such as [\"make\", \"test\"]")),
+        [line] if line.contains(' ') && line.split('/').next().is_some_and(|first| first.contains(' ')) => {
+            Err(format!("{key}: no shell splits it; give each argument as an item of its own"))
+        }
+        _ if command.iter().any(|word| word.contains('\0')) => {
+            Err(format!("{key}: must not contain a NUL character"))
+        }
+        _ => Ok(()),
+    }
+}
+
+impl Repository {
+    fn check(&mut self, base: &Path) -> Result<(), String> {
+        // As git tells them apart: a colon before any slash makes it an address.
+        if !self.url.split('/').next().is_some_and(|first| first.contains(':')) {
+            resolve_text("url", &mut self.url, base)?;
+            if !Path::new(&self.url).exists() {
+                return Err(format!("url: there is no folder {}", self.url));
+            }
+        }
+        let has_login = |url: Url| {
+            url.password().is_some() || (url.scheme().starts_with("http") && !url.username().is_empty())
+        };
+        if Url::parse(&self.url).is_ok_and(has_login) {
+            return Err(
+                "url: others could read a login there in the list of processes; use `credential`".into()
+            );
+        }
+        self.credential.iter_mut().try_for_each(|credential| credential.check(base))?;
+        self.check.iter().try_for_each(|command| check_command("check", command))
+    }
+}
+
+impl Credential {
+    fn check(&mut self, base: &Path) -> Result<(), String> {
+        if self.token_file.is_none() && self.ssh_key_file.is_none() {
+            return Err("credential: give a `token_file` or an `ssh_key_file`".into());
+        }
+        for (key, path) in [
+            ("credential.token_file", &mut self.token_file),
+            ("credential.ssh_key_file", &mut self.ssh_key_file),
+        ] {
+            let Some(path) = path else { continue };
+            resolve(key, path, base)?;
+            // Without the path, which may be the secret itself, put there by mistake.
+            std::fs::File::open(&path).map_err(|error| format!("{key}: cannot read the file: {error}"))?;
+        }
+        Ok(())
+    }
+}
+
+impl Agent {
+    fn check(&mut self, base: &Path) -> Result<(), String> {
+        use Driver::*;
+        let driver =
+            self.driver.ok_or("driver: is needed: `claude`, `codex`, `acp`, `command` or `publish`")?;
+        let programs = &[Command, Claude, Codex, Acp][..];
+        for (key, is_set, drivers) in [
+            ("command", !self.command.is_empty(), programs),
+            ("check", self.check.is_some(), programs),
+            ("env", !self.env.is_empty(), programs),
+            ("pass_env", !self.pass_env.is_empty(), programs),
+            ("secret_env", !self.secret_env.is_empty(), programs),
+            ("home", self.home.is_some(), programs),
+            ("writable", !self.writable.is_empty(), programs),
+            ("on_change", self.on_change.is_some(), programs),
+            ("resume", self.resume, &[Claude, Codex]),
+            ("allow", self.allow.is_some(), &[Acp]),
+            ("auth_method", self.auth_method.is_some(), &[Acp]),
+            ("credential", self.credential.is_some(), &[Publish]),
+            ("branches", !self.branches.is_empty(), &[Publish]),
+            ("author_name", self.author_name.is_some(), &[Publish]),
+            ("author_email", self.author_email.is_some(), &[Publish]),
+        ] {
+            if is_set && !drivers.contains(&driver) {
+                return Err(format!("{key}: is no setting of the driver `{}`", driver.as_str()));
+            }
+        }
+        if driver == Publish {
+            return self.check_publisher(base);
+        }
+        if self.command.is_empty() && matches!(driver, Claude | Codex) {
+            self.command.push(driver.as_str().into());
+        }
+        check_command("command", &self.command)?;
+        if self.program().contains('/') {
+            resolve_text("command", &mut self.command[0], base)?;
+        }
+        for (key, path) in self
+            .home
+            .iter_mut()
+            .map(|home| ("home", home))
+            .chain(self.writable.iter_mut().map(|path| ("writable", path)))
+        {
+            resolve(key, path, base)?;
+            if !path.exists() {
+                return Err(format!("{key}: {} does not exist", path.display()));
+            }
+        }
+        self.check_variables()
+    }
+
+    fn check_publisher(&mut self, base: &Path) -> Result<(), String> {
+        if self.repositories.is_empty() {
+            return Err("repositories: name the ones that it may push to".into());
+        }
+        if self.branches.iter().all(|pattern| pattern.starts_with('!')) {
+            return Err("branches: name the ones that it may push to, such as [\"*\", \"!main\"]".into());
+        }
+        self.credential.iter_mut().try_for_each(|credential| credential.check(base))
+    }
+
+    fn check_variables(&self) -> Result<(), String> {
+        let named = [
+            ("env", Vec::from_iter(self.env.keys())),
+            ("pass_env", Vec::from_iter(&self.pass_env)),
+            ("secret_env", Vec::from_iter(&self.secret_env)),
+        ];
+        for (key, names) in named {
+            for name in names {
+                if name.is_empty() || !name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_') {
+                    return Err(format!("{key}: expected the bare names of variables, such as API_KEY"));
+                }
+                if RUNNERS_OWN.contains(&name.as_str()) {
+                    return Err(format!("{key}: {name} is never given to a child"));
+                }
+            }
+        }
+        match self.env.iter().find(|(_, value)| value.contains("${") || value.starts_with('$')) {
+            Some((name, _)) => {
+                Err(format!("env.{name}: variables are not expanded; name it in `pass_env` or `secret_env`"))
+            }
+            None => Ok(()),
+        }
+    }
+
+    fn check_repositories(
+        &self,
+        known: &std::collections::BTreeMap<String, Repository>,
+    ) -> Result<(), String> {
+        for name in &self.repositories {
+            let Some(repository) = known.get(name) else {
+                let fix = suggestion(name, known.keys().map(String::as_str))
+                    .map(|fix| format!("; did you mean `{fix}`?"));
+                return Err(format!(
+                    "repositories: there is no `[repositories.\"{name}\"]`{}",
+                    fix.unwrap_or_default()
+                ));
+            };
+            if repository.check.is_none() && self.check.is_some_and(|when| when != CheckWhen::Never) {
+                return Err(format!("check: the repository `{name}` has no `check`"));
+            }
+        }
+        if self.repositories.is_empty() && self.check.is_some_and(|when| when != CheckWhen::Never) {
+            return Err("check: a check belongs to a repository, and the agent has no `repositories`".into());
+        }
+        Ok(())
+    }
+}

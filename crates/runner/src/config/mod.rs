@@ -1,0 +1,198 @@
+//! The runner's file. It alone says what may be run, and on which repositories.
+
+mod check;
+
+use std::collections::BTreeMap;
+use std::num::NonZeroU32;
+use std::path::PathBuf;
+
+use fencepost_wire::Name;
+use serde::{Deserialize, Serialize};
+
+#[derive(Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Config {
+    /// Its stable id. Without one, a name is made and kept in the state folder.
+    pub name: Option<Name>,
+    pub url: Option<String>,
+    pub token_file: Option<PathBuf>,
+    pub state_dir: Option<PathBuf>,
+    pub concurrency: NonZeroU32,
+    /// Keep working while the server is out of reach, past the end of the lease.
+    pub carry_on: bool,
+    /// How long a run may still take once the runner is told to stop.
+    pub drain_seconds: u32,
+    /// Between SIGTERM and SIGKILL. It is short because another attempt may already be starting.
+    pub grace_seconds: u32,
+    pub sandbox: SandboxMode,
+    /// What children cannot read, besides the credentials that the runner knows of.
+    pub hide: Vec<PathBuf>,
+    pub repositories: BTreeMap<String, Repository>,
+    pub agents: BTreeMap<Name, Agent>,
+}
+
+impl Default for Config {
+    fn default() -> Self {
+        Self {
+            name: None,
+            url: None,
+            token_file: None,
+            state_dir: None,
+            concurrency: NonZeroU32::MIN,
+            carry_on: false,
+            drain_seconds: 3,
+            grace_seconds: 2,
+            sandbox: SandboxMode::BestEffort,
+            hide: Vec::new(),
+            repositories: BTreeMap::new(),
+            agents: BTreeMap::new(),
+        }
+    }
+}
+
+impl Config {
+    /// For one command, which runs where the runner does and is not confined.
+    pub fn for_command(
+        agent: Name,
+        command: Vec<String>,
+        pass_env: Vec<String>,
+        secret_env: Vec<String>,
+    ) -> Self {
+        let (driver, on_change) = (Some(Driver::Command), Some(OnChange::Accept));
+        let settings =
+            Agent { driver, command, pass_env, secret_env, on_change, in_place: true, ..Agent::default() };
+        Self { sandbox: SandboxMode::Off, agents: [(agent, settings)].into(), ..Self::default() }
+    }
+
+    /// Those that fetch and those that push.
+    pub(crate) fn credentials(&self) -> impl Iterator<Item = &Credential> {
+        let fetching = self.repositories.values().map(|repository| &repository.credential);
+        fetching.chain(self.agents.values().map(|agent| &agent.credential)).flatten()
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum SandboxMode {
+    BestEffort,
+    Required,
+    Off,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Repository {
+    /// Anything that git can fetch from, a folder too.
+    pub url: String,
+    /// For fetching.
+    pub credential: Option<Credential>,
+    pub check: Option<Vec<String>>,
+    pub check_timeout_seconds: Option<NonZeroU32>,
+}
+
+/// In files, which can be hidden from agents and are read at each use.
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Credential {
+    pub token_file: Option<PathBuf>,
+    pub username: Option<String>,
+    pub ssh_key_file: Option<PathBuf>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Driver {
+    Command,
+    Claude,
+    Codex,
+    Acp,
+    Publish,
+}
+
+impl Driver {
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Command => "command",
+            Self::Claude => "claude",
+            Self::Codex => "codex",
+            Self::Acp => "acp",
+            Self::Publish => "publish",
+        }
+    }
+}
+
+#[derive(Clone, Copy, Default, PartialEq, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum CheckWhen {
+    #[default]
+    After,
+    BeforeAndAfter,
+    Never,
+}
+
+#[derive(Clone, Copy, PartialEq, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum OnChange {
+    Refuse,
+    Accept,
+}
+
+/// What an ACP agent says that a tool call does.
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum ToolKind {
+    Read,
+    Search,
+    Think,
+    Edit,
+    Move,
+    Delete,
+    Execute,
+    Fetch,
+    SwitchMode,
+    Other,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Agent {
+    driver: Option<Driver>,
+    /// The program and its arguments. The driver adds its own.
+    pub command: Vec<String>,
+    /// The ones that its tasks may name. With none, it works in an empty folder.
+    pub repositories: Vec<String>,
+    pub check: Option<CheckWhen>,
+    pub env: BTreeMap<String, String>,
+    pub pass_env: Vec<String>,
+    /// Passed to the agent but not to the check, and masked in whatever is reported.
+    pub secret_env: Vec<String>,
+    /// A lasting `HOME`, for an agent that keeps its login there.
+    pub home: Option<PathBuf>,
+    pub writable: Vec<PathBuf>,
+    pub max_memory_mib: Option<NonZeroU32>,
+    pub max_processes: Option<NonZeroU32>,
+    pub on_change: Option<OnChange>,
+    /// Whether a task's next attempt on this runner goes on with the same conversation.
+    pub resume: bool,
+    /// The ACP permission requests to grant.
+    pub allow: Option<Vec<ToolKind>>,
+    pub auth_method: Option<String>,
+    /// For pushing.
+    pub credential: Option<Credential>,
+    /// The ones that it may push to. `*` stands for any text, and a leading `!` excludes.
+    pub branches: Vec<String>,
+    pub author_name: Option<String>,
+    pub author_email: Option<String>,
+    #[serde(skip)]
+    pub(crate) in_place: bool,
+}
+
+impl Agent {
+    pub fn driver(&self) -> Driver {
+        self.driver.unwrap_or(Driver::Command)
+    }
+
+    pub(crate) fn program(&self) -> &str {
+        self.command.first().map_or("", String::as_str)
+    }
+}

@@ -1,0 +1,261 @@
+//! Any agent that speaks version 1 of the Agent Client Protocol: JSON-RPC, a message on each line. The runner offers it
+//! no files and no terminal, so all that it does happens in its own sandbox.
+
+use std::collections::HashMap;
+use std::time::Duration;
+
+use fencepost_wire::{LogKind, Usage};
+use serde::Deserialize;
+use serde_json::{Value, json};
+use tokio::io::AsyncWriteExt;
+use tokio::process::ChildStdin;
+use tokio::sync::mpsc;
+use tokio::time::timeout;
+
+use super::events::{Event, Events, Transcript, content, items, micros, sum, text};
+use super::{ErrorTail, MESSAGE_BYTES, Said};
+use crate::config::{Agent, ToolKind};
+use crate::process::{Ending, Launch, Pipes};
+use crate::run::Run;
+
+const VERSION: u64 = 1;
+const ALLOWED_BY_DEFAULT: [ToolKind; 6] =
+    [ToolKind::Read, ToolKind::Search, ToolKind::Think, ToolKind::Edit, ToolKind::Move, ToolKind::Delete];
+/// For an agent to leave by itself once its input has closed.
+const EXIT_PATIENCE: Duration = Duration::from_secs(1);
+const UNWRITTEN_MESSAGES: usize = 256;
+
+pub(super) async fn drive(
+    run: &Run,
+    agent: &Agent,
+    launch: Launch,
+    prompt: &str,
+    errors: &mut ErrorTail,
+) -> (Ending, Said) {
+    let (mut said, directory) = (Said::default(), launch.directory.clone().unwrap_or_default());
+    let heard = &mut said;
+    let ending = launch.run(|Pipes { stdin, stdout, stderr, dismiss }| async move {
+        let (outbox, unwritten) = mpsc::channel(UNWRITTEN_MESSAGES);
+        let talking = async {
+            let mut events = Events::new(run, stdout);
+            let mut talk = Talk {
+                agent,
+                transcript: Transcript(run),
+                events: &mut events,
+                outbox,
+                said: heard,
+                next_id: 0,
+                unsaid: String::new(),
+                tools: HashMap::new(),
+            };
+            let verdict = talk.converse(&directory.to_string_lossy(), prompt).await;
+            talk.end_message();
+            talk.said.verdict = verdict.map_or_else(|error| error.map(Err), |()| Some(Ok(())));
+            drop(talk);
+            let _ = timeout(EXIT_PATIENCE, async { while events.next().await.is_some() {} }).await;
+            dismiss.cancel();
+        };
+        tokio::join!(write_all(stdin, unwritten), talking, run.log.relay(LogKind::Stderr, stderr, errors))
+    });
+    (ending.await, said)
+}
+
+/// Apart from reading, or a long prompt and a talkative agent would each wait for the other.
+async fn write_all(mut stdin: ChildStdin, mut messages: mpsc::Receiver<Value>) {
+    while let Some(message) = messages.recv().await {
+        let _ = stdin.write_all(format!("{message}\n").as_bytes()).await;
+    }
+}
+
+/// An error of `None` means that the agent's output ended.
+type Outcome<T> = Result<T, Option<String>>;
+
+/// What is known of a tool call that is under way. An update gives only what has changed.
+#[derive(Default)]
+struct Tool {
+    kind: Option<ToolKind>,
+    title: String,
+    changed: Vec<(String, &'static str)>,
+    output: String,
+}
+
+struct Talk<'a, 'run> {
+    agent: &'a Agent,
+    transcript: Transcript<'run>,
+    events: &'a mut Events<'run>,
+    outbox: mpsc::Sender<Value>,
+    said: &'a mut Said,
+    next_id: u64,
+    /// A message comes in pieces, which could split a secret.
+    unsaid: String,
+    tools: HashMap<String, Tool>,
+}
+
+impl Talk<'_, '_> {
+    async fn converse(&mut self, directory: &str, prompt: &str) -> Outcome<()> {
+        let client = json!({"name": "fencepost", "version": env!("CARGO_PKG_VERSION")});
+        let agreed = self
+            .call(
+                "initialize",
+                json!({"protocolVersion": VERSION, "clientCapabilities": {}, "clientInfo": client}),
+            )
+            .await?;
+        if agreed["protocolVersion"] != VERSION {
+            return Err(Some(format!(
+                "it speaks version {} of ACP, and not {VERSION}",
+                agreed["protocolVersion"]
+            )));
+        }
+        if let Some(method) = &self.agent.auth_method {
+            self.call("authenticate", json!({"methodId": method})).await?;
+        }
+        let session =
+            self.call("session/new", json!({"cwd": directory, "mcpServers": []})).await?["sessionId"].take();
+        self.said.session_id = session.as_str().map(String::from);
+        let answer = self
+            .call(
+                "session/prompt",
+                json!({"sessionId": session, "prompt": [{"type": "text", "text": prompt}]}),
+            )
+            .await?;
+
+        // Not yet a settled part of the protocol, but some agents give it.
+        let input_tokens = sum([&answer["usage"]], &["inputTokens", "cachedReadTokens", "cachedWriteTokens"]);
+        self.end_message();
+        self.transcript.tell(Event::Usage(Usage {
+            input_tokens,
+            output_tokens: answer["usage"]["outputTokens"].as_u64(),
+            ..self.usage()
+        }));
+        match text(&answer["stopReason"]) {
+            reason if reason == "end_turn" => Ok(()),
+            reason => Err(Some(format!("it stopped with `{reason}`"))),
+        }
+    }
+
+    fn usage(&self) -> Usage {
+        self.transcript.0.usage().unwrap_or_default()
+    }
+
+    async fn send(&self, mut message: Value) {
+        message["jsonrpc"] = "2.0".into();
+        let _ = self.outbox.send(message).await;
+    }
+
+    /// Serves the agent's own requests and notices until it answers.
+    async fn call(&mut self, method: &str, parameters: Value) -> Outcome<Value> {
+        self.next_id += 1;
+        self.send(json!({"id": self.next_id, "method": method, "params": parameters})).await;
+        loop {
+            let mut message = self.events.next().await.ok_or(None)?;
+            match (message["method"].as_str(), message.get("id")) {
+                (Some("session/update"), None) => self.update(&message["params"]["update"]),
+                (Some("session/request_permission"), Some(id)) => {
+                    let outcome = self.decide(&message["params"]);
+                    self.send(json!({"id": id, "result": {"outcome": outcome}})).await;
+                }
+                (Some(_), Some(id)) => {
+                    self.send(json!({"id": id, "error": {"code": -32601, "message": "Method not found"}}))
+                        .await
+                }
+                (None, Some(id)) if *id == self.next_id && message["error"].is_null() => {
+                    return Ok(message["result"].take());
+                }
+                (None, Some(id)) if *id == self.next_id => {
+                    let error = &message["error"];
+                    let data =
+                        Some(&error["data"]).filter(|data| !data.is_null()).map(|data| format!(" ({data})"));
+                    return Err(Some(format!(
+                        "{method}: {}{}",
+                        text(&error["message"]),
+                        data.unwrap_or_default()
+                    )));
+                }
+                _ => {}
+            }
+        }
+    }
+
+    fn end_message(&mut self) {
+        if !self.unsaid.is_empty() {
+            self.transcript
+                .tell(Event::Message(self.said.message.insert(std::mem::take(&mut self.unsaid)).clone()));
+        }
+    }
+
+    fn update(&mut self, update: &Value) {
+        match update["sessionUpdate"].as_str().unwrap_or_default() {
+            // With room to spare, so that the cut which is shown comes after masking.
+            "agent_message_chunk" if self.unsaid.len() < 4 * MESSAGE_BYTES => {
+                self.unsaid += &text(&update["content"]["text"])
+            }
+            "tool_call" | "tool_call_update" => {
+                self.note_tool(update);
+                let (id, status) = (text(&update["toolCallId"]), text(&update["status"]));
+                if matches!(&*status, "completed" | "failed")
+                    && let Some(Tool { output, changed, .. }) = self.tools.remove(&id)
+                {
+                    self.transcript.tell(Event::ToolResult { id, output, failed: status == "failed" });
+                    for (path, change) in changed.into_iter().filter(|_| status == "completed") {
+                        self.transcript.tell(Event::FileChange { path, change: change.into() });
+                    }
+                }
+            }
+            // Its `used` is how full the context is, and no count of what was spent.
+            "usage_update" if update["cost"]["amount"].is_number() => {
+                self.transcript.tell(Event::Usage(Usage {
+                    cost_micros: micros(&update["cost"]["amount"]),
+                    ..self.usage()
+                }));
+            }
+            _ => {}
+        }
+    }
+
+    fn note_tool(&mut self, call: &Value) -> &Tool {
+        self.end_message();
+        let id = text(&call["toolCallId"]);
+        if !self.tools.contains_key(&id) && call["sessionUpdate"] != "tool_call_update" {
+            self.transcript.tell(Event::ToolCall {
+                id: id.clone(),
+                name: text(&call["title"]),
+                input: call["rawInput"].clone(),
+            });
+        }
+        let tool = self.tools.entry(id).or_default();
+        tool.kind = call["kind"]
+            .is_string()
+            .then(|| ToolKind::deserialize(&call["kind"]).unwrap_or(ToolKind::Other))
+            .or(tool.kind);
+        if let Some(title) = call["title"].as_str() {
+            tool.title = title.into();
+        }
+        if call["content"].is_array() {
+            let diffs = items(&call["content"]).filter(|part| part["type"] == "diff");
+            let changed = diffs
+                .map(|diff| (text(&diff["path"]), if diff["oldText"].is_null() { "add" } else { "update" }));
+            for change in changed {
+                tool.changed.retain(|(path, _)| *path != change.0);
+                tool.changed.push(change);
+            }
+            tool.output = content(&call["content"]);
+        }
+        tool
+    }
+
+    /// Only ever for this once, so that the policy is asked again next time.
+    fn decide(&mut self, request: &Value) -> Value {
+        let (allowed, transcript) =
+            (self.agent.allow.as_deref().unwrap_or(&ALLOWED_BY_DEFAULT), self.transcript);
+        let tool = self.note_tool(&request["toolCall"]);
+        let option = |kind| items(&request["options"]).find(|option| option["kind"] == kind);
+        let granted =
+            option("allow_once").filter(|_| allowed.contains(&tool.kind.unwrap_or(ToolKind::Other)));
+        let verb = if granted.is_some() { "Allowed" } else { "Refused" };
+        transcript.tell(Event::Note(format!("{verb} by the runner's policy: {}", tool.title)));
+        match granted.or_else(|| option("reject_once")).or_else(|| option("reject_always")) {
+            Some(option) => json!({"outcome": "selected", "optionId": option["optionId"]}),
+            None => json!({"outcome": "cancelled"}),
+        }
+    }
+}

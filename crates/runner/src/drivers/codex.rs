@@ -1,0 +1,97 @@
+//! Codex, through `codex exec --json`.
+
+use std::collections::HashSet;
+
+use fencepost_wire::Usage;
+use serde_json::Value;
+
+use super::events::{Event, content, items, text};
+use super::{Headless, Said, Session, has_option, sessions};
+use crate::process::Launch;
+
+pub(super) fn prepare(launch: &mut Launch, session: Option<&Session>) {
+    launch.command.splice(1..1, ["exec", "--json", "--skip-git-repo-check"].map(Into::into));
+    if !has_option(launch, &["--sandbox", "-s", "--dangerously-bypass-approvals-and-sandbox"]) {
+        // Its own sandbox needs mounts, which Landlock forbids. So it gets the runner's, or else its own.
+        let mode = if launch.terms.sandbox.is_some() { "danger-full-access" } else { "workspace-write" };
+        launch.command.extend(["--sandbox".into(), mode.into()]);
+    }
+    launch.command.extend(session.into_iter().flat_map(|session| ["resume".into(), (&session.id).into()]));
+    launch.command.push("-".into());
+}
+
+#[derive(Default)]
+pub(super) struct Codex {
+    said: Said,
+    reported_before: Usage,
+    /// The tool calls that have been told, and have no result yet.
+    started: HashSet<String>,
+}
+
+impl Codex {
+    pub fn new(session: Option<&Session>) -> Self {
+        Self { reported_before: session.map(|session| session.total).unwrap_or_default(), ..Self::default() }
+    }
+
+    fn item(&mut self, item: &Value, is_complete: bool) -> Vec<Event> {
+        let failed = matches!(item["status"].as_str(), Some("failed" | "declined"))
+            || item["exit_code"].as_i64().is_some_and(|code| code != 0);
+        let (name, input, output) = match item["type"].as_str().unwrap_or_default() {
+            "agent_message" if is_complete => {
+                return vec![Event::Message(self.said.message.insert(text(&item["text"])).clone())];
+            }
+            "error" if is_complete => {
+                return vec![Event::Note(format!("The agent warns: {}", text(&item["message"])))];
+            }
+            "file_change" if is_complete && !failed => {
+                let change = |change: &Value| Event::FileChange {
+                    path: text(&change["path"]),
+                    change: text(&change["kind"]),
+                };
+                return items(&item["changes"]).map(change).collect();
+            }
+            "command_execution" => ("shell".into(), &item["command"], text(&item["aggregated_output"])),
+            "web_search" => ("web_search".into(), &item["query"], String::new()),
+            "mcp_tool_call" => {
+                let output = content(&item["result"]["content"]) + &text(&item["error"]["message"]);
+                (format!("{}.{}", text(&item["server"]), text(&item["tool"])), &item["arguments"], output)
+            }
+            _ => return Vec::new(),
+        };
+        let id = text(&item["id"]);
+        let is_new = if is_complete { !self.started.remove(&id) } else { self.started.insert(id.clone()) };
+        let call = is_new.then(|| Event::ToolCall { id: id.clone(), name, input: input.clone() });
+        call.into_iter().chain(is_complete.then_some(Event::ToolResult { id, output, failed })).collect()
+    }
+}
+
+impl Headless for Codex {
+    fn read(&mut self, event: &Value) -> Vec<Event> {
+        match event["type"].as_str().unwrap_or_default() {
+            "thread.started" => self.said.session_id = event["thread_id"].as_str().map(String::from),
+            "item.started" => return self.item(&event["item"], false),
+            "item.completed" => return self.item(&event["item"], true),
+            // It also tells of a connection that it goes on to make again, so a turn that completes outweighs it.
+            "error" => {
+                let message = text(&event["message"]);
+                self.said.verdict = Some(Err(message.clone()));
+                return vec![Event::Note(format!("The agent warns: {message}"))];
+            }
+            "turn.failed" => self.said.verdict = Some(Err(text(&event["error"]["message"]))),
+            "turn.completed" => {
+                // Cached and reasoning tokens are parts of these two.
+                let [input_tokens, output_tokens] =
+                    ["input_tokens", "output_tokens"].map(|field| event["usage"][field].as_u64());
+                let total = *self.said.total.insert(Usage { input_tokens, output_tokens, cost_micros: None });
+                self.said.verdict = Some(Ok(()));
+                return vec![Event::Usage(sessions::since(self.reported_before, total))];
+            }
+            _ => {}
+        }
+        Vec::new()
+    }
+
+    fn said(self) -> Said {
+        self.said
+    }
+}

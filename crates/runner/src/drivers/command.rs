@@ -1,0 +1,85 @@
+//! Any program: the task as JSON on standard input, and the result on standard output.
+
+use fencepost_wire::{Json, LogKind, Task, limits};
+use serde::Serialize;
+
+use super::{Briefing, ErrorTail};
+use crate::log::Keep;
+use crate::process::{self, Launch, Pipes};
+use crate::report::{Failure, Report};
+use crate::run::Run;
+
+#[derive(Serialize)]
+struct Input<'a> {
+    #[serde(flatten)]
+    task: &'a Task,
+    agent_instruction: Option<&'a str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    check: Option<FirstCheck<'a>>,
+}
+
+#[derive(Serialize)]
+struct FirstCheck<'a> {
+    passed: bool,
+    exit_code: Option<i32>,
+    output: &'a str,
+}
+
+/// A little more than a result may have.
+#[derive(Default)]
+struct Output(Vec<u8>);
+
+impl Keep for Output {
+    fn keep(&mut self, raw: &[u8], _: &str) {
+        if self.0.len() <= limits::PAYLOAD_BYTES {
+            self.0.extend_from_slice(raw);
+        }
+    }
+}
+
+pub(super) async fn drive(
+    run: &Run,
+    launch: Launch,
+    Briefing { lease, check, .. }: &Briefing<'_>,
+    report: &mut Report,
+) {
+    let check = check.as_ref().map(|check| FirstCheck {
+        passed: check.facts.passed,
+        exit_code: check.facts.exit_code,
+        output: &check.output,
+    });
+    let input = Input { task: &lease.task, agent_instruction: lease.agent_instruction.as_deref(), check };
+    let input = format!("{}\n", Json::of(&input).as_str());
+    let (mut output, mut errors) = (Output::default(), ErrorTail::default());
+    let (input, kept_output, kept_errors) = (input.as_bytes(), &mut output, &mut errors);
+    let ending = launch.run(|Pipes { stdin, stdout, stderr, .. }| async move {
+        tokio::join!(
+            process::feed(stdin, input),
+            run.log.relay(LogKind::Stdout, stdout, kept_output),
+            run.log.relay(LogKind::Stderr, stderr, kept_errors),
+        )
+    });
+    let ending = ending.await;
+
+    // A result that has `observed` beside it needs room for that, and one more level.
+    let (room, levels) = if report.is_bare { (0, 0) } else { (2 * limits::REPORT_BYTES, 1) };
+    let (max_bytes, text) = (limits::PAYLOAD_BYTES - room, String::from_utf8_lossy(&output.0));
+    let parsed = serde_json::from_str::<Json>(text.trim_start_matches('\u{feff}')).ok();
+    let result =
+        parsed.filter(|json| json.depth() + levels <= limits::JSON_DEPTH).unwrap_or_else(|| Json::of(&text));
+    let result = Some(run.log.mask.json(&result))
+        .filter(|result| output.0.len().max(result.as_str().len()) <= max_bytes);
+
+    report.observed.exit_code = ending.code();
+    report.failure = match result {
+        _ if !ending.succeeded() => Some(format!("the command {ending}\n{}", errors.0).into()),
+        None => {
+            let limit = limits::describe(max_bytes);
+            Some(Failure::for_good(format!(
+                "the command succeeded, but its output is over the limit of {limit}"
+            )))
+        }
+        Some(_) => None,
+    };
+    report.reported = result.filter(|_| ending.succeeded() || !output.0.is_empty());
+}

@@ -1,0 +1,205 @@
+//! Agents' lines of JSON, and the transcript that all drivers write.
+
+use fencepost_wire::{Json, LogKind, Usage};
+use serde_json::{Value, json};
+use tokio::io::{AsyncBufReadExt, AsyncReadExt, BufReader};
+use tokio::process::ChildStdout;
+
+use crate::run::Run;
+
+const LINE_BYTES: u64 = 16 << 20;
+/// The server refuses more, and with it the heartbeat.
+const MAX_FIGURE: u64 = 1_000_000_000_000;
+
+#[derive(Debug, PartialEq)]
+pub(super) enum Event {
+    Message(String),
+    ToolCall {
+        id: String,
+        name: String,
+        input: Value,
+    },
+    ToolResult {
+        id: String,
+        output: String,
+        failed: bool,
+    },
+    FileChange {
+        path: String,
+        change: String,
+    },
+    /// The attempt's total so far.
+    Usage(Usage),
+    Note(String),
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Transcript<'a>(pub &'a Run);
+
+impl Transcript<'_> {
+    pub fn tell(self, event: Event) {
+        let (kind, text, data) = match event {
+            Event::Message(text) => (LogKind::Message, text, None),
+            Event::Note(text) => (LogKind::Note, text, None),
+            Event::ToolCall { id, name, input } => {
+                let text = match input {
+                    Value::Null => name.clone(),
+                    Value::String(input) => format!("{name} {input}"),
+                    input => format!("{name} {input}"),
+                };
+                (LogKind::ToolCall, text, Some(json!({"id": id, "name": name})))
+            }
+            Event::ToolResult { id, output, failed } => {
+                (LogKind::ToolResult, output, Some(json!({"id": id, "failed": failed})))
+            }
+            Event::FileChange { path, change } => {
+                let workspace = format!("{}/", self.0.runner.state.workspace(self.0.attempt).display());
+                let path = path.strip_prefix(&workspace).unwrap_or(&path);
+                (
+                    LogKind::FileChange,
+                    format!("{change} {path}"),
+                    Some(json!({"path": path, "change": change})),
+                )
+            }
+            Event::Usage(usage) => {
+                let usage =
+                    from_figures(figures(usage).map(|figure| figure.map(|figure| figure.min(MAX_FIGURE))));
+                if self.0.usage().unwrap_or_default() == usage {
+                    return;
+                }
+                self.0.set_usage(usage);
+                let named = figures(usage).into_iter().zip(["tokens in", "tokens out", "cost_micros"]);
+                let parts: Vec<_> =
+                    named.filter_map(|(figure, name)| Some(format!("{} {name}", figure?))).collect();
+                (LogKind::Usage, parts.join(", "), Some(json!(usage)))
+            }
+        };
+        self.0.log.write(kind, &text, data.as_ref().map(Json::of));
+    }
+}
+
+pub(super) fn figures(usage: Usage) -> [Option<u64>; 3] {
+    [usage.input_tokens, usage.output_tokens, usage.cost_micros]
+}
+
+pub(super) fn from_figures([input_tokens, output_tokens, cost_micros]: [Option<u64>; 3]) -> Usage {
+    Usage { input_tokens, output_tokens, cost_micros }
+}
+
+/// Of those of these fields that are there. `None` if none is.
+pub(super) fn sum<'a>(objects: impl IntoIterator<Item = &'a Value>, fields: &[&str]) -> Option<u64> {
+    objects
+        .into_iter()
+        .flat_map(|object| fields.iter().filter_map(|field| object[field].as_u64()))
+        .reduce(u64::saturating_add)
+}
+
+pub(super) fn micros(amount: &Value) -> Option<u64> {
+    amount.as_f64().map(|amount| (amount * 1e6).round() as u64)
+}
+
+/// Empty unless it is a string.
+pub(super) fn text(value: &Value) -> String {
+    value.as_str().unwrap_or_default().into()
+}
+
+/// Empty unless it is a list.
+pub(super) fn items(value: &Value) -> impl Iterator<Item = &Value> {
+    value.as_array().into_iter().flatten()
+}
+
+/// A string, or the texts of a list of blocks.
+pub(super) fn content(value: &Value) -> String {
+    let blocks =
+        items(value).filter_map(|block| block["text"].as_str().or(block["content"]["text"].as_str()));
+    value.as_str().into_iter().chain(blocks).collect::<Vec<_>>().join("\n")
+}
+
+/// The JSON objects on an agent's standard output. Any other line goes to the log as it is.
+pub(super) struct Events<'a> {
+    run: &'a Run,
+    pipe: BufReader<ChildStdout>,
+}
+
+impl<'a> Events<'a> {
+    pub fn new(run: &'a Run, pipe: ChildStdout) -> Self {
+        Self { run, pipe: BufReader::new(pipe) }
+    }
+
+    pub async fn next(&mut self) -> Option<Value> {
+        let mut is_overlong = false;
+        loop {
+            let mut line = Vec::new();
+            let length = (&mut self.pipe)
+                .take(LINE_BYTES)
+                .read_until(b'\n', &mut line)
+                .await
+                .ok()
+                .filter(|length| *length > 0)?;
+            let was_overlong =
+                std::mem::replace(&mut is_overlong, length as u64 == LINE_BYTES && !line.ends_with(b"\n"));
+            if is_overlong && !was_overlong {
+                self.run.log.note("Skipped a line of over 16 MiB");
+            }
+            if is_overlong || was_overlong {
+                continue;
+            }
+            let line = String::from_utf8_lossy(&line);
+            match parse(&line) {
+                Some(event) => return Some(event),
+                None => self.run.log.write(LogKind::Stdout, &line, None),
+            }
+        }
+    }
+}
+
+fn parse(line: &str) -> Option<Value> {
+    serde_json::from_str(line)
+        .or_else(|_| serde_json::from_str(&without_lone_surrogates(line)))
+        .ok()
+        .filter(Value::is_object)
+}
+
+/// JavaScript writes half a pair wherever it has cut a string short, and that must not cost the whole event.
+fn without_lone_surrogates(line: &str) -> String {
+    let unit = |text: &str| u16::from_str_radix(text.strip_prefix("\\u")?.get(..4)?, 16).ok();
+    let (mut mended, mut rest) = (String::new(), line);
+    while let Some(start) = rest.find('\\') {
+        mended += &rest[..start];
+        rest = &rest[start..];
+        let (length, is_lone) = match (unit(rest), rest.get(6..).and_then(unit)) {
+            (Some(0xd800..0xdc00), Some(0xdc00..0xe000)) => (12, false),
+            (Some(0xd800..0xe000), _) => (6, true),
+            _ => (rest.ceil_char_boundary(2), false),
+        };
+        mended += if is_lone { "\\ufffd" } else { &rest[..length] };
+        rest = &rest[length..];
+    }
+    mended + rest
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    use super::*;
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..Default::default() })]
+
+        #[test]
+        fn any_string_of_javascripts_is_read_as_a_lossy_decoder_would(
+            units in prop::collection::vec(prop::sample::select(&[0xd83d_u16, 0xde00, 0x5c, 0x75, 0xe9][..]), 0..10),
+        ) {
+            let escaped: String = units.iter().map(|unit| match unit {
+                0x5c => r"\\".into(),
+                0x75 => "u".into(),
+                0xe9 => "é".into(),
+                unit => format!(r"\u{unit:04x}"),
+            }).collect();
+            prop_assert_eq!(parse(&format!(r#"{{"text":"{escaped}"}}"#)), Some(json!({"text": String::from_utf16_lossy(&units)})));
+            prop_assert_eq!(parse(&format!(r"{escaped}\")), None);
+        }
+    }
+}

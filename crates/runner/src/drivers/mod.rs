@@ -1,0 +1,156 @@
+//! Drivers start a program, give it the task, and turn what it says into one kind of transcript.
+
+mod acp;
+mod claude;
+mod codex;
+mod command;
+mod events;
+mod prompt;
+mod publish;
+mod sessions;
+
+use std::path::PathBuf;
+
+use fencepost_wire::{Json, Lease, LogKind, Usage};
+pub(crate) use publish::publish;
+use serde::Serialize;
+use serde_json::Value;
+pub(crate) use sessions::{Session, Sessions};
+
+use self::events::{Event, Events, Transcript};
+use crate::clip;
+use crate::config::{Agent, Driver};
+use crate::evidence::Checked;
+use crate::log::Tail;
+use crate::process::{self, Ending, Launch, Pipes};
+use crate::report::{Failure, Report};
+use crate::run::Run;
+
+/// Even if each byte needs an escape, it fits in a result.
+const MESSAGE_BYTES: usize = 64 << 10;
+
+/// How much of the end of standard error a failure's reason quotes.
+type ErrorTail = Tail<2_000>;
+
+/// What an agent is told.
+pub(crate) struct Briefing<'a> {
+    pub lease: &'a Lease,
+    /// A folder that it can read, with the task's artifacts.
+    pub inputs: PathBuf,
+    /// The check before its work.
+    pub check: Option<Checked>,
+    /// The conversation to go on with.
+    pub session: Option<Session>,
+}
+
+/// What a coding agent said in the end.
+#[derive(Default, Serialize)]
+struct Said {
+    message: Option<String>,
+    /// If it was asked for JSON.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    output: Option<Value>,
+    session_id: Option<String>,
+    /// `None` if it never said how its work went.
+    #[serde(skip)]
+    verdict: Option<Result<(), String>>,
+    /// Its own count for the whole conversation.
+    #[serde(skip)]
+    total: Option<Usage>,
+}
+
+/// An agent that takes its prompt on standard input, and prints a JSON event on each line.
+trait Headless {
+    fn read(&mut self, event: &Value) -> Vec<Event>;
+
+    fn said(self) -> Said;
+}
+
+/// Fills in what the agent reported and how it ended.
+pub(crate) async fn drive(
+    run: &Run,
+    agent: &Agent,
+    mut launch: Launch,
+    briefing: &Briefing<'_>,
+    report: &mut Report,
+) {
+    if agent.driver() == Driver::Command {
+        return command::drive(run, launch, briefing, report).await;
+    }
+    let prompt = match prompt::write(briefing, report.observed.base_commit.is_some()) {
+        Ok(prompt) => prompt,
+        Err(why) => return report.failure = Some(why.into()),
+    };
+    let (session, mut errors) = (briefing.session.as_ref(), ErrorTail::default());
+    let (ending, said) = match agent.driver() {
+        Driver::Claude => {
+            claude::prepare(&mut launch, session);
+            listen(run, launch, &prompt, claude::Claude::new(session), &mut errors).await
+        }
+        Driver::Codex => {
+            codex::prepare(&mut launch, session);
+            listen(run, launch, &prompt, codex::Codex::new(session), &mut errors).await
+        }
+        _ => acp::drive(run, agent, launch, &prompt, &mut errors).await,
+    };
+    // An ACP agent is a server, which the runner ends once it has answered.
+    let has_ended_well = ending.succeeded() || (agent.driver() == Driver::Acp && said.verdict.is_some());
+    report.observed.exit_code = ending.code();
+    report.failure = match &said.verdict {
+        Some(Err(why)) => Some(format!("the agent failed: {why}")),
+        Some(Ok(())) if has_ended_well => None,
+        None if has_ended_well => {
+            Some(format!("the agent ended without saying how its work went\n{}", errors.0))
+        }
+        _ => Some(format!("the agent {ending}\n{}", errors.0)),
+    }
+    .map(Failure::from);
+    report.session = Session::after(&said).filter(|_| agent.resume);
+    report.reported = Some(summary(run, said));
+}
+
+async fn listen(
+    run: &Run,
+    launch: Launch,
+    prompt: &str,
+    mut agent: impl Headless,
+    errors: &mut ErrorTail,
+) -> (Ending, Said) {
+    let (transcript, reader) = (Transcript(run), &mut agent);
+    let ending = launch.run(|Pipes { stdin, stdout, stderr, .. }| async move {
+        let reading = async {
+            let mut events = Events::new(run, stdout);
+            while let Some(event) = events.next().await {
+                reader.read(&event).into_iter().for_each(|event| transcript.tell(event));
+            }
+        };
+        tokio::join!(
+            process::feed(stdin, prompt.as_bytes()),
+            reading,
+            run.log.relay(LogKind::Stderr, stderr, errors)
+        )
+    });
+    (ending.await, agent.said())
+}
+
+fn summary(run: &Run, said: Said) -> Json {
+    let fit = |text: Option<String>, max_bytes| text.map(|text| clip(run.log.mask.text(&text), max_bytes));
+    let is_small = |output: &Value| {
+        let output = Json::of(output);
+        output.as_str().len() <= MESSAGE_BYTES && output.depth() < 100
+    };
+    if said.output.as_ref().is_some_and(|output| !is_small(output)) {
+        run.log.note("The agent's structured output is too large for a result, and is left out");
+    }
+    let (message, session_id) = (fit(said.message, MESSAGE_BYTES), fit(said.session_id, 200));
+    run.log.mask.json(&Json::of(&Said { message, session_id, output: said.output.filter(is_small), ..said }))
+}
+
+/// Whether the runner's file gives this option, which the driver then leaves alone.
+fn has_option(launch: &Launch, names: &[&str]) -> bool {
+    launch
+        .command
+        .iter()
+        .filter_map(|word| word.to_str()?.split('=').next())
+        .any(|word| names.contains(&word))
+}

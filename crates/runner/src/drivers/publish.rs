@@ -1,0 +1,188 @@
+//! Pushes a given diff as one commit. It runs nothing of the repository's or an agent's, which is why it alone gets
+//! the credential that can write.
+
+use std::fs;
+
+use fencepost_wire::{Digest, Heartbeat, Json, Task, Workspace, decode};
+use serde::Deserialize;
+
+use crate::git::{Checkout, Remote, Source};
+use crate::journal::Stage;
+use crate::report::{Failure, Observed, Published};
+use crate::run::Run;
+use crate::{evidence, files, persist, work};
+
+const DEFAULT_AUTHOR: (&str, &str) = ("Fencepost", "fencepost@localhost");
+
+/// A task's input.
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Order {
+    /// The task's only artifact by default.
+    diff: Option<Digest>,
+    /// The task's title by default.
+    message: Option<String>,
+    /// Otherwise a branch that is gone counts as moved, as it is after a merge.
+    #[serde(default)]
+    create_branch: bool,
+}
+
+pub(crate) async fn publish(
+    run: &Run,
+    task: &Task,
+    workspace: &Workspace,
+    observed: &mut Observed,
+) -> Result<(), Failure> {
+    let agent = run.settings()?;
+    let input = task.input.as_ref().map(Json::as_str).filter(|input| *input != "null").unwrap_or("{}");
+    let order: Order =
+        decode(input.as_bytes()).map_err(|error| Failure::for_good(format!("input: {error}")))?;
+    let digest = match (order.diff, &task.artifacts[..]) {
+        (Some(digest), artifacts) if artifacts.contains(&digest) => digest,
+        (None, [only]) => *only,
+        _ => {
+            return Err(Failure::for_good(
+                "artifacts: list the diff's digest; if there are several, name it as `input.diff` too",
+            ));
+        }
+    };
+    let branch = workspace
+        .branch
+        .as_deref()
+        .ok_or_else(|| Failure::for_good("workspace.branch: name the branch to push to"))?;
+    if !is_allowed(&agent.branches, branch) {
+        return Err(Failure::for_good(format!(
+            "workspace.branch: the runner's file does not allow pushing to `{branch}`"
+        )));
+    }
+
+    let path = work::download(run, digest, run.diff_file()).await?;
+    let (changes, source) =
+        (fs::read(&path).map_err(files::failure("read", &path))?, Source::fetch(run, workspace).await?);
+    source.check_base(&changes)?;
+    let checkout = Checkout::new(&source, run.empty_folder("publish")?).await?;
+    let diff = observed.diff.insert(evidence::describe(run, &checkout, digest, changes.len()).await?);
+    if diff.files_changed == 0 {
+        return Err(Failure::for_good("the diff changes nothing"));
+    }
+
+    let remote = Remote::new(run, source.repository, agent.credential.as_ref(), checkout.git_dir());
+    let target = Target {
+        checkout: &checkout,
+        remote: &remote,
+        branch,
+        tree: &diff.tree,
+        may_create: order.create_branch,
+    };
+    let (commit, pushed) = match target.look().await? {
+        Standing::Has(commit) => (commit, false),
+        Standing::Open { tip } => {
+            let author = (
+                agent.author_name.as_deref().unwrap_or(DEFAULT_AUTHOR.0),
+                agent.author_email.as_deref().unwrap_or(DEFAULT_AUTHOR.1),
+            );
+            let message =
+                order.message.filter(|message| !message.trim().is_empty()).unwrap_or(task.title.clone());
+            let message = format!(
+                "{}\n\nFencepost-Task: {}\nFencepost-Diff: {digest}\n",
+                message.trim().replace('\0', "\u{fffd}"),
+                task.id
+            );
+            target.push(run, checkout.commit(&diff.tree, author, &message).await?, tip.as_deref()).await?
+        }
+    };
+    run.log.note(&if pushed {
+        format!("Pushed {commit} to {branch}")
+    } else {
+        format!("{branch} has this diff already, as {commit}")
+    });
+    observed.published = Some(Published { branch: branch.into(), commit, pushed });
+    Ok(())
+}
+
+struct Target<'a> {
+    checkout: &'a Checkout<'a>,
+    remote: &'a Remote<'a>,
+    branch: &'a str,
+    tree: &'a str,
+    may_create: bool,
+}
+
+enum Standing {
+    /// It is at the base commit, or is to be created.
+    Open { tip: Option<String> },
+    /// This commit of its history is the diff. It is known by its content, whichever attempt or task pushed it.
+    Has(String),
+}
+
+impl Target<'_> {
+    async fn look(&self) -> Result<Standing, Failure> {
+        let (source, branch) = (self.checkout.source, self.branch);
+        let unreadable = |why| format!("cannot read the branch `{branch}`: {why}");
+        match self.remote.tip(branch).await.map_err(unreadable)? {
+            None if self.may_create => Ok(Standing::Open { tip: None }),
+            None => Err(Failure::for_good(format!(
+                "the branch `{branch}` does not exist; to create it, set `input.create_branch`"
+            ))),
+            Some(tip) if tip == source.commit => Ok(Standing::Open { tip: Some(tip) }),
+            Some(tip) => {
+                source.get(&tip).await.map_err(unreadable)?;
+                let moved = || {
+                    Failure::for_good(format!(
+                        "the branch `{branch}` has moved: it is at {tip}, and not at {}",
+                        source.commit
+                    ))
+                };
+                self.checkout.find_successor(&tip, self.tree).await?.map(Standing::Has).ok_or_else(moved)
+            }
+        }
+    }
+
+    /// Returns the commit that the branch has, and whether it is this one.
+    async fn push(&self, run: &Run, commit: String, tip: Option<&str>) -> Result<(String, bool), Failure> {
+        // A cancellation may be seconds old and not yet noticed, and a push cannot be taken back.
+        let request = Heartbeat { fence: run.fence.clone(), progress: None, usage: None };
+        let renewed = persist("renew the lease", || run.runner.client.heartbeat(run.attempt, &request)).await;
+        renewed.map_err(|error| format!("nothing was pushed: {error}"))?;
+        run.record(|entry| entry.stage = Stage::Running)?;
+        let Err(why) = self.remote.push(&commit, self.branch, tip).await else { return Ok((commit, true)) };
+        // It may have arrived all the same, or have lost a race.
+        match self.look().await {
+            Ok(Standing::Has(found)) => Ok((found.clone(), found == commit)),
+            Err(refusal) if !refusal.retry => Err(refusal),
+            _ => Err(format!("cannot push to `{}`: {why}", self.branch).into()),
+        }
+    }
+}
+
+fn is_allowed(patterns: &[String], branch: &str) -> bool {
+    let any = |excluding: bool| {
+        let of_its_kind = patterns.iter().filter(|pattern| pattern.starts_with('!') == excluding);
+        of_its_kind.into_iter().any(|pattern| matches(pattern.trim_start_matches('!'), branch))
+    };
+    // Git would read these as parts of a mapping. The server refuses them too.
+    !branch.contains([':', '*']) && any(false) && !any(true)
+}
+
+fn matches(pattern: &str, text: &str) -> bool {
+    let Some((start, pattern)) = pattern.split_once('*') else { return pattern == text };
+    text.strip_prefix(start).is_some_and(|rest| {
+        (0..=rest.len()).filter_map(|skipped| rest.get(skipped..)).any(|rest| matches(pattern, rest))
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_branch_needs_a_pattern_and_no_exclusion() {
+        let patterns = ["fix/*", "*-bot-*", "topic", "!fix/release*"].map(String::from);
+        for branch in ["fix/a", "fix/a/é", "my-bot-1", "topic"] {
+            assert!(is_allowed(&patterns, branch), "{branch}");
+        }
+        for branch in ["main", "fix", "a/fix/b", "topics", "fix/release-1", "fix/a:refs/heads/main"] {
+            assert!(!is_allowed(&patterns, branch), "{branch}");
+        }
+    }
+}

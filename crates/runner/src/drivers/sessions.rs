@@ -1,0 +1,102 @@
+//! Conversations that a task's next attempt can go on with. The agents count usage from a conversation's start, so
+//! each keeps the count that has been reported already.
+
+use std::fs;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use fencepost_wire::Usage;
+use serde::{Deserialize, Serialize};
+
+use super::Said;
+use super::events::{figures, from_figures};
+use crate::files;
+use crate::report::Report;
+use crate::run::Run;
+
+const KEEP_FOR: Duration = Duration::from_secs(7 * 86_400);
+
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct Session {
+    pub(super) id: String,
+    pub(super) total: Usage,
+    /// Why the attempt that had it failed.
+    pub(super) reason: String,
+}
+
+impl Session {
+    /// Only a conversation whose count is known can be resumed. Its id becomes an argument, so it must be plain.
+    pub(super) fn after(said: &Said) -> Option<Self> {
+        let is_plain = |id: &String| {
+            id.len() <= 100
+                && id.starts_with(char::is_alphanumeric)
+                && id.chars().all(|c| c.is_ascii_alphanumeric() || "-_".contains(c))
+        };
+        Some(Self {
+            id: said.session_id.clone().filter(is_plain)?,
+            total: said.total?,
+            reason: String::new(),
+        })
+    }
+}
+
+/// This attempt's part of a conversation's count. A count that has gone down was started afresh.
+pub(super) fn since(before: Usage, total: Usage) -> Usage {
+    let (before, total) = (figures(before).map(Option::unwrap_or_default), figures(total));
+    if total.iter().zip(before).any(|(now, before)| now.is_some_and(|now| now < before)) {
+        return from_figures(total);
+    }
+    from_figures(std::array::from_fn(|n| Some(total[n]? - before[n])))
+}
+
+/// Those of one agent and task.
+pub(crate) struct Sessions<'a> {
+    run: &'a Run,
+    folder: PathBuf,
+}
+
+impl<'a> Sessions<'a> {
+    pub fn of(run: &'a Run) -> Self {
+        Self { run, folder: run.runner.state.sessions().join(format!("{}.{}", run.agent, run.task)) }
+    }
+
+    /// Where the agent keeps its conversations.
+    pub fn home(&self) -> Result<PathBuf, String> {
+        files::make_folder(self.folder.join("home"))
+    }
+
+    fn file(&self) -> PathBuf {
+        self.folder.join("session.json")
+    }
+
+    /// It is given once. If this attempt ends without a count, or cannot resume, the next starts afresh.
+    pub fn take(&self) -> Option<Session> {
+        let session = files::read_json(&self.file()).ok()??;
+        fs::remove_file(self.file()).ok().map(|()| session)
+    }
+
+    /// Keeps the run's conversation if another attempt may follow, and removes those that none came for.
+    pub fn keep(&self, report: &Report) {
+        if !self.run.settings().is_ok_and(|agent| agent.resume) {
+            return;
+        }
+        let is_old = |entry: &fs::DirEntry| {
+            let age = entry.metadata().ok().and_then(|metadata| metadata.modified().ok()?.elapsed().ok());
+            age.is_some_and(|age| age > KEEP_FOR)
+        };
+        let kept = match (&report.session, report.failure.as_ref().filter(|failure| failure.retry)) {
+            (Some(session), Some(failure)) => files::make_folder(self.folder.clone()).and_then(|_| {
+                files::write_json(
+                    &self.file(),
+                    &Session { reason: self.run.log.mask.text(&failure.reason), ..session.clone() },
+                )
+            }),
+            _ => files::remove_folder(&self.folder),
+        };
+        let mut old =
+            fs::read_dir(self.run.runner.state.sessions()).into_iter().flatten().flatten().filter(is_old);
+        if let Err(why) = kept.and_then(|()| old.try_for_each(|entry| files::remove_folder(&entry.path()))) {
+            tracing::warn!(task = %self.run.task, "{why}");
+        }
+    }
+}

@@ -1,0 +1,140 @@
+//! What the runner finds out for itself once the agent has ended: the diff, and whether the check passes with it.
+
+use aws_lc_rs::digest::{SHA256, digest};
+use fencepost_wire::{Digest, LogKind, limits};
+use tokio::task::block_in_place;
+
+use crate::config::CheckWhen;
+use crate::drivers::Sessions;
+use crate::git::{Checkout, Source};
+use crate::journal::Stage;
+use crate::log::Tail;
+use crate::process::Pipes;
+use crate::report::{Check, Diff, Failure, Report};
+use crate::run::{Place, Run};
+use crate::{clip, files};
+
+const DEFAULT_CHECK_SECONDS: u32 = 1_800;
+/// How much of the end of its output an agent is given.
+const CHECK_TAIL_BYTES: usize = 16 << 10;
+/// How much of that a failure's reason quotes.
+const REASON_TAIL_BYTES: usize = 3_000;
+/// So that `observed` stays within its limit, whatever the names need in escapes.
+const FILE_NAMES_BYTES: usize = 3_000;
+
+pub(crate) struct Checked {
+    pub facts: Check,
+    /// What became of it, to follow its name.
+    pub ending: String,
+    pub output: String,
+}
+
+/// Takes a run that is `Checking` on to `Finished`.
+pub(crate) async fn gather(run: &Run) {
+    let Stage::Checking(mut report) = run.entry().stage else { return };
+    let mut doubtful = true;
+    if let Err(failure) = examine(run, &mut report, &mut doubtful).await {
+        report.failure = Some(match report.failure {
+            Some(agents) => Failure {
+                reason: format!("{}\nAlso, {}", agents.reason, failure.reason),
+                retry: agents.retry && failure.retry,
+            },
+            None => failure,
+        });
+    }
+    conclude(run, report, doubtful);
+}
+
+pub(crate) fn conclude(run: &Run, report: Report, doubtful: bool) {
+    block_in_place(|| Sessions::of(run).keep(&report));
+    run.reach(Stage::Finished(report), doubtful);
+}
+
+/// The workspace stays doubtful until its diff is on the server, unless there is none.
+async fn examine(run: &Run, report: &mut Report, doubtful: &mut bool) -> Result<(), Failure> {
+    let workspace = run.entry().workspace.ok_or_else(|| Failure::for_good("the run has no workspace"))?;
+    let source = Source::fetch(run, &workspace).await?;
+    let changes = source.diff_of(run.runner.state.workspace(run.attempt)).await?;
+
+    // From the diff alone, so that nothing which the diff leaves out can sway the check.
+    let checkout = Checkout::new(&source, run.empty_folder("check")?).await?;
+    match changes {
+        Some(changes) => {
+            block_in_place(|| {
+                vet(run, &changes).and_then(|()| Ok(files::write(&run.diff_file(), &changes)?))
+            })?;
+            let diff =
+                describe(run, &checkout, Digest::from_hash(digest(&SHA256, &changes)), changes.len()).await?;
+            run.log.note(&format!("Took the diff {}, of {} file(s)", diff.digest, diff.files_changed));
+            report.observed.diff = Some(diff);
+        }
+        None => {
+            run.log.note("The agent changed nothing");
+            *doubtful = false;
+        }
+    }
+    if report.failure.is_some() || run.settings()?.check == Some(CheckWhen::Never) {
+        return Ok(());
+    }
+    let Some(Checked { facts, ending, output }) = check(run, &checkout).await? else { return Ok(()) };
+    if report.observed.check.insert(facts).passed {
+        return Ok(());
+    }
+    let tail = &output[output.ceil_char_boundary(output.len().saturating_sub(REASON_TAIL_BYTES))..];
+    Err(format!("the check {ending}\n{tail}").into())
+}
+
+fn vet(run: &Run, changes: &[u8]) -> Result<(), Failure> {
+    if changes.len() > limits::ARTIFACT_BYTES {
+        let limit = limits::describe(limits::ARTIFACT_BYTES);
+        return Err(Failure::for_good(format!(
+            "the diff is over the limit of {limit}; is a build's output missing from .gitignore?"
+        )));
+    }
+    // Masking would make it another diff than the one that the agent made.
+    let mut added = changes.split(|byte| *byte == b'\n').filter(|line| line.starts_with(b"+"));
+    if added.any(|line| run.log.mask.finds(&String::from_utf8_lossy(line))) {
+        return Err(Failure::for_good("the diff holds one of the runner's secrets, so it was not uploaded"));
+    }
+    Ok(())
+}
+
+/// Applies the run's diff.
+pub(crate) async fn describe(
+    run: &Run,
+    checkout: &Checkout<'_>,
+    digest: Digest,
+    bytes: usize,
+) -> Result<Diff, Failure> {
+    let (tree, mut files) = checkout.apply(run.diff_file()).await?;
+    let (files_changed, mut total) = (files.len(), 0);
+    files.retain(|name| {
+        total += name.len() + 3;
+        total <= FILE_NAMES_BYTES
+    });
+    Ok(Diff { digest, bytes, tree, files_changed, files })
+}
+
+/// Runs the repository's check, if it has one, with a `HOME` that the agent has never had.
+pub(crate) async fn check(run: &Run, checkout: &Checkout<'_>) -> Result<Option<Checked>, Failure> {
+    let source = checkout.source;
+    let Some(command) = &source.repository.check else { return Ok(None) };
+    checkout.write_files().await?;
+    let place = Place {
+        directory: checkout.directory.clone(),
+        home: run.empty_folder("check-home")?,
+        readable: vec![source.mirror.clone()],
+    };
+    let mut launch = run.launch_for_agent(command, Some(place))?;
+    launch.terms.one_stream = true;
+    launch.terms.timeout_seconds =
+        Some(source.repository.check_timeout_seconds.map_or(DEFAULT_CHECK_SECONDS, u32::from));
+
+    let (command, mut tail) =
+        (clip(run.log.mask.text(&command.join(" ")), 500), Tail::<CHECK_TAIL_BYTES>::default());
+    run.log.note(&format!("Running the check: {command}"));
+    let ending = launch.run(|Pipes { stdout, .. }| run.log.relay(LogKind::Check, stdout, &mut tail)).await;
+    run.log.note(&format!("The check {ending}"));
+    let facts = Check { command, exit_code: ending.code(), passed: ending.succeeded() };
+    Ok(Some(Checked { facts, ending: ending.to_string(), output: tail.0 }))
+}

@@ -1,0 +1,126 @@
+//! A commit's files, the diff from them, and what a diff makes of them.
+
+use std::ffi::OsStr;
+use std::fs;
+use std::io::ErrorKind;
+use std::path::PathBuf;
+
+use super::{Git, Source, output, text};
+use crate::files;
+use crate::report::Failure;
+
+/// A diff's first line, so that its digest covers what it was made from. `git apply` passes over it.
+const BASE_LINE: &str = "base-commit: ";
+
+impl Source<'_> {
+    /// A new repository whose index has the commit's files.
+    async fn borrow(&self, git_dir: PathBuf, work_tree: PathBuf) -> Result<Git<'_>, String> {
+        let git =
+            Git { run: self.run, git_dir, work_tree: Some(work_tree), readable: vec![self.mirror.clone()] };
+        git.init(&self.commit).await?;
+        let write = |path: &str, content: &[u8]| {
+            let path = git.git_dir.join(path);
+            fs::write(&path, content).map_err(files::failure("write", &path))
+        };
+        write("objects/info/alternates", self.mirror.join("objects").as_os_str().as_encoded_bytes())?;
+        match fs::read(self.mirror.join("shallow")) {
+            Err(error) if error.kind() == ErrorKind::NotFound => {}
+            cut_off => write("shallow", &cut_off.map_err(files::failure("read", &self.mirror))?)?,
+        }
+        git.text(&["update-ref", "--no-deref", "HEAD", &self.commit]).await?;
+        git.text(&["read-tree", &self.commit]).await?;
+        Ok(git)
+    }
+
+    /// How a folder differs from the commit, ignored files aside. The folder's own `.git` is the agent's, and is not used.
+    pub async fn diff_of(&self, folder: PathBuf) -> Result<Option<Vec<u8>>, String> {
+        let taking = async {
+            let git = self.borrow(self.run.empty_folder("snapshot")?, folder).await?;
+            // Otherwise `.gitattributes` could pass text off as binary, which nobody can review.
+            files::write(&files::make_folder(git.git_dir.join("info"))?.join("attributes"), b"* !diff\n")?;
+            git.text(&["add", "--all"]).await?;
+            let tree = git.text(&["write-tree"]).await?;
+            let flags = ["diff-tree", "--patch", "--binary", "--full-index", "--ignore-submodules=none"];
+            output(git.launch(&[&flags[..], &[&self.commit, &tree]].concat()), &[]).await
+        };
+        let patch = taking.await.map_err(|why| format!("cannot take the diff: {why}"))?;
+        Ok((!patch.is_empty())
+            .then(|| [format!("{BASE_LINE}{}\n\n", self.commit).as_bytes(), &patch].concat()))
+    }
+
+    /// A diff that names no base has only to apply.
+    pub fn check_base(&self, diff: &[u8]) -> Result<(), Failure> {
+        let line =
+            diff.split(|byte| *byte == b'\n').next().and_then(|line| line.strip_prefix(BASE_LINE.as_bytes()));
+        match line.map(text).filter(|base| *base != self.commit) {
+            Some(base) => Err(Failure::for_good(format!(
+                "the diff was made from {base:.64}, and not from {}",
+                self.commit
+            ))),
+            None => Ok(()),
+        }
+    }
+}
+
+/// A repository at a detached commit. Its files are only in the index until they are written.
+pub(crate) struct Checkout<'a> {
+    pub source: &'a Source<'a>,
+    pub directory: PathBuf,
+    git: Git<'a>,
+}
+
+impl<'a> Checkout<'a> {
+    pub async fn new(source: &'a Source<'a>, directory: PathBuf) -> Result<Self, String> {
+        let git = source.borrow(directory.join(".git"), directory.clone()).await;
+        Ok(Self { source, directory, git: git.map_err(|why| format!("cannot check the commit out: {why}"))? })
+    }
+
+    pub fn git_dir(&self) -> &std::path::Path {
+        &self.git.git_dir
+    }
+
+    pub async fn write_files(&self) -> Result<(), String> {
+        let written = self.git.text(&["checkout-index", "--all", "--force", "--index"]).await;
+        written.map(drop).map_err(|why| format!("cannot check the commit out: {why}"))
+    }
+
+    /// Returns the tree that results, and the files in which that differs from the commit's.
+    pub async fn apply(&self, diff: PathBuf) -> Result<(String, Vec<String>), Failure> {
+        let mut launch = self.git.launch(&[
+            OsStr::new("apply"),
+            "--cached".as_ref(),
+            "--whitespace=nowarn".as_ref(),
+            diff.as_ref(),
+        ]);
+        launch.terms.sandbox.iter_mut().for_each(|sandbox| sandbox.readable.push(diff.clone()));
+        let commit = &self.source.commit;
+        output(launch, &[])
+            .await
+            .map_err(|why| Failure::for_good(format!("the diff does not apply to {commit}: {why}")))?;
+        let tree = self.git.text(&["write-tree"]).await?;
+        let names =
+            output(self.git.launch(&["diff-tree", "-r", "-z", "--name-only", commit, &tree]), &[]).await?;
+        let names = names.split(|byte| *byte == 0).filter(|name| !name.is_empty());
+        Ok((tree, names.map(|name| String::from_utf8_lossy(name).into()).collect()))
+    }
+
+    /// Makes a commit on top of the checked-out one, and returns its id.
+    pub async fn commit(
+        &self,
+        tree: &str,
+        (name, email): (&str, &str),
+        message: &str,
+    ) -> Result<String, String> {
+        let (name, email) = (format!("user.name={name}"), format!("user.email={email}"));
+        let launch =
+            self.git.launch(&["-c", &name, "-c", &email, "commit-tree", "-p", &self.source.commit, tree]);
+        output(launch, message.as_bytes()).await.map(|id| text(&id))
+    }
+
+    /// The commit in `tip`'s history that has this tree and directly follows the checked-out one.
+    pub async fn find_successor(&self, tip: &str, tree: &str) -> Result<Option<String>, String> {
+        let base = &self.source.commit;
+        let log = self.git.text(&["log", "--format=%H %T %P", &format!("{base}..{tip}")]).await?;
+        Ok(log.lines().find_map(|line| line.strip_suffix(&format!(" {tree} {base}")).map(String::from)))
+    }
+}

@@ -1,0 +1,159 @@
+//! Git, as a supervised child. Each attempt gets repositories of its own, which borrow their objects from the
+//! runner's mirror. So nothing is written where the code came from, and no setting of an agent's outlasts its attempt.
+
+mod checkout;
+mod remote;
+
+use std::collections::HashMap;
+use std::ffi::OsStr;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex};
+
+use aws_lc_rs::digest::{SHA256, digest};
+pub(crate) use checkout::Checkout;
+use fencepost_wire::{Digest, Workspace, limits};
+pub(crate) use remote::Remote;
+
+use crate::config::Repository;
+use crate::process::{self, Launch, Pipes};
+use crate::report::Failure;
+use crate::run::Run;
+use crate::{containment, files, lock};
+
+const ERROR_BYTES: usize = 8 << 10;
+
+/// One fetch at a time for each mirror.
+#[derive(Default)]
+pub(crate) struct Mirrors(Mutex<HashMap<PathBuf, Arc<tokio::sync::Mutex<()>>>>);
+
+/// A commit that the runner's mirror has.
+pub(crate) struct Source<'a> {
+    pub run: &'a Run,
+    pub repository: &'a Repository,
+    pub mirror: PathBuf,
+    pub commit: String,
+}
+
+impl<'a> Source<'a> {
+    pub async fn fetch(
+        run: &'a Run,
+        Workspace { repository: name, commit, .. }: &Workspace,
+    ) -> Result<Self, Failure> {
+        // The server has checked this too, but it must not be able to slip git an option.
+        if ![40, 64].contains(&commit.len()) || !commit.bytes().all(|digit| digit.is_ascii_hexdigit()) {
+            return Err(Failure::for_good("workspace.commit: expected a commit's full id"));
+        }
+        let missing =
+            || Failure::for_good(format!("the runner's file no longer has the repository `{name}`"));
+        let repository = run.runner.config.repositories.get(name).ok_or_else(missing)?;
+        let key =
+            Digest::from_hash(digest(&SHA256, format!("{} {}", commit.len(), repository.url).as_bytes()));
+        let mirror = run.runner.state.mirrors().join(&key.hex()[..32]);
+        let source = Self { run, repository, mirror, commit: commit.to_lowercase() };
+        source
+            .get(&source.commit)
+            .await
+            .map_err(|why| format!("cannot get the commit {commit} of `{name}`: {why}"))?;
+        Ok(source)
+    }
+
+    /// Has the mirror hold a commit.
+    pub async fn get(&self, commit: &str) -> Result<(), String> {
+        let turn = lock(&self.run.runner.mirrors.0).entry(self.mirror.clone()).or_default().clone();
+        let _turn = turn.lock().await;
+        let git = Git { run: self.run, git_dir: self.mirror.clone(), work_tree: None, readable: Vec::new() };
+        // The reference keeps the objects that workspaces borrow, and is written only once all of them are there.
+        let reference = format!("refs/commits/{commit}");
+        let kind = async || git.text(&["cat-file", "-t", &reference]).await;
+        files::make_folder(self.mirror.clone())?;
+        if kind().await.is_ok_and(|kind| kind == "commit") {
+            return Ok(());
+        }
+        git.init(commit).await?;
+        let remote =
+            Remote::new(self.run, self.repository, self.repository.credential.as_ref(), &self.mirror);
+        remote.fetch(&format!("+{commit}:{reference}")).await?;
+        match kind().await? {
+            kind if kind == "commit" => Ok(()),
+            kind => Err(format!("it is a {kind}")),
+        }
+    }
+}
+
+/// Git on one of the runner's own repositories. It is confined, since an agent's files can make it run things.
+struct Git<'a> {
+    run: &'a Run,
+    git_dir: PathBuf,
+    work_tree: Option<PathBuf>,
+    readable: Vec<PathBuf>,
+}
+
+impl Git<'_> {
+    fn launch(&self, arguments: &[impl AsRef<OsStr>]) -> Launch {
+        let settings = [("GIT_CONFIG_NOSYSTEM", "1"), ("GIT_CONFIG_GLOBAL", "/dev/null")];
+        let mut launch = launch(self.run, &self.git_dir, &[], arguments);
+        launch.environment.extend(settings.map(|(name, value)| (name.into(), value.into())));
+        launch.environment.extend(self.work_tree.clone().map(|tree| ("GIT_WORK_TREE".into(), tree.into())));
+        launch.directory.clone_from(&self.work_tree);
+        let writable = self.work_tree.iter().chain([&self.git_dir]).cloned().collect();
+        launch.terms.sandbox = self.run.runner.containment.sandbox(self.readable.clone(), writable);
+        launch.terms.limits =
+            self.run.settings().ok().and_then(|agent| self.run.runner.containment.limits(agent));
+        launch
+    }
+
+    async fn text(&self, arguments: &[&str]) -> Result<String, String> {
+        output(self.launch(arguments), &[]).await.map(|output| text(&output))
+    }
+
+    /// For commits like this one. It is safe to repeat.
+    async fn init(&self, commit: &str) -> Result<(), String> {
+        let format = if commit.len() == 64 { "--object-format=sha256" } else { "--object-format=sha1" };
+        let mut launch = self.launch(&["init", "--quiet", "--template=", format]);
+        // Git tells from the folder's name whether it is bare, and otherwise would note where the work tree is.
+        launch.environment.remove(OsStr::new("GIT_WORK_TREE"));
+        output(launch, &[]).await.map(drop)
+    }
+}
+
+fn launch(run: &Run, git_dir: &Path, variables: &[&str], arguments: &[impl AsRef<OsStr>]) -> Launch {
+    let always = [
+        "git",
+        "-c",
+        "core.hooksPath=/dev/null",
+        "-c",
+        "core.fsmonitor=false",
+        "-c",
+        "gc.autoDetach=false",
+        "-c",
+        "maintenance.autoDetach=false",
+    ];
+    let command = always.iter().map(OsStr::new).chain(arguments.iter().map(AsRef::as_ref));
+    let mut launch = run.launch(command, containment::environment(variables.iter().copied()));
+    launch
+        .environment
+        .extend([("GIT_DIR".into(), git_dir.into()), ("GIT_TERMINAL_PROMPT".into(), "0".into())]);
+    launch.directory = Some(run.folder());
+    launch
+}
+
+/// Standard output, to one byte more than an artifact may have.
+async fn output(launch: Launch, input: &[u8]) -> Result<Vec<u8>, String> {
+    let (mut output, mut errors) = (Vec::new(), Vec::new());
+    let (kept_output, kept_errors) = (&mut output, &mut errors);
+    let ending = launch.run(|Pipes { stdin, stdout, stderr, .. }| async move {
+        tokio::join!(
+            process::feed(stdin, input),
+            process::keep_start(stdout, limits::ARTIFACT_BYTES, kept_output),
+            process::keep_start(stderr, ERROR_BYTES, kept_errors),
+        )
+    });
+    match ending.await {
+        ending if ending.succeeded() => Ok(output),
+        ending => Err(format!("git {ending}\n{}", text(&errors))),
+    }
+}
+
+fn text(output: &[u8]) -> String {
+    String::from_utf8_lossy(output).trim().into()
+}

@@ -1,0 +1,161 @@
+//! What the runner must not forget of its runs. Each step is on disk before the next begins, and an entry stays until
+//! the server has the outcome or no longer wants it.
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::path::PathBuf;
+use std::sync::Mutex;
+
+use chrono::{DateTime, Utc};
+use fencepost_wire::{AttemptId, Lease, Name, RunnerRun, RunnerRunState, TaskId, Usage, Workspace};
+use serde::{Deserialize, Serialize};
+use tokio::task::block_in_place;
+use tokio::time::Instant;
+
+use crate::report::Report;
+use crate::state::StateDir;
+use crate::{files, lock};
+
+/// So that an inventory stays within the server's limits. The oldest wait until newer ones are settled.
+const LISTED_RUNS: usize = 700;
+
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct Entry {
+    pub attempt: AttemptId,
+    pub number: u32,
+    pub task: TaskId,
+    pub agent: Name,
+    pub fence: String,
+    pub lease_seconds: u32,
+    pub started_at: DateTime<Utc>,
+    pub workspace: Option<Workspace>,
+    pub usage: Usage,
+    pub stage: Stage,
+    /// The workspace may hold work that is nowhere else.
+    pub doubtful: bool,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Stage {
+    /// The agent has not been started.
+    Preparing,
+    /// The agent may have been started, and must never be started again.
+    Running,
+    /// The agent has ended. Taking the diff and checking it are safe to repeat.
+    Checking(Report),
+    Finished(Report),
+}
+
+impl Entry {
+    pub fn new(Lease { task, attempt, fence, lease_seconds, .. }: &Lease) -> Self {
+        Self {
+            attempt: attempt.id,
+            number: attempt.number,
+            task: task.id,
+            agent: attempt.agent.clone(),
+            fence: fence.clone(),
+            lease_seconds: *lease_seconds,
+            started_at: attempt.started_at,
+            workspace: task.workspace.clone(),
+            usage: Usage::default(),
+            stage: Stage::Preparing,
+            doubtful: false,
+        }
+    }
+}
+
+struct Kept {
+    entry: Entry,
+    /// When to take it up again. `None` while it is being worked.
+    due: Option<Instant>,
+}
+
+#[derive(Default)]
+pub(crate) struct Journal(Mutex<BTreeMap<AttemptId, Kept>>);
+
+fn file(state: &StateDir, attempt: AttemptId) -> PathBuf {
+    state.run(attempt).join("journal.json")
+}
+
+impl Journal {
+    /// Reads what earlier instances left. Returns the runs that have a folder and no entry.
+    pub fn load(&self, state: &StateDir) -> Result<Vec<AttemptId>, String> {
+        let (mut all, mut bare) = (BTreeMap::new(), Vec::new());
+        let folders = fs::read_dir(state.runs()).map_err(files::failure("read", &state.runs()))?;
+        for attempt in folders.flatten().filter_map(|folder| folder.file_name().to_str()?.parse().ok()) {
+            match files::read_json(&file(state, attempt)) {
+                Ok(Some(entry)) => drop(all.insert(attempt, Kept { entry, due: Some(Instant::now()) })),
+                Ok(None) => bare.push(attempt),
+                Err(why) => tracing::warn!(%attempt, "{why}; the run is left as it is"),
+            }
+        }
+        *lock(&self.0) = all;
+        Ok(bare)
+    }
+
+    /// It is kept in memory even if the disk fails, so that an outcome can still be delivered.
+    pub fn write(&self, state: &StateDir, entry: &Entry) -> Result<(), String> {
+        let is_new = lock(&self.0).insert(entry.attempt, Kept { entry: entry.clone(), due: None }).is_none();
+        block_in_place(|| {
+            if is_new {
+                files::make_folder(state.run(entry.attempt))?;
+                files::sync_folder(&state.runs()).map_err(files::failure("write", &state.runs()))?;
+            }
+            files::write_json(&file(state, entry.attempt), entry)
+        })
+    }
+
+    pub fn put_aside(&self, attempt: AttemptId, due: Instant) {
+        lock(&self.0).entry(attempt).and_modify(|kept| kept.due = Some(due));
+    }
+
+    /// The entries that nobody is working and that `wanted` picks, given whether each is due. They count as being
+    /// worked from now on.
+    pub fn take(&self, wanted: impl Fn(&Entry, bool) -> bool) -> Vec<Entry> {
+        let mut all = lock(&self.0);
+        let picked = all
+            .values_mut()
+            .filter(|kept| kept.due.is_some_and(|due| wanted(&kept.entry, due <= Instant::now())));
+        picked
+            .map(|kept| {
+                kept.due = None;
+                kept.entry.clone()
+            })
+            .collect()
+    }
+
+    /// Removes a run, and its workspace unless that is doubtful.
+    pub fn forget(&self, state: &StateDir, entry: &Entry) {
+        let workspace = state.workspace(entry.attempt);
+        let removed = block_in_place(|| {
+            if entry.doubtful && fs::read_dir(&workspace).is_ok_and(|mut files| files.next().is_some()) {
+                tracing::warn!(task = %entry.task, path = %workspace.display(), "keeping a workspace that may hold work which is nowhere else");
+            } else {
+                files::remove_folder(&workspace)?;
+            }
+            files::remove_folder(&state.run(entry.attempt))
+        });
+        removed.unwrap_or_else(|why| tracing::warn!(task = %entry.task, "{why}"));
+        lock(&self.0).remove(&entry.attempt);
+    }
+
+    pub fn runs(&self, state: &StateDir) -> Vec<RunnerRun> {
+        let describe = |Kept { entry, due }: &Kept| RunnerRun {
+            attempt_id: entry.attempt,
+            task_id: entry.task,
+            agent: entry.agent.clone(),
+            state: match entry.stage {
+                Stage::Preparing => RunnerRunState::Preparing,
+                Stage::Running if due.is_some() => RunnerRunState::Unknown,
+                Stage::Running => RunnerRunState::Running,
+                Stage::Checking(_) => RunnerRunState::Checking,
+                Stage::Finished(_) => RunnerRunState::Finished,
+            },
+            workspace: Some(state.workspace(entry.attempt))
+                .filter(|path| path.exists())
+                .map(|path| path.to_string_lossy().into()),
+        };
+        lock(&self.0).values().rev().take(LISTED_RUNS).map(describe).collect()
+    }
+}

@@ -1,0 +1,111 @@
+//! Heartbeats, and knows by the runner's own clock when the lease ends.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use fencepost_wire::{Heartbeat, StaleReason};
+use tokio::sync::watch;
+use tokio::time::{Instant, sleep_until, timeout};
+use tokio_util::task::AbortOnDropHandle;
+
+use crate::RETRY_PAUSE;
+use crate::run::Run;
+
+/// Even on a long lease, a cancellation is noticed within this.
+const MAX_HEARTBEAT_PAUSE: Duration = Duration::from_secs(5);
+
+/// Why work must stop.
+#[derive(Clone, Debug, thiserror::Error)]
+pub(crate) enum Loss {
+    #[error("{detail}")]
+    Refused { detail: String, reason: Option<StaleReason> },
+    #[error("the server was out of reach until the lease ran out")]
+    Unreachable,
+    #[error("the runner is stopping")]
+    Stopping,
+    /// The runner cannot work the task now, and another may.
+    #[error("{0}")]
+    Declined(String),
+}
+
+impl From<fencepost_client::Error> for Loss {
+    fn from(error: fencepost_client::Error) -> Self {
+        Self::Refused { detail: error.to_string(), reason: error.stale_reason() }
+    }
+}
+
+impl Loss {
+    pub fn is_cancellation(&self) -> bool {
+        matches!(self, Self::Refused { reason: Some(StaleReason::Cancelled), .. })
+    }
+}
+
+/// It has a task of its own, so that nothing which the run does can hold up a heartbeat.
+pub(crate) struct Keeper {
+    /// `None` until the first heartbeat is answered.
+    standing: watch::Receiver<Option<Result<(), Loss>>>,
+    _beating: AbortOnDropHandle<()>,
+}
+
+impl Keeper {
+    pub fn start(run: &Arc<Run>) -> Self {
+        let (sender, standing) = watch::channel(None);
+        Self { standing, _beating: AbortOnDropHandle::new(tokio::spawn(keep(run.clone(), sender))) }
+    }
+
+    /// A lease may be a replay, or may have been held up on its way, so it is renewed once before any work.
+    pub async fn confirmed(&self) -> Result<(), Loss> {
+        self.until(|standing| Some(standing.clone())).await
+    }
+
+    pub async fn lost(&self, matters: impl Fn(&Loss) -> bool) -> Loss {
+        self.until(|standing| standing.clone().err().filter(&matters)).await
+    }
+
+    async fn until<T>(&self, pick: impl Fn(&Result<(), Loss>) -> Option<T>) -> T {
+        let mut standing = self.standing.clone();
+        loop {
+            if let Some(picked) = standing.borrow_and_update().as_ref().and_then(&pick) {
+                return picked;
+            }
+            if standing.changed().await.is_err() {
+                return std::future::pending().await;
+            }
+        }
+    }
+}
+
+/// It goes on after the lease has seemed to end, since after an outage of its own the server still honours it.
+async fn keep(run: Arc<Run>, standing: watch::Sender<Option<Result<(), Loss>>>) {
+    let (period, received) = (Duration::from_secs(run.lease_seconds.into()), Instant::now());
+    let retry_pause = (period / 10).min(RETRY_PAUSE);
+    // Counted from when the last good heartbeat was sent, which is no later than the server renewed the lease.
+    let mut lease_end = received + period;
+    loop {
+        let (sent, request) =
+            (Instant::now(), Heartbeat { fence: run.fence.clone(), progress: None, usage: run.usage() });
+        // After a pause of the runner's own, the server still gets a moment to say how things stand.
+        let patience = (period / 3).min(lease_end.saturating_duration_since(sent)).max(RETRY_PAUSE);
+        let next = match timeout(patience, run.runner.client.heartbeat(run.attempt, &request)).await {
+            Ok(Ok(renewed)) => {
+                let attempt = renewed.attempt;
+                let allowed = (attempt.timeout_at - attempt.started_at).to_std().unwrap_or_default();
+                lease_end = (sent + period).min(received + allowed);
+                standing.send_replace(Some(Ok(())));
+                // Near its timeout the lease is cut short, and the next heartbeat should find that out on time.
+                let is_last = attempt.lease_expires_at >= attempt.timeout_at;
+                sent + if is_last { retry_pause } else { (period / 3).min(MAX_HEARTBEAT_PAUSE) }
+            }
+            Ok(Err(error)) if !error.is_transient() => {
+                return drop(standing.send_replace(Some(Err(error.into()))));
+            }
+            _ => {
+                if Instant::now() >= lease_end && !run.runner.config.carry_on {
+                    standing.send_replace(Some(Err(Loss::Unreachable)));
+                }
+                Instant::now() + retry_pause
+            }
+        };
+        sleep_until(next).await;
+    }
+}

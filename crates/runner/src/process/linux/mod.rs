@@ -1,0 +1,58 @@
+//! Linux. A supervisor adopts its child's orphans, so no process can leave its tree.
+
+mod sandbox;
+
+use std::collections::HashMap;
+use std::path::PathBuf;
+use std::{fs, io};
+
+use nix::sys::prctl;
+use nix::unistd::{Pid, SysconfVar, sysconf};
+pub(super) use sandbox::confine_thread;
+pub(crate) use sandbox::support;
+
+/// Keeps other processes of the same user from reading the runner's environment and memory.
+pub(crate) fn protect_own_memory() {
+    let _ = prctl::set_dumpable(false);
+}
+
+/// This stays the running program even if an upgrade replaces its file.
+pub(super) fn own_program() -> io::Result<PathBuf> {
+    Ok("/proc/self/exe".into())
+}
+
+pub(super) fn adopt_orphans() -> io::Result<()> {
+    // Under a name of its own, it survives a `pkill fencepost` to do its job.
+    prctl::set_name(c"supervise")?;
+    Ok(prctl::set_child_subreaper(true)?)
+}
+
+pub(super) fn descendants() -> Vec<Pid> {
+    let family = |entry: fs::DirEntry| {
+        let pid = entry.file_name().to_str()?.parse().ok()?;
+        // The name comes before the state and the parent, and may hold any bytes.
+        let status = fs::read(entry.path().join("stat")).ok()?;
+        let rest = str::from_utf8(status.rsplit(|byte| *byte == b')').next()?).ok()?;
+        Some((Pid::from_raw(rest.split_whitespace().nth(1)?.parse().ok()?), Pid::from_raw(pid)))
+    };
+    let mut children: HashMap<Pid, Vec<Pid>> = HashMap::new();
+    for (parent, child) in fs::read_dir("/proc").into_iter().flatten().flatten().filter_map(family) {
+        children.entry(parent).or_default().push(child);
+    }
+    let (mut found, mut parents) = (Vec::new(), vec![Pid::this()]);
+    while let Some(parent) = parents.pop() {
+        let next = children.remove(&parent).unwrap_or_default();
+        found.extend(&next);
+        parents.extend(next);
+    }
+    found
+}
+
+/// What is resident and not backed by a file or shared.
+pub(super) fn memory_bytes(pid: Pid) -> u64 {
+    let figures = fs::read_to_string(format!("/proc/{pid}/statm")).unwrap_or_default();
+    let pages =
+        |field| figures.split(' ').nth(field).and_then(|pages| pages.parse::<u64>().ok()).unwrap_or(0);
+    let page_bytes = sysconf(SysconfVar::PAGE_SIZE).ok().flatten().map_or(4_096, |bytes| bytes as u64);
+    pages(1).saturating_sub(pages(2)) * page_bytes
+}

@@ -1,0 +1,223 @@
+//! Child processes. Each runs under a supervisor: this same binary, started again, which outlives the runner and ends
+//! all that the child started.
+
+#[cfg(target_os = "linux")]
+#[path = "linux/mod.rs"]
+mod platform;
+#[cfg(not(target_os = "linux"))]
+#[path = "portable.rs"]
+mod platform;
+mod supervisor;
+
+use std::collections::BTreeMap;
+use std::ffi::OsString;
+use std::fs::File;
+use std::os::unix::process::ExitStatusExt;
+use std::path::{Path, PathBuf};
+use std::process::{ExitStatus, Stdio};
+use std::time::Duration;
+use std::{fmt, io};
+
+use nix::sys::signal::{Signal, kill, killpg};
+use nix::unistd::Pid;
+pub(crate) use platform::{protect_own_memory, support};
+use serde::{Deserialize, Serialize};
+pub use supervisor::supervise_if_asked;
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt};
+use tokio::process::{Child, ChildStderr, ChildStdin, ChildStdout, Command};
+use tokio::time::{sleep, timeout};
+use tokio_util::sync::CancellationToken;
+
+use crate::files;
+
+/// How long after the end its output is still read, should a process outside its tree hold a pipe.
+const PIPE_GRACE: Duration = Duration::from_secs(1);
+const SUPERVISE: &str = "supervise";
+
+pub(crate) type Environment = BTreeMap<OsString, OsString>;
+
+/// What this system can enforce.
+pub(crate) struct Support {
+    pub has_sandbox: bool,
+    /// What the sandbox lets through that a newer kernel's would not.
+    pub sandbox_gaps: Vec<&'static str>,
+    pub sees_process_trees: bool,
+}
+
+/// Everything else can be read and not written.
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct Sandbox {
+    pub hidden: Vec<PathBuf>,
+    /// Even if they are in a hidden folder.
+    pub readable: Vec<PathBuf>,
+    pub writable: Vec<PathBuf>,
+}
+
+/// For a whole tree of processes.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub(crate) struct Limits {
+    pub memory_mib: u32,
+    pub processes: u32,
+}
+
+/// What a supervisor is told. Any user can see it, so it holds no secret.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Terms {
+    pub runner_pid: u32,
+    /// The run's folder. A run has one child at a time.
+    pub folder: PathBuf,
+    pub grace_seconds: u32,
+    pub timeout_seconds: Option<u32>,
+    pub sandbox: Option<Sandbox>,
+    pub limits: Option<Limits>,
+    /// Standard error goes to standard output, which keeps their order.
+    pub one_stream: bool,
+}
+
+pub(crate) struct Launch {
+    pub command: Vec<OsString>,
+    pub directory: Option<PathBuf>,
+    /// The whole of it.
+    pub environment: Environment,
+    pub terms: Terms,
+}
+
+/// What a supervisor writes to the file that it keeps locked.
+#[derive(Serialize, Deserialize)]
+enum Status {
+    Started { group: i32 },
+    Ended(Ending),
+}
+
+fn status_file(folder: &Path) -> PathBuf {
+    folder.join("supervisor")
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) enum Ending {
+    Exited {
+        wait_status: i32,
+    },
+    /// What became of it, to follow its name.
+    Abnormal(String),
+}
+
+impl Ending {
+    pub fn code(&self) -> Option<i32> {
+        let Self::Exited { wait_status } = self else { return None };
+        ExitStatus::from_raw(*wait_status).code()
+    }
+
+    pub fn succeeded(&self) -> bool {
+        self.code() == Some(0)
+    }
+}
+
+impl fmt::Display for Ending {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Exited { wait_status } => write!(f, "ended with {}", ExitStatus::from_raw(*wait_status)),
+            Self::Abnormal(what) => f.write_str(what),
+        }
+    }
+}
+
+pub(crate) struct Pipes {
+    pub stdin: ChildStdin,
+    pub stdout: ChildStdout,
+    pub stderr: ChildStderr,
+    /// Cancel it to have the child ended.
+    pub dismiss: CancellationToken,
+}
+
+impl Launch {
+    /// Runs the child while `talk` serves its pipes. When this returns, nothing that the child started is left. If it
+    /// is dropped, the child is told to end, and [`until_gone`] waits for that.
+    pub async fn run<F: Future>(self, talk: impl FnOnce(Pipes) -> F) -> Ending {
+        let status_file = status_file(&self.terms.folder);
+        let (mut supervisor, pipes) = match self.start(&status_file) {
+            Ok(started) => started,
+            Err(error) => return Ending::Abnormal(format!("could not be started: {error}")),
+        };
+        let dismiss = pipes.dismiss.clone();
+        let mut talking = std::pin::pin!(talk(pipes));
+        let mut exit = std::pin::pin!(async {
+            if dismiss.run_until_cancelled(supervisor.0.wait()).await.is_none() {
+                supervisor.stop();
+                let _ = supervisor.0.wait().await;
+            }
+        });
+        tokio::select! {
+            _ = &mut talking => exit.await,
+            () = &mut exit => drop(timeout(PIPE_GRACE, talking).await),
+        }
+        match files::read_json(&status_file) {
+            Ok(Some(Status::Ended(ending))) => ending,
+            status => {
+                if let Ok(Some(Status::Started { group })) = status {
+                    let _ = killpg(Pid::from_raw(group), Signal::SIGKILL);
+                }
+                Ending::Abnormal("lost its supervisor".into())
+            }
+        }
+    }
+
+    fn start(self, status_file: &Path) -> io::Result<(Supervisor, Pipes)> {
+        File::create(status_file)?;
+        let mut command = Command::new(platform::own_program()?);
+        command.arg0("fencepost").arg(SUPERVISE).arg(serde_json::to_string(&self.terms)?).args(self.command);
+        command
+            .env_clear()
+            .envs(self.environment)
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .stderr(Stdio::piped());
+        if let Some(directory) = self.directory {
+            command.current_dir(directory);
+        }
+        let mut supervisor = Supervisor(command.spawn()?);
+        match (supervisor.0.stdin.take(), supervisor.0.stdout.take(), supervisor.0.stderr.take()) {
+            (Some(stdin), Some(stdout), Some(stderr)) => {
+                Ok((supervisor, Pipes { stdin, stdout, stderr, dismiss: CancellationToken::new() }))
+            }
+            _ => Err(io::Error::other("it has no pipes")),
+        }
+    }
+}
+
+struct Supervisor(Child);
+
+impl Supervisor {
+    fn stop(&self) {
+        // It has no id once it has been waited for.
+        if let Some(pid) = self.0.id() {
+            let _ = kill(Pid::from_raw(pid.cast_signed()), Signal::SIGTERM);
+        }
+    }
+}
+
+impl Drop for Supervisor {
+    fn drop(&mut self) {
+        self.stop();
+    }
+}
+
+/// Waits until a run has no supervisor, whether this runner or an earlier one started it.
+pub(crate) async fn until_gone(folder: &Path) {
+    let is_held = |file: File| matches!(file.try_lock(), Err(std::fs::TryLockError::WouldBlock));
+    while File::open(status_file(folder)).is_ok_and(is_held) {
+        sleep(Duration::from_millis(20)).await;
+    }
+}
+
+/// Closes the pipe afterwards. A child need not read it.
+pub(crate) async fn feed(mut stdin: ChildStdin, input: &[u8]) {
+    let _ = stdin.write_all(input).await;
+}
+
+/// Keeps one byte more than `limit`, and reads the rest so that the child is not blocked.
+pub(crate) async fn keep_start(pipe: impl AsyncRead + Unpin, limit: usize, kept: &mut Vec<u8>) {
+    let mut start = pipe.take(limit as u64 + 1);
+    while start.read_buf(kept).await.is_ok_and(|length| length > 0) {}
+    let _ = tokio::io::copy(&mut start.into_inner(), &mut tokio::io::sink()).await;
+}

@@ -1,0 +1,158 @@
+//! The process between the runner and a child. It ends the child's whole tree when the child exits, when it is told
+//! to, when a limit is passed, and when the runner has died.
+
+use std::ffi::OsString;
+use std::fs::{File, OpenOptions};
+use std::os::unix::fs::FileExt;
+use std::os::unix::process::CommandExt;
+use std::process::{Command, ExitCode};
+use std::time::Duration;
+use std::{env, io, thread};
+
+use nix::sys::signal::{Signal, kill, killpg};
+use nix::sys::wait::{WaitPidFlag, WaitStatus, waitpid};
+use nix::unistd::{Pid, getppid, setsid};
+use tokio::signal::unix::{SignalKind, signal};
+use tokio::time::{Instant, interval_at, sleep};
+
+use super::{Ending, Limits, SUPERVISE, Status, Terms, platform, status_file};
+
+const WATCH_PERIOD: Duration = Duration::from_millis(200);
+const END_PAUSE: Duration = Duration::from_millis(10);
+/// A process that is stuck in the kernel cannot be ended, and must not hold the attempt.
+const KILL_PATIENCE: Duration = Duration::from_secs(10);
+
+/// A program that runs a runner must call this first, and exit with any code that it returns.
+pub fn supervise_if_asked() -> Option<ExitCode> {
+    let mut arguments = env::args_os().skip(1);
+    arguments.next().filter(|word| word == SUPERVISE)?;
+    let terms = serde_json::from_str(arguments.next()?.to_str()?).ok()?;
+    Some(match supervise(&terms, &arguments.collect::<Vec<_>>()) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("the supervisor failed: {error}");
+            ExitCode::FAILURE
+        }
+    })
+}
+
+fn supervise(terms: &Terms, command: &[OsString]) -> io::Result<()> {
+    // Away from the runner's terminal, whose Ctrl-C is for the runner.
+    setsid()?;
+    platform::adopt_orphans()?;
+    // Locked before signals are caught: whoever sends SIGTERM and then finds it unlocked knows that nothing will start.
+    let file = OpenOptions::new().write(true).open(status_file(&terms.folder))?;
+    file.lock()?;
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let ending = runtime.block_on(watch(terms, command, &file));
+    write(
+        &file,
+        &Status::Ended(
+            ending.unwrap_or_else(|error| Ending::Abnormal(format!("could not be started: {error}"))),
+        ),
+    )
+}
+
+fn write(file: &File, status: &Status) -> io::Result<()> {
+    file.set_len(0)?;
+    file.write_all_at(&serde_json::to_vec(status)?, 0)
+}
+
+async fn watch(terms: &Terms, command: &[OsString], file: &File) -> io::Result<Ending> {
+    let (mut stops, mut exits) = (signal(SignalKind::terminate())?, signal(SignalKind::child())?);
+    let runner_is_gone = || getppid().as_raw() != terms.runner_pid.cast_signed();
+    if runner_is_gone() {
+        return Err(io::Error::other("the runner is gone"));
+    }
+    let (mut tree, started) = (Tree { child: start(terms, command)?, wait_status: None }, Instant::now());
+    let _ = write(file, &Status::Started { group: tree.child.as_raw() });
+
+    let (mut looks, mut offence) = (interval_at(started + WATCH_PERIOD, WATCH_PERIOD), None);
+    while tree.reap() && tree.wait_status.is_none() && offence.is_none() && !runner_is_gone() {
+        tokio::select! {
+            _ = stops.recv() => break,
+            _ = exits.recv() => {}
+            _ = looks.tick() => {
+                let overdue = terms.timeout_seconds.filter(|seconds| started.elapsed().as_secs() >= u64::from(*seconds));
+                offence = overdue.map(|seconds| format!("took over {seconds} seconds")).or_else(|| excess(terms.limits?));
+            }
+        }
+    }
+    // What is over a limit would only grow during a grace period.
+    tree.end(Duration::from_secs(if offence.is_some() { 0 } else { terms.grace_seconds.into() })).await;
+    Ok(match (offence, tree.wait_status) {
+        (Some(offence), _) => Ending::Abnormal(format!("was ended, because it {offence}")),
+        (None, Some(wait_status)) => Ending::Exited { wait_status },
+        (None, None) => Ending::Abnormal("could not be ended".into()),
+    })
+}
+
+fn start(terms: &Terms, command: &[OsString]) -> io::Result<Pid> {
+    let (program, arguments) = command.split_first().ok_or(io::ErrorKind::InvalidInput)?;
+    let mut command = Command::new(program);
+    command.args(arguments).process_group(0);
+    if terms.one_stream {
+        command.stderr(io::stdout());
+    }
+    // On a thread of its own, so that the child is confined and the supervisor is not.
+    let confined =
+        || terms.sandbox.iter().try_for_each(platform::confine_thread).and_then(|()| command.spawn());
+    let child = thread::scope(|scope| scope.spawn(confined).join())
+        .map_err(|_| io::Error::other("a thread failed"))??;
+    Ok(Pid::from_raw(child.id().cast_signed()))
+}
+
+fn excess(Limits { memory_mib, processes }: Limits) -> Option<String> {
+    let all = platform::descendants();
+    if all.len() > processes as usize {
+        return Some(format!("had more than {processes} processes"));
+    }
+    let bytes: u64 = all.into_iter().map(platform::memory_bytes).sum();
+    (bytes >> 20 >= memory_mib.into()).then(|| format!("used more than {memory_mib} MiB of memory"))
+}
+
+struct Tree {
+    /// It leads a group of its own.
+    child: Pid,
+    wait_status: Option<i32>,
+}
+
+impl Tree {
+    /// Collects the dead, and returns whether any process is left.
+    fn reap(&mut self) -> bool {
+        loop {
+            match waitpid(None, Some(WaitPidFlag::WNOHANG)) {
+                Ok(WaitStatus::StillAlive) => return true,
+                Ok(WaitStatus::Exited(pid, code)) if pid == self.child => self.wait_status = Some(code << 8),
+                Ok(WaitStatus::Signaled(pid, signal, _)) if pid == self.child => {
+                    self.wait_status = Some(signal as i32)
+                }
+                // That is how a death by a real-time signal comes back.
+                Ok(_) | Err(nix::errno::Errno::EINVAL) => {}
+                Err(_) => return killpg(self.child, None).is_ok(),
+            }
+        }
+    }
+
+    fn signal(&self, signal: Signal) {
+        let _ = killpg(self.child, signal);
+        let has_left = |pid: &Pid| nix::unistd::getpgid(Some(*pid)) != Ok(self.child);
+        for pid in platform::descendants().into_iter().filter(has_left) {
+            let _ = kill(pid, signal);
+        }
+    }
+
+    async fn end(&mut self, grace: Duration) {
+        let kill_at = Instant::now() + grace;
+        if self.reap() {
+            self.signal(Signal::SIGTERM);
+            self.signal(Signal::SIGCONT);
+        }
+        while self.reap() && Instant::now() < kill_at + KILL_PATIENCE {
+            if Instant::now() >= kill_at {
+                self.signal(Signal::SIGKILL);
+            }
+            sleep(END_PAUSE).await;
+        }
+    }
+}

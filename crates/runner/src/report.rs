@@ -1,0 +1,110 @@
+//! What came of a run: what its agent said, and apart from that what the runner saw.
+
+use fencepost_wire::{Binary, Digest, Json, Runtime};
+use serde::{Deserialize, Serialize};
+
+use crate::drivers::Session;
+
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub(crate) struct Report {
+    /// The agent's word, masked.
+    pub reported: Option<Json>,
+    /// The result is `reported` alone, as for a plain command.
+    pub is_bare: bool,
+    pub failure: Option<Failure>,
+    pub observed: Observed,
+    pub session: Option<Session>,
+}
+
+impl Report {
+    pub fn result(&self) -> Option<Json> {
+        #[derive(Serialize)]
+        struct Both<'a> {
+            reported: &'a Option<Json>,
+            observed: &'a Observed,
+        }
+        if self.is_bare {
+            self.reported.clone()
+        } else {
+            Some(Json::of(&Both { reported: &self.reported, observed: &self.observed }))
+        }
+    }
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct Failure {
+    pub reason: String,
+    pub retry: bool,
+}
+
+impl Failure {
+    /// Another attempt would fail in the same way, or repeat work for nothing.
+    pub fn for_good(reason: impl Into<String>) -> Self {
+        Self { reason: reason.into(), retry: false }
+    }
+}
+
+impl From<String> for Failure {
+    fn from(reason: String) -> Self {
+        Self { reason, retry: true }
+    }
+}
+
+#[derive(Clone, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct Observed {
+    pub runner: String,
+    pub driver: String,
+    pub sandboxed: bool,
+    pub runtime: Option<Identity>,
+    pub exit_code: Option<i32>,
+    pub repository: Option<String>,
+    pub base_commit: Option<String>,
+    /// Null if nothing changed.
+    pub diff: Option<Diff>,
+    pub check_before: Option<Check>,
+    pub check: Option<Check>,
+    pub published: Option<Published>,
+}
+
+/// The program, as it was just before its launch.
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct Identity {
+    kind: String,
+    path: Option<String>,
+    sha256: Option<String>,
+    launches: Option<Binary>,
+    version: Option<String>,
+}
+
+impl From<Runtime> for Identity {
+    fn from(Runtime { kind, canonical_path, sha256, launches, version, .. }: Runtime) -> Self {
+        Self { kind, path: canonical_path, sha256, launches, version }
+    }
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct Diff {
+    pub digest: Digest,
+    pub bytes: usize,
+    /// What it makes of the base commit's tree.
+    pub tree: String,
+    pub files_changed: usize,
+    /// The first of them.
+    pub files: Vec<String>,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct Check {
+    pub command: String,
+    pub exit_code: Option<i32>,
+    pub passed: bool,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct Published {
+    pub branch: String,
+    pub commit: String,
+    /// False if the branch had it already.
+    pub pushed: bool,
+}

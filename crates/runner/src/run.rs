@@ -1,0 +1,149 @@
+//! One attempt on this runner: what its steps share.
+
+use std::env;
+use std::ffi::OsString;
+use std::path::PathBuf;
+use std::sync::{Arc, Mutex};
+
+use fencepost_wire::{AttemptId, Name, TaskId, Usage};
+use tokio::task::block_in_place;
+
+use crate::config::Agent;
+use crate::journal::{Entry, Stage};
+use crate::log::Log;
+use crate::mask::Mask;
+use crate::process::{Environment, Launch, Terms};
+use crate::{Runner, containment, files, lock};
+
+pub(crate) struct Run {
+    pub runner: Arc<Runner>,
+    pub attempt: AttemptId,
+    pub task: TaskId,
+    pub agent: Name,
+    pub fence: String,
+    pub lease_seconds: u32,
+    pub log: Log,
+    entry: Mutex<Entry>,
+}
+
+/// Where one of an agent's children works.
+pub(crate) struct Place {
+    pub directory: PathBuf,
+    pub home: PathBuf,
+    pub readable: Vec<PathBuf>,
+}
+
+impl Run {
+    pub fn new(runner: &Arc<Runner>, entry: Entry) -> Arc<Self> {
+        let config = &runner.config;
+        let in_files = config
+            .credentials()
+            .flat_map(|credential| [&credential.token_file, &credential.ssh_key_file])
+            .flatten();
+        let in_variables =
+            config.agents.values().flat_map(|agent| &agent.secret_env).filter_map(|name| env::var(name).ok());
+        let own = runner.client.token().map(String::from).into_iter().chain([entry.fence.clone()]);
+        let mask = Mask::new(
+            in_files.filter_map(|path| files::read_secret(path).ok()).chain(in_variables).chain(own),
+        );
+        Arc::new(Self {
+            runner: runner.clone(),
+            attempt: entry.attempt,
+            task: entry.task,
+            agent: entry.agent.clone(),
+            fence: entry.fence.clone(),
+            lease_seconds: entry.lease_seconds,
+            log: Log::new(mask),
+            entry: entry.into(),
+        })
+    }
+
+    pub fn entry(&self) -> Entry {
+        lock(&self.entry).clone()
+    }
+
+    /// Changes the run's entry, and writes it to the journal.
+    pub fn record(&self, change: impl FnOnce(&mut Entry)) -> Result<(), String> {
+        change(&mut lock(&self.entry));
+        self.runner.journal.write(&self.runner.state, &self.entry())
+    }
+
+    /// For what has happened already. A disk that fails then must not cost the outcome too.
+    pub fn reach(&self, stage: Stage, doubtful: bool) {
+        let recorded = self.record(|entry| (entry.stage, entry.doubtful) = (stage, doubtful));
+        recorded.unwrap_or_else(|why| tracing::warn!(task = %self.task, "{why}"));
+    }
+
+    pub fn usage(&self) -> Option<Usage> {
+        Some(lock(&self.entry).usage).filter(|usage| *usage != Usage::default())
+    }
+
+    pub fn set_usage(&self, usage: Usage) {
+        lock(&self.entry).usage = usage;
+    }
+
+    /// The file may have changed since the run began.
+    pub fn settings(&self) -> Result<&Agent, String> {
+        self.runner
+            .config
+            .agents
+            .get(&self.agent)
+            .ok_or(format!("the runner's file no longer has the agent `{}`", self.agent))
+    }
+
+    pub fn folder(&self) -> PathBuf {
+        self.runner.state.run(self.attempt)
+    }
+
+    pub fn empty_folder(&self, name: &str) -> Result<PathBuf, String> {
+        block_in_place(|| files::make_empty_folder(self.folder().join(name)))
+    }
+
+    pub fn diff_file(&self) -> PathBuf {
+        self.folder().join("changes.diff")
+    }
+
+    /// A child that is neither confined nor limited.
+    pub fn launch(
+        &self,
+        command: impl IntoIterator<Item = impl Into<OsString>>,
+        environment: Environment,
+    ) -> Launch {
+        let terms = Terms {
+            runner_pid: std::process::id(),
+            folder: self.folder(),
+            grace_seconds: self.runner.config.grace_seconds,
+            timeout_seconds: None,
+            sandbox: None,
+            limits: None,
+            one_stream: false,
+        };
+        Launch { command: command.into_iter().map(Into::into).collect(), directory: None, environment, terms }
+    }
+
+    /// The agent's program or its check, without the agent's secrets. With no place, it runs where the runner does.
+    pub fn launch_for_agent(&self, command: &[String], place: Option<Place>) -> Result<Launch, String> {
+        let (agent, containment) = (self.settings()?, &self.runner.containment);
+        let own_places = ["HOME", "TMPDIR"].into_iter().filter(|_| place.is_none());
+        let mut launch = self.launch(
+            command,
+            containment::environment(own_places.chain(agent.pass_env.iter().map(String::as_str))),
+        );
+        launch.environment.extend([
+            ("FENCEPOST_TASK_ID".into(), self.task.to_string().into()),
+            ("FENCEPOST_ATTEMPT_NUMBER".into(), lock(&self.entry).number.to_string().into()),
+        ]);
+        if let Some(Place { directory, home, readable }) = place {
+            let temporary = self.empty_folder("tmp")?;
+            launch
+                .environment
+                .extend([("HOME".into(), home.clone().into()), ("TMPDIR".into(), temporary.clone().into())]);
+            launch.terms.sandbox = containment
+                .sandbox(readable, [&[directory.clone(), home, temporary], &agent.writable[..]].concat());
+            launch.directory = Some(directory);
+        }
+        launch.environment.extend(agent.env.iter().map(|(name, value)| (name.into(), value.into())));
+        launch.terms.limits = containment.limits(agent);
+        Ok(launch)
+    }
+}

@@ -1,0 +1,142 @@
+//! From a lease to the agent's end: the workspace, the first check, and the launch.
+
+use std::env;
+use std::path::PathBuf;
+
+use fencepost_wire::{Digest, Lease, Workspace};
+use tokio::fs::File;
+
+use crate::config::{Agent, CheckWhen, Driver};
+use crate::drivers::{self, Briefing, Sessions};
+use crate::git::{Checkout, Source};
+use crate::journal::Stage;
+use crate::lease::Loss;
+use crate::process::Launch;
+use crate::report::{Failure, Observed, Report};
+use crate::run::{Place, Run};
+use crate::{evidence, files, persist};
+
+/// Leaves the run `Checking` or `Finished`.
+pub(crate) async fn perform(run: &Run, lease: &Lease) -> Result<(), Loss> {
+    let agent = run.settings().map_err(Loss::Declined)?;
+    let observed = Observed {
+        runner: run.runner.registration.name().to_string(),
+        driver: agent.driver().as_str().into(),
+        sandboxed: run.runner.containment.is_confining(),
+        ..Observed::default()
+    };
+    let is_bare = agent.driver() == Driver::Command && agent.repositories.is_empty();
+    let mut report = Report { observed, is_bare, ..Report::default() };
+
+    let prepared = match workspace_of(run, agent, lease, &mut report.observed) {
+        Ok(Some(workspace)) if agent.driver() == Driver::Publish => {
+            let failure = drivers::publish(run, &lease.task, workspace, &mut report.observed).await.err();
+            run.reach(Stage::Finished(Report { failure, ..report }), false);
+            return Ok(());
+        }
+        Ok(workspace) => prepare(run, agent, lease, workspace, &mut report.observed).await,
+        Err(failure) => Err(failure),
+    };
+    let (mut launch, briefing) = match prepared {
+        Ok(prepared) => prepared,
+        Err(failure) => {
+            run.reach(Stage::Finished(Report { failure: Some(failure), ..report }), false);
+            return Ok(());
+        }
+    };
+
+    // Last of all, so that the program has had the least time to change.
+    let runtime = run.runner.vet(&run.agent).await.map_err(Loss::Declined)?;
+    launch.command[0] = runtime.path.clone().unwrap_or_default().into();
+    report.observed.runtime = Some(runtime.into());
+    if let Err(why) = run.record(|entry| (entry.stage, entry.doubtful) = (Stage::Running, true)) {
+        run.reach(Stage::Preparing, false);
+        return Err(Loss::Declined(why));
+    }
+    drivers::drive(run, agent, launch, &briefing, &mut report).await;
+    match report.observed.base_commit {
+        Some(_) => run.reach(Stage::Checking(report), true),
+        None => evidence::conclude(run, report, false),
+    }
+    Ok(())
+}
+
+/// The task's workspace, if the agent takes one and its file allows this one.
+fn workspace_of<'a>(
+    run: &Run,
+    agent: &Agent,
+    lease: &'a Lease,
+    observed: &mut Observed,
+) -> Result<Option<&'a Workspace>, Failure> {
+    match &lease.task.workspace {
+        // Such a command gets the task whole, and does its own checking out.
+        _ if agent.in_place => Ok(None),
+        None if agent.repositories.is_empty() => Ok(None),
+        None => Err(Failure::for_good(format!(
+            "workspace: the agent `{}` needs a repository and a commit",
+            run.agent
+        ))),
+        Some(workspace) if agent.repositories.contains(&workspace.repository) => {
+            (observed.repository, observed.base_commit) =
+                (Some(workspace.repository.clone()), Some(workspace.commit.to_lowercase()));
+            Ok(Some(workspace))
+        }
+        Some(Workspace { repository, .. }) => Err(Failure::for_good(format!(
+            "workspace.repository: the runner's file does not allow `{repository}` for the agent `{}`",
+            run.agent
+        ))),
+    }
+}
+
+async fn prepare<'a>(
+    run: &Run,
+    agent: &Agent,
+    lease: &'a Lease,
+    workspace: Option<&Workspace>,
+    observed: &mut Observed,
+) -> Result<(Launch, Briefing<'a>), Failure> {
+    let inputs = run.empty_folder("inputs")?;
+    let mut briefing = Briefing { lease, inputs: inputs.clone(), check: None, session: None };
+    for digest in &lease.task.artifacts {
+        download(run, *digest, inputs.join(digest.hex())).await?;
+    }
+    let mut place = None;
+    if !agent.in_place {
+        let (directory, mut readable) =
+            (files::make_folder(run.runner.state.workspace(run.attempt))?, vec![inputs.clone()]);
+        if let Some(workspace) = workspace {
+            let source = Source::fetch(run, workspace).await?;
+            Checkout::new(&source, directory.clone()).await?.write_files().await?;
+            if agent.check == Some(CheckWhen::BeforeAndAfter) {
+                let checkout = Checkout::new(&source, run.empty_folder("check")?).await?;
+                briefing.check = evidence::check(run, &checkout).await?;
+                observed.check_before = briefing.check.as_ref().map(|checked| checked.facts.clone());
+            }
+            readable.push(source.mirror);
+        }
+        let sessions = Sessions::of(run);
+        let home = match &agent.home {
+            Some(home) => home.clone(),
+            None if agent.resume => sessions.home()?,
+            None => run.empty_folder("home")?,
+        };
+        briefing.session = agent.resume.then(|| sessions.take()).flatten();
+        place = Some(Place { directory, home, readable });
+    }
+    let mut launch = run.launch_for_agent(&agent.command, place)?;
+    launch
+        .environment
+        .extend(agent.secret_env.iter().filter_map(|name| Some((name.into(), env::var_os(name)?))));
+    launch.environment.insert("FENCEPOST_ARTIFACTS".into(), inputs.into());
+    Ok((launch, briefing))
+}
+
+/// Checks the content against its digest.
+pub(crate) async fn download(run: &Run, digest: Digest, path: PathBuf) -> Result<PathBuf, String> {
+    let downloaded = persist("download an artifact", || async {
+        let file = File::create(&path).await.map_err(files::failure("write", &path));
+        run.runner.client.download(digest, &mut file.map_err(fencepost_client::Error::Settings)?).await
+    });
+    downloaded.await.map_err(|error| format!("cannot download the artifact {digest}: {error}"))?;
+    Ok(path)
+}

@@ -1,0 +1,61 @@
+-- A blob's row lock orders its sweep and whatever is about to give it to a task. Several are locked by digest.
+
+-- The blob with this digest, if the caller can reach a task that has it. With `p_issuer`, the caller must also be
+-- working on that task.
+create function routines.readable_blob(p_tenant uuid, p_digest bytea, p_reach text, p_issuer text, p_subject text)
+returns table (id uuid, bytes bigint) language sql stable as $$
+    select b.id, b.bytes from fencepost.blobs b
+    where b.tenant_id = p_tenant and b.digest = p_digest and b.digest is not null and exists (
+        select from fencepost.artifacts link,
+            lateral (select * from fencepost.tasks t where t.id = link.task_id offset 0) t
+        where link.tenant_id = p_tenant and link.digest = p_digest and link.digest <> ''
+            and (p_reach is null or t.agent = p_reach)
+            and (p_issuer is null or exists (
+                select from fencepost.attempts a
+                where a.id = t.latest_attempt_id and a.state = 'active'
+                    and a.worker_issuer = p_issuer and a.worker_subject = p_subject
+                offset 0
+            ))
+        offset 0
+    )
+$$;
+
+-- How long a blob that no task has is kept for whoever is writing it, or is about to give it to a task.
+create function routines.reprieve() returns timestamptz language sql as $$
+    select clock_timestamp() + interval '1 hour'
+$$;
+
+-- Gives a complete upload its digest, unless the tenant has that content already. The upload is then left to be swept.
+create function routines.keep_blob(p_tenant uuid, p_blob uuid, p_digest bytea, p_bytes bigint) returns void
+language plpgsql as $$
+begin
+    perform pg_advisory_xact_lock(hashtext('blob'), hashtext(p_digest::text));
+    perform from fencepost.blobs where tenant_id = p_tenant and digest = p_digest and digest is not null for no key update;
+    if found then
+        update fencepost.blobs set sweep_at = now() where tenant_id = p_tenant and id = p_blob;
+        return;
+    end if;
+    update fencepost.blobs set digest = p_digest, bytes = p_bytes, sweep_at = null where tenant_id = p_tenant and id = p_blob;
+    assert found, 'an upload was swept while it was under way';
+end $$;
+
+-- Deletes the blobs that are due and that no task has. Returns how many were due.
+create function routines.sweep_blobs(p_limit integer) returns integer language plpgsql as $$
+declare
+    v fencepost.blobs;
+    v_due integer := 0;
+begin
+    for v in
+        select * from fencepost.blobs where sweep_at is not null and sweep_at <= now()
+        order by sweep_at limit p_limit for update skip locked
+    loop
+        v_due := v_due + 1;
+        if exists (select from fencepost.artifacts where tenant_id = v.tenant_id and digest = v.digest and digest <> '') then
+            update fencepost.blobs set sweep_at = null where tenant_id = v.tenant_id and id = v.id;
+        else
+            delete from fencepost.blob_chunks where tenant_id = v.tenant_id and blob_id = v.id;
+            delete from fencepost.blobs where tenant_id = v.tenant_id and id = v.id;
+        end if;
+    end loop;
+    return v_due;
+end $$;
