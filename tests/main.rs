@@ -4,6 +4,7 @@
 #![allow(clippy::unwrap_used)]
 
 mod access;
+mod artifacts;
 mod audit;
 mod batches;
 mod bench;
@@ -24,12 +25,15 @@ mod idempotency;
 mod issuers;
 mod keys;
 mod leases;
+mod logs;
 mod metrics;
 mod model;
 #[cfg(feature = "outside-tests")]
 mod outside;
 mod overload;
 mod plans;
+#[cfg(feature = "outside-tests")]
+mod real_agents;
 mod reports;
 mod retention;
 mod routes;

@@ -13,6 +13,11 @@ async fn exercise(app: &App, round: usize) {
     keyed.create(json!({"priority": 1, "labels": {"k": "rare"}})).await;
     let lease = app.next_lease().await;
     app.heartbeat(&lease).await.expect(200);
+    app.fenced(&lease, "logs", json!({"entries": [{"text": "a"}]})).await.expect(200);
+    app.download(&app.upload(&lease, "", round.to_string()).await.expect(201)["digest"]).await.expect(200);
+    app.transcript(&lease["task"]).await;
+    let run = json!({"attempt_id": lease["attempt"]["id"], "task_id": lease["task"]["id"], "agent": "worker", "state": "running"});
+    app.post("/runners/box/instances", json!({"runs": [run]})).await.expect(201);
     app.fail(&lease).await.expect(200);
     app.succeed(&app.next_lease().await).await.expect(200);
     let delivered = Reply::of(keyed.request(Method::POST, "/hooks/default/h")).await.expect(202);
@@ -70,6 +75,13 @@ async fn no_frequent_call_scans_a_table() {
         ("task_inputs", "task_id = md5('t' || n)::uuid"),
         ("task_labels", "task_id = md5('t' || n)::uuid, value = 'common'"),
         ("attempts", "id = gen_random_uuid(), task_id = md5('t' || n)::uuid, started_at = 'epoch'"),
+        ("log_entries", "attempt_id = gen_random_uuid()"),
+        (
+            "artifacts",
+            "task_id = md5('t' || n)::uuid, attempt_id = gen_random_uuid(), digest = sha256(int8send(n))",
+        ),
+        ("blobs", "id = md5('b' || n)::uuid, digest = sha256(int8send(n))"),
+        ("blob_chunks", "blob_id = md5('b' || n)::uuid"),
         ("budgets", "owner = '~' || n"),
         ("deliveries", "id = gen_random_uuid(), id_key = int8send(n)"),
         ("events", "position = -n, task_id = gen_random_uuid()"),

@@ -125,6 +125,16 @@ fn table() -> Vec<(&'static str, Access, &'static str)> {
         ("POST /api/v1/attempts/{id}/complete", Token(work, NotFound), r#"{"fence": "$FENCE", "outcome": "failed"}"#),
         ("POST /api/v1/attempts/{id}/release", Token(work, NotFound), r#"{"fence": "$FENCE"}"#),
         ("POST /api/v1/attempts/{id}/takeover", Token(work, NotFound), ""),
+        ("POST /api/v1/attempts/{id}/logs", Token(work, NotFound), r#"{"fence": "$FENCE", "entries": []}"#),
+        ("GET /api/v1/attempts/{id}/logs", Token(read, NotFound), ""),
+        ("GET /api/v1/attempts/{id}/logs/stream", Token(read, NotFound), ""),
+        ("POST /api/v1/attempts/{id}/artifacts", Token(work, NotFound), "content"),
+        ("GET /api/v1/attempts/{id}/artifacts", Token(read, NotFound), ""),
+        ("GET /api/v1/artifacts/{digest}", Token(&["tasks:read", "tasks:work"], NotFound), ""),
+        ("GET /api/v1/runners", Token(&["tasks:read", "config:read"], OwnTenant), ""),
+        ("GET /api/v1/runners/{name}", Token(&["tasks:read", "config:read"], NotFound), ""),
+        ("DELETE /api/v1/runners/{name}", Token(admin, NotFound), ""),
+        ("PUT /api/v1/runners/{name}/inventory", Token(work, NotFound), r#"{"instance_id": "ins_06fs1r5pd9r3b2c4qk7m0e8v1g", "inventory": {}}"#),
         ("POST /api/v1/batch/heartbeats", Token(work, ItemsNotFound), r#"{"items": [{"attempt_id": "$ATTEMPT", "fence": "$FENCE"}]}"#),
         ("POST /api/v1/batch/completions", Token(work, ItemsNotFound), r#"{"items": [{"attempt_id": "$ATTEMPT", "fence": "$FENCE", "outcome": "failed"}]}"#),
         ("POST /api/v1/bulk/cancel", Token(write, OwnTenant), r#"{"filter": {"state": "active"}}"#),
@@ -136,6 +146,7 @@ fn table() -> Vec<(&'static str, Access, &'static str)> {
         ("GET /api/v1/events", Token(events, OwnTenant), ""),
         ("GET /api/v1/events/stream", Token(events, OwnTenant), ""),
         // Last, since they give the stranger things of the same names.
+        ("POST /api/v1/runners/{name}/instances", Token(work, OwnTenant), ""),
         ("PUT /api/v1/agents/{name}", Token(write_config, OwnTenant), r#"{"paused": true}"#),
         ("PUT /api/v1/hooks/{name}", Token(write_config, OwnTenant), r#"{"scheme": "bearer"}"#),
         ("PUT /api/v1/issuers/{name}", Token(admin, OwnTenant), r#"{"issuer": "https://example.com", "audience": "a", "rules": []}"#),
@@ -165,11 +176,10 @@ impl Things {
         let token =
             app.post("/tokens", json!({"subject": "PRIVATE", "scopes": ["tasks:read"]})).await.expect(201);
         app.create(json!({"title": "PRIVATE"})).await;
-        Self {
-            lease: app.next_lease().await,
-            token: id(&token).into(),
-            delivery: delivery["delivery_id"].as_str().unwrap().into(),
-        }
+        let lease = app.next_lease().await;
+        app.upload(&lease, "", "PRIVATE").await.expect(201);
+        app.post("/runners/own/instances", json!({"version": "PRIVATE"})).await.expect(201);
+        Self { lease, token: id(&token).into(), delivery: delivery["delivery_id"].as_str().unwrap().into() }
     }
 
     fn request(&self, api: &Api, route: &str, body: &str) -> reqwest::RequestBuilder {
@@ -184,13 +194,17 @@ impl Things {
             ("hooks/{name}", "hooks/inbox".into()),
             ("{tenant}/{hook}", "default/inbox".into()),
             ("{name}", "own".into()),
+            ("{digest}", sha256("PRIVATE")),
             ("{slug}", "default".into()),
             ("{rest}", "a/b".into()),
         ]
         .iter()
         .fold(path.to_owned(), |path, (pattern, real)| path.replace(pattern, real));
-        let body = body.replace("$ATTEMPT", attempt).replace("$FENCE", self.lease["fence"].as_str().unwrap());
-        api.request(method.parse().unwrap(), &path).header("content-type", "application/json").body(body)
+        let fence = self.lease["fence"].as_str().unwrap();
+        let request = api.request(method.parse().unwrap(), &path).header("Fencepost-Fence", fence);
+        request
+            .header("content-type", "application/json")
+            .body(body.replace("$ATTEMPT", attempt).replace("$FENCE", fence))
     }
 
     async fn call(&self, api: &Api, route: &str, body: &str) -> Reply {
@@ -280,7 +294,7 @@ async fn every_route_guards_its_tenant() {
 }
 
 async fn check_stranger(things: &Things, stranger: &Api, route: &str, body: &str, expected: Stranger) {
-    if route.ends_with("/stream") {
+    if route.ends_with("/events/stream") {
         let first = Stream::open(stranger, "").await.next().await.unwrap();
         return assert_eq!(
             (&first["type"], &first["subject"]),

@@ -26,6 +26,7 @@ async fn no_request_gets_a_500_or_a_reply_outside_its_schema() {
         ("/tasks/", "path.id", id(&task)),
         ("/attempts/", "path.id", id(&lease["attempt"])),
         ("/attempts/", "body.fence", lease["fence"].as_str().unwrap()),
+        ("/attempts/", "header.Fencepost-Fence", lease["fence"].as_str().unwrap()),
         ("/deliveries/", "path.id", delivered["delivery_id"].as_str().unwrap()),
         ("/claim", "path.name", "worker"),
         ("hooks.*/deliveries$", "path.name", "ci"),
@@ -51,7 +52,8 @@ async fn no_request_gets_a_500_or_a_reply_outside_its_schema() {
             .args(selection)
             .args(["--header", &format!("Authorization: Bearer {}", caller.token.as_ref().unwrap())])
             // A stream never ends.
-            .args(["--exclude-path", "/api/v1/events/stream", "--request-timeout", "70"])
+            .args(["--exclude-path", "/api/v1/events/stream", "--exclude-operation-id", "stream_log"])
+            .args(["--request-timeout", "70"])
             // With this it could have the server call an address of its own invention.
             .args(["--exclude-operation-id", "put_subscription"])
             .args(["--seed", "1", "--max-examples", "20", "--suppress-health-check", "all", "--no-color"])

@@ -199,6 +199,13 @@ impl Api {
         self.get(&format!("/tasks/{}", id(task))).await.expect(200)
     }
 
+    pub async fn until_finished(&self, task: &Value) -> Value {
+        eventually("the task is finished", async || {
+            Some(self.task(task).await).filter(|now| now["finished_at"].is_string())
+        })
+        .await
+    }
+
     pub async fn until_state(&self, task: &Value, state: &str) -> Value {
         eventually(&format!("the task is {state}"), async || {
             Some(self.task(task).await).filter(|now| now["state"] == state)
@@ -248,6 +255,25 @@ impl Api {
 
     pub async fn take_over(&self, lease: &Value) -> Reply {
         self.post(&format!("/attempts/{}/takeover", id(&lease["attempt"])), "").await
+    }
+
+    pub async fn upload(&self, lease: &Value, query: &str, content: impl Into<reqwest::Body>) -> Reply {
+        let path = format!("/api/v1/attempts/{}/artifacts?{query}", id(&lease["attempt"]));
+        let request = self.request(Method::POST, &path);
+        Reply::of(request.header("Fencepost-Fence", lease["fence"].as_str().unwrap()).body(content)).await
+    }
+
+    pub async fn download(&self, digest: &Value) -> Reply {
+        self.get(&format!("/artifacts/{}", digest.as_str().unwrap())).await
+    }
+
+    /// The log of a task's latest attempt, with a line for each entry.
+    pub async fn transcript(&self, task: &Value) -> String {
+        let path = format!("/attempts/{}/logs?limit=200", id(&self.task(task).await["latest_attempt"]));
+        let line = |entry: &Value| {
+            format!("{}: {}\n", entry["kind"].as_str().unwrap(), entry["text"].as_str().unwrap().trim_end())
+        };
+        self.all(&path).await.as_array().unwrap().iter().map(line).collect()
     }
 
     /// All pages of a list, or of the event log. `path` has a query already.

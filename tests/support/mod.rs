@@ -2,8 +2,10 @@
 
 mod api;
 mod database;
+mod machine;
 mod peer;
 mod process;
+mod relay;
 mod signer;
 mod stream;
 
@@ -15,8 +17,10 @@ use aws_lc_rs::hmac;
 #[cfg(feature = "outside-tests")]
 pub use database::postgres_options;
 pub use database::{Database, STALL};
+pub use machine::Machine;
 pub use peer::Peer;
 pub use process::{Finished, Process, Server, fencepost, is_running, run, send_signal};
+pub use relay::Relay;
 pub use serde_json::{Value, json};
 pub use signer::Signer;
 pub use stream::Stream;
@@ -126,6 +130,11 @@ impl App {
     pub async fn let_lapse(&self, lease: &Value) {
         self.database.execute(&lapse(lease)).await;
     }
+
+    /// The same for a lease that a runner holds.
+    pub async fn let_run_lapse(&self, task: &Value) {
+        self.let_lapse(&json!({"attempt": self.task(task).await["latest_attempt"]})).await;
+    }
 }
 
 impl Deref for App {
@@ -147,6 +156,20 @@ pub fn lapse(lease: &Value) -> String {
 /// HMAC-SHA256, for signing without the server's code.
 pub fn mac(key: &[u8], message: impl AsRef<[u8]>) -> Vec<u8> {
     hmac::sign(&hmac::Key::new(hmac::HMAC_SHA256, key), message.as_ref()).as_ref().into()
+}
+
+pub fn sha256(content: impl AsRef<[u8]>) -> String {
+    let hash = aws_lc_rs::digest::digest(&aws_lc_rs::digest::SHA256, content.as_ref());
+    format!("sha256:{}", data_encoding::HEXLOWER.encode(hash.as_ref()))
+}
+
+/// Checks that a text has each of these phrases.
+#[track_caller]
+pub fn assert_says(text: impl ToString, phrases: &[&str]) {
+    let text = text.to_string();
+    for phrase in phrases {
+        assert!(text.contains(phrase), "`{phrase}` is not in: {text:.4000}");
+    }
 }
 
 pub fn time(value: &Value) -> chrono::DateTime<chrono::Utc> {

@@ -8,7 +8,7 @@ use tempfile::NamedTempFile;
 use tokio::process::{Child, Command};
 use tokio::time::timeout;
 
-use super::{PATIENCE, Value, eventually};
+use super::{PATIENCE, Value, assert_says, eventually};
 
 /// With none of the developer's settings, and never on the default port.
 pub fn fencepost(arguments: &[&str]) -> Command {
@@ -44,9 +44,7 @@ impl Finished {
     #[track_caller]
     pub fn fails(&self, code: i32, phrases: &[&str]) {
         assert_eq!(self.code, Some(code), "{}", self.stderr);
-        for phrase in phrases {
-            assert!(self.stderr.contains(phrase), "`{phrase}` is not in: {}", self.stderr);
-        }
+        assert_says(&self.stderr, phrases);
     }
 }
 
@@ -84,6 +82,10 @@ impl Process {
             Some(self.stdout().split_once(phrase)?.1.split_once('\n')?.0.to_owned())
         })
         .await
+    }
+
+    pub async fn until_logged(&self, phrase: &str) {
+        eventually(phrase, async || self.log().contains(phrase).then_some(())).await;
     }
 
     pub fn signal(&self, signal: Signal) {

@@ -11,8 +11,11 @@ pub struct Stream {
 
 impl Stream {
     pub async fn open(api: &Api, query: &str) -> Self {
-        let response =
-            api.request(Method::GET, &format!("/api/v1/events/stream?{query}")).send().await.unwrap();
+        Self::at(api, &format!("/events/stream?{query}")).await
+    }
+
+    pub async fn at(api: &Api, path: &str) -> Self {
+        let response = api.request(Method::GET, &format!("/api/v1{path}")).send().await.unwrap();
         assert_eq!(response.status(), 200);
         assert_eq!(response.headers()["content-type"], "text/event-stream");
         Self { response, unread: String::new() }

@@ -51,7 +51,7 @@ impl Client {
         match Digest::from_hash(hash.finish()) {
             actual if actual == digest => Ok(()),
             actual => {
-                Err(Error::Settings(format!("expected the artifact {digest}, but the server sent {actual}")))
+                Err(Error::Unexpected(format!("expected the digest {digest}, but the server sent {actual}")))
             }
         }
     }

@@ -31,6 +31,9 @@ pub enum Error {
     /// No usable reply came, so the request may or may not have taken effect.
     #[error("{0}")]
     Transport(String),
+    /// The reply is not what was asked for.
+    #[error("{0}")]
+    Unexpected(String),
     #[error("{0}")]
     Settings(String),
 }
@@ -57,7 +60,7 @@ impl Error {
         match self {
             Self::Problem(problem) => matches!(problem.status, 408 | 429 | 500..),
             Self::Transport(_) => true,
-            Self::Settings(_) => false,
+            Self::Unexpected(_) | Self::Settings(_) => false,
         }
     }
 }
@@ -188,8 +191,9 @@ impl Client {
 
     async fn read<T: DeserializeOwned>(&self, response: Response) -> Result<T> {
         let body = response.bytes().await.map_err(|error| self.transport(&error))?;
-        serde_json::from_slice(&body)
-            .map_err(|error| Error::Settings(format!("{} gave an unexpected reply: {error}", self.base_url)))
+        serde_json::from_slice(&body).map_err(|error| {
+            Error::Unexpected(format!("{} gave an unexpected reply: {error}", self.base_url))
+        })
     }
 
     async fn fetch<T: DeserializeOwned>(&self, request: RequestBuilder) -> Result<T> {

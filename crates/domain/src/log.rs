@@ -103,7 +103,8 @@ mod tests {
             prop_assert_eq!(stored.len(), (sent as usize).min(room + 1));
             for (n, (kept, after)) in (0..).zip(&stored) {
                 prop_assert_eq!(after.number, n + 1);
-                prop_assert!(if n as usize == room { kept.kind == LogKind::Truncated } else { kept.text == entry(n).text });
+                let is_marker = kept.kind == LogKind::Truncated;
+                prop_assert_eq!((is_marker, kept.text == entry(n).text), (n as usize == room, n as usize != room));
             }
         }
     }

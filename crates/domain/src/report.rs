@@ -27,14 +27,21 @@ fn standing(state: TaskState) -> &'static str {
     }
 }
 
-/// The title, and the reason or else the result: its `summary` if it has one.
+/// The title, and the reason or else the result.
 fn story(task: &Task) -> String {
-    let result = task.result.as_ref().map(Json::as_str).filter(|result| *result != "null").map(|json| {
-        let value: Value = serde_json::from_str(json).unwrap_or_default();
-        value.as_str().or(value["summary"].as_str()).unwrap_or(json).to_owned()
-    });
+    let result = task.result.as_ref().map(Json::as_str).filter(|result| *result != "null").map(gist);
     let outcome = task.reason.clone().or(result).unwrap_or_default();
     format!("{}\n\n{outcome}", task.title).trim_end().into()
+}
+
+/// A result's `summary`, if it has one. What a runner observed tells of its machine, and is left out.
+fn gist(result: &str) -> String {
+    let value: Value = serde_json::from_str(result).unwrap_or_default();
+    let (said, fallback) = match value.get("reported").filter(|_| value["observed"].is_object()) {
+        Some(reported) => (reported, reported["message"].as_str().unwrap_or_default()),
+        None => (&value, result),
+    };
+    said.as_str().or(said["summary"].as_str()).unwrap_or(fallback).into()
 }
 
 /// Breaks up what a service might act on even in plain text: mentions, code fences, and GitLab's `/merge`.
@@ -116,6 +123,18 @@ mod tests {
     use proptest::test_runner::RngSeed;
 
     use super::*;
+
+    #[test]
+    fn of_a_runners_result_only_the_agents_word_is_told() {
+        for reported in [r#""Fixed""#, r#"{"message": "Fixed"}"#, r#"{"summary": "Fixed", "more": 1}"#] {
+            assert_eq!(
+                gist(&format!(r#"{{"reported": {reported}, "observed": {{"runner": "box"}}}}"#)),
+                "Fixed"
+            );
+        }
+        assert_eq!(gist(r#"{"reported": null, "observed": {"runner": "box"}}"#), "");
+        assert_eq!(gist(r#"{"reported": 1}"#), r#"{"reported": 1}"#);
+    }
 
     proptest! {
         #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), cases: 2_000, ..Default::default() })]

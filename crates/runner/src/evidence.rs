@@ -60,11 +60,12 @@ async fn examine(run: &Run, report: &mut Report, doubtful: &mut bool) -> Result<
     let checkout = Checkout::new(&source, run.empty_folder("check")?).await?;
     match changes {
         Some(changes) => {
-            block_in_place(|| {
-                vet(run, &changes).and_then(|()| Ok(files::write(&run.diff_file(), &changes)?))
-            })?;
+            check_size(&changes)?;
+            block_in_place(|| files::write(&run.diff_file(), &changes))?;
             let diff =
                 describe(run, &checkout, Digest::from_hash(digest(&SHA256, &changes)), changes.len()).await?;
+            let readable = checkout.diff_as_text(&diff.tree).await?;
+            check_size(&readable).and_then(|()| block_in_place(|| refuse_secrets(run, &readable)))?;
             run.log.note(&format!("Took the diff {}, of {} file(s)", diff.digest, diff.files_changed));
             report.observed.diff = Some(diff);
         }
@@ -84,16 +85,21 @@ async fn examine(run: &Run, report: &mut Report, doubtful: &mut bool) -> Result<
     Err(format!("the check {ending}\n{tail}").into())
 }
 
-fn vet(run: &Run, changes: &[u8]) -> Result<(), Failure> {
+fn check_size(changes: &[u8]) -> Result<(), Failure> {
     if changes.len() > limits::ARTIFACT_BYTES {
         let limit = limits::describe(limits::ARTIFACT_BYTES);
         return Err(Failure::for_good(format!(
             "the diff is over the limit of {limit}; is a build's output missing from .gitignore?"
         )));
     }
-    // Masking would make it another diff than the one that the agent made.
-    let mut added = changes.split(|byte| *byte == b'\n').filter(|line| line.starts_with(b"+"));
-    if added.any(|line| run.log.mask.finds(&String::from_utf8_lossy(line))) {
+    Ok(())
+}
+
+/// Masking would make it another diff than the one that the agent made.
+fn refuse_secrets(run: &Run, readable_diff: &[u8]) -> Result<(), Failure> {
+    let is_the_bases = |line: &&[u8]| matches!(line.first(), Some(b' ' | b'-' | b'@'));
+    let mut new = readable_diff.split(|byte| *byte == b'\n').filter(|line| !is_the_bases(line));
+    if new.any(|line| run.log.mask.finds(&String::from_utf8_lossy(line))) {
         return Err(Failure::for_good("the diff holds one of the runner's secrets, so it was not uploaded"));
     }
     Ok(())

@@ -1,9 +1,10 @@
+use std::fs::Permissions;
 use std::io::IsTerminal;
+use std::os::unix::fs::PermissionsExt;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
 use fencepost_wire::{Digest, PageQuery, TaskId};
-use tempfile::NamedTempFile;
 
 use super::{Group, task};
 use crate::output::{harmless, time};
@@ -45,7 +46,10 @@ pub async fn run(Group { action, output, remote }: Group<Action>) -> Result<()> 
             // The file appears only once it is whole and has the digest.
             let unwritable = || format!("cannot write {}", path.display());
             let folder = std::path::absolute(&path)?.parent().map(PathBuf::from).unwrap_or_default();
-            let partial = NamedTempFile::new_in(folder).with_context(unwritable)?;
+            let partial = tempfile::Builder::new()
+                .permissions(Permissions::from_mode(0o666))
+                .tempfile_in(folder)
+                .with_context(unwritable)?;
             client.download(digest, &mut tokio::fs::File::from(partial.reopen()?)).await?;
             partial.persist(&path).with_context(unwritable)?;
         }

@@ -140,6 +140,7 @@ impl Agent {
             ("on_change", self.on_change.is_some(), programs),
             ("resume", self.resume, &[Claude, Codex]),
             ("allow", self.allow.is_some(), &[Acp]),
+            ("mode", self.mode.is_some(), &[Acp]),
             ("auth_method", self.auth_method.is_some(), &[Acp]),
             ("credential", self.credential.is_some(), &[Publish]),
             ("branches", !self.branches.is_empty(), &[Publish]),

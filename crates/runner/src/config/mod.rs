@@ -176,6 +176,8 @@ pub struct Agent {
     pub resume: bool,
     /// The ACP permission requests to grant.
     pub allow: Option<Vec<ToolKind>>,
+    /// The ACP session mode to work in.
+    pub mode: Option<String>,
     pub auth_method: Option<String>,
     /// For pushing.
     pub credential: Option<Credential>,

@@ -21,6 +21,8 @@ use crate::run::Run;
 const VERSION: u64 = 1;
 const ALLOWED_BY_DEFAULT: [ToolKind; 6] =
     [ToolKind::Read, ToolKind::Search, ToolKind::Think, ToolKind::Edit, ToolKind::Move, ToolKind::Delete];
+/// Claude's adapter starts in another, in which it decides for itself what is allowed.
+const ASKING_MODE: &str = "default";
 /// For an agent to leave by itself once its input has closed.
 const EXIT_PATIENCE: Duration = Duration::from_secs(1);
 const UNWRITTEN_MESSAGES: usize = 256;
@@ -75,6 +77,8 @@ type Outcome<T> = Result<T, Option<String>>;
 struct Tool {
     kind: Option<ToolKind>,
     title: String,
+    input: Value,
+    is_told: bool,
     changed: Vec<(String, &'static str)>,
     output: String,
 }
@@ -109,9 +113,13 @@ impl Talk<'_, '_> {
         if let Some(method) = &self.agent.auth_method {
             self.call("authenticate", json!({"methodId": method})).await?;
         }
-        let session =
-            self.call("session/new", json!({"cwd": directory, "mcpServers": []})).await?["sessionId"].take();
+        let opened = self.call("session/new", json!({"cwd": directory, "mcpServers": []})).await?;
+        let session = &opened["sessionId"];
         self.said.session_id = session.as_str().map(String::from);
+        let has_asking_mode = items(&opened["modes"]["availableModes"]).any(|mode| mode["id"] == ASKING_MODE);
+        if let Some(mode) = self.agent.mode.as_deref().or(has_asking_mode.then_some(ASKING_MODE)) {
+            self.call("session/set_mode", json!({"sessionId": session, "modeId": mode})).await?;
+        }
         let answer = self
             .call(
                 "session/prompt",
@@ -215,20 +223,22 @@ impl Talk<'_, '_> {
     fn note_tool(&mut self, call: &Value) -> &Tool {
         self.end_message();
         let id = text(&call["toolCallId"]);
-        if !self.tools.contains_key(&id) && call["sessionUpdate"] != "tool_call_update" {
-            self.transcript.tell(Event::ToolCall {
-                id: id.clone(),
-                name: text(&call["title"]),
-                input: call["rawInput"].clone(),
-            });
-        }
-        let tool = self.tools.entry(id).or_default();
+        let tool = self.tools.entry(id.clone()).or_default();
         tool.kind = call["kind"]
             .is_string()
             .then(|| ToolKind::deserialize(&call["kind"]).unwrap_or(ToolKind::Other))
             .or(tool.kind);
         if let Some(title) = call["title"].as_str() {
             tool.title = title.into();
+        }
+        if let Some(input) = call.get("rawInput") {
+            tool.input = input.clone();
+        }
+        // A call may be announced while the model is still writing its input.
+        let is_early =
+            tool.input == json!({}) && call["status"].as_str().is_none_or(|status| status == "pending");
+        if !is_early && !std::mem::replace(&mut tool.is_told, true) {
+            self.transcript.tell(Event::ToolCall { id, name: tool.title.clone(), input: tool.input.clone() });
         }
         if call["content"].is_array() {
             let diffs = items(&call["content"]).filter(|part| part["type"] == "diff");

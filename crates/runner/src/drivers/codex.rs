@@ -16,6 +16,10 @@ pub(super) fn prepare(launch: &mut Launch, session: Option<&Session>) {
         let mode = if launch.terms.sandbox.is_some() { "danger-full-access" } else { "workspace-write" };
         launch.command.extend(["--sandbox".into(), mode.into()]);
     }
+    // A conversation that is resumed would otherwise go on in the last attempt's folder.
+    if let Some(directory) = launch.directory.clone().filter(|_| !has_option(launch, &["--cd", "-C"])) {
+        launch.command.extend(["--cd".into(), directory.into()]);
+    }
     launch.command.extend(session.into_iter().flat_map(|session| ["resume".into(), (&session.id).into()]));
     launch.command.push("-".into());
 }

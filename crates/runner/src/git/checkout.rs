@@ -104,6 +104,11 @@ impl<'a> Checkout<'a> {
         Ok((tree, names.map(|name| String::from_utf8_lossy(name).into()).collect()))
     }
 
+    /// With binary files as they are, where a patch has them compressed.
+    pub async fn diff_as_text(&self, tree: &str) -> Result<Vec<u8>, String> {
+        output(self.git.launch(&["diff-tree", "--patch", "--text", &self.source.commit, tree]), &[]).await
+    }
+
     /// Makes a commit on top of the checked-out one, and returns its id.
     pub async fn commit(
         &self,

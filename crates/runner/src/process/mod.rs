@@ -139,7 +139,7 @@ impl Launch {
             Ok(started) => started,
             Err(error) => return Ending::Abnormal(format!("could not be started: {error}")),
         };
-        let dismiss = pipes.dismiss.clone();
+        let (dismiss, session) = (pipes.dismiss.clone(), supervisor.pid());
         let mut talking = std::pin::pin!(talk(pipes));
         let mut exit = std::pin::pin!(async {
             if dismiss.run_until_cancelled(supervisor.0.wait()).await.is_none() {
@@ -156,6 +156,9 @@ impl Launch {
             status => {
                 if let Ok(Some(Status::Started { group })) = status {
                     let _ = killpg(Pid::from_raw(group), Signal::SIGKILL);
+                }
+                for pid in session.into_iter().flat_map(platform::session_members) {
+                    let _ = kill(pid, Signal::SIGKILL);
                 }
                 Ending::Abnormal("lost its supervisor".into())
             }
@@ -188,11 +191,13 @@ impl Launch {
 struct Supervisor(Child);
 
 impl Supervisor {
+    /// It has none once it has been waited for.
+    fn pid(&self) -> Option<Pid> {
+        self.0.id().map(|pid| Pid::from_raw(pid.cast_signed()))
+    }
+
     fn stop(&self) {
-        // It has no id once it has been waited for.
-        if let Some(pid) = self.0.id() {
-            let _ = kill(Pid::from_raw(pid.cast_signed()), Signal::SIGTERM);
-        }
+        let _ = self.pid().map(|pid| kill(pid, Signal::SIGTERM));
     }
 }
 

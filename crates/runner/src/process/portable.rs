@@ -21,6 +21,12 @@ pub(super) fn adopt_orphans() -> io::Result<()> {
     Ok(())
 }
 
+pub(super) fn hold_pipes() -> impl Sized {}
+
+pub(super) fn session_members(_: Pid) -> Vec<Pid> {
+    Vec::new()
+}
+
 pub(super) fn descendants() -> Vec<Pid> {
     Vec::new()
 }

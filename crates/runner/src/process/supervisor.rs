@@ -40,6 +40,7 @@ fn supervise(terms: &Terms, command: &[OsString]) -> io::Result<()> {
     // Away from the runner's terminal, whose Ctrl-C is for the runner.
     setsid()?;
     platform::adopt_orphans()?;
+    let _pipes = platform::hold_pipes();
     // Locked before signals are caught: whoever sends SIGTERM and then finds it unlocked knows that nothing will start.
     let file = OpenOptions::new().write(true).open(status_file(&terms.folder))?;
     file.lock()?;

@@ -27,16 +27,32 @@ pub(super) fn adopt_orphans() -> io::Result<()> {
     Ok(prctl::set_child_subreaper(true)?)
 }
 
-pub(super) fn descendants() -> Vec<Pid> {
+/// Reading ends of its own output. Without them, a child that prints as it tidies up would die of a broken pipe once
+/// the runner has stopped reading.
+pub(super) fn hold_pipes() -> impl Sized {
+    ["/proc/self/fd/1", "/proc/self/fd/2"].map(fs::File::open)
+}
+
+/// Each process, with its parent and its session.
+fn processes() -> impl Iterator<Item = [Pid; 3]> {
     let family = |entry: fs::DirEntry| {
         let pid = entry.file_name().to_str()?.parse().ok()?;
-        // The name comes before the state and the parent, and may hold any bytes.
+        // The name comes before the other fields, and may hold any bytes.
         let status = fs::read(entry.path().join("stat")).ok()?;
         let rest = str::from_utf8(status.rsplit(|byte| *byte == b')').next()?).ok()?;
-        Some((Pid::from_raw(rest.split_whitespace().nth(1)?.parse().ok()?), Pid::from_raw(pid)))
+        let field = |number| rest.split_whitespace().nth(number)?.parse().ok();
+        Some([pid, field(1)?, field(3)?].map(Pid::from_raw))
     };
+    fs::read_dir("/proc").into_iter().flatten().flatten().filter_map(family)
+}
+
+pub(super) fn session_members(leader: Pid) -> Vec<Pid> {
+    processes().filter(|[.., session]| *session == leader).map(|[pid, ..]| pid).collect()
+}
+
+pub(super) fn descendants() -> Vec<Pid> {
     let mut children: HashMap<Pid, Vec<Pid>> = HashMap::new();
-    for (parent, child) in fs::read_dir("/proc").into_iter().flatten().flatten().filter_map(family) {
+    for [child, parent, _] in processes() {
         children.entry(parent).or_default().push(child);
     }
     let (mut found, mut parents) = (Vec::new(), vec![Pid::this()]);

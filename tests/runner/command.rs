@@ -1,4 +1,4 @@
-//! `fencepost runner`, with real child processes.
+//! `fencepost runner --agent NAME -- COMMAND`.
 
 use nix::sys::signal::Signal;
 
@@ -109,7 +109,7 @@ async fn losing_the_lease_kills_the_process_group() {
             }
         }
         until_gone(&pids).await;
-        eventually(loss, async || runner.log().contains(loss).then_some(())).await;
+        runner.until_logged(loss).await;
     }
     eventually("it releases the cancelled attempt", async || {
         app.server.process.log().contains("/release").then_some(())
@@ -135,7 +135,7 @@ async fn out_of_reach_of_the_server_the_work_stops_with_the_lease() {
     let pids = started_pids(&app).await;
     app.server.process.stop(Signal::SIGKILL).await;
     until_gone(&pids).await;
-    eventually("it says why", async || runner.log().contains("out of reach").then_some(())).await;
+    runner.until_logged("out of reach").await;
 }
 
 #[tokio::test]

@@ -1,0 +1,11 @@
+//! `fencepost runner`, with real child processes.
+
+mod command;
+mod containment;
+mod crashes;
+mod discovery;
+mod drivers;
+mod publish;
+mod registration;
+mod settings;
+mod workspace;

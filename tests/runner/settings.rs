@@ -1,0 +1,54 @@
+//! The runner's file.
+
+use crate::support::*;
+
+#[tokio::test]
+async fn a_mistake_is_named_before_any_task_is_taken() {
+    let app = App::with_agent(json!({})).await;
+    let (machine, task) = (Machine::new(&app).await, app.create(json!({})).await);
+    let command = "driver = 'command'\ncommand = ['cat']";
+    for (own, agent, phrases) in [
+        ("concurency = 2", command.into(), ["concurency", "did you mean `concurrency`"]),
+        ("concurrency = 0", command.into(), ["runner.toml", "concurrency"]),
+        ("", "command = ['cat']".into(), ["agents.worker.driver", "is needed"]),
+        ("", "driver = 'cladue'".into(), ["agents.worker.driver", "`claude`"]),
+        ("", "driver = 'claude'".into(), ["`claude`", "was not found"]),
+        ("", "driver = 'command'\ncommand = ['make test']".into(), ["agents.worker.command", "no shell"]),
+        ("", format!("{command}\nrepositories = ['shoq']"), ["agents.worker.repositories", "`shop`"]),
+        ("", format!("{command}\npass_env = ['FENCEPOST_TOKEN']"), ["pass_env", "never given"]),
+        ("", format!("{command}\nsecret_env = ['API_KEY']"), ["API_KEY", "not set"]),
+        ("", format!("{command}\ncredential = {{ token_file = 'token' }}"), ["credential", "no setting"]),
+        (
+            "",
+            format!("{command}\n[agents.p]\ndriver = 'publish'\nrepositories = ['shop']"),
+            ["agents.p.branches", "push"],
+        ),
+    ] {
+        let agent: String = agent;
+        machine.configure(own, &agent);
+        run(&mut machine.runner()).await.fails(2, &phrases);
+    }
+    assert_eq!(app.task(&task).await, task);
+}
+
+#[tokio::test]
+async fn the_example_starts() {
+    let app = App::start().await;
+    app.write("server.yaml", include_str!("../../examples/runner/server.yaml"));
+    run(app.cli(&["apply", "-f", "server.yaml"]).env("HOOK_SECRET", "s")).await.ok();
+    let (machine, example) = (Machine::new(&app).await, include_str!("../../examples/runner/runner.toml"));
+    // It has no task, so it calls no forge.
+    machine.write(
+        "runner.toml",
+        example.replace("http://127.0.0.1:7420", &app.url).replace("required", "best_effort"),
+    );
+    for file in ["runner.token", "github-read.token", "github-write.token"] {
+        machine.write(file, machine.read("token"));
+    }
+    machine.program("claude", "");
+    let mut runner = machine.runner();
+    runner.env("ANTHROPIC_API_KEY", "key").env("FENCEPOST_DATA_DIR", machine.path("data"));
+    Process::start(&mut runner).until_logged("waiting for tasks").await;
+    let agents = app.get("/runners/build-box").await.expect(200)["inventory"]["agents"].clone();
+    assert_eq!(pluck(&agents, "driver"), json!(["claude", "publish"]));
+}
