@@ -46,7 +46,8 @@ pub fn postgres_options(directory: PathBuf) -> Options {
         directory,
         bin_directory: std::env::var_os("FENCEPOST_POSTGRES_BIN").map(Into::into),
         install_directory: concat!(env!("CARGO_TARGET_TMPDIR"), "/postgres").into(),
-        settings: vec!["max_connections=400".into()],
+        // `until_blocked` looks for a routine's name, which can come late in a statement.
+        settings: vec!["max_connections=400".into(), "track_activity_query_size=8192".into()],
     }
 }
 
