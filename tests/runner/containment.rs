@@ -25,7 +25,7 @@ async fn a_child_gets_only_the_listed_variables_and_its_secrets_are_masked() {
         ("echo $API_KEY >&2; exit 1", "[masked]"),
         ("echo key=$API_KEY > notes", "holds one of the runner's secrets"),
         (r"printf '\0%s' $API_KEY > binary", "holds one of the runner's secrets"),
-        ("touch $API_KEY", "holds one of the runner's secrets"),
+        ("touch $API_KEY", "secrets, in `[masked]`"),
     ] {
         machine.write("shared/script", script);
         assert_says(&app.until_finished(&app.create(machine.workspace()).await).await["reason"], &[reason]);
@@ -46,11 +46,12 @@ async fn landlock_confines_writes_and_hides_credentials_or_the_runner_says_that_
         try outside 'touch $ROOT/a'; try origin 'echo >> $ROOT/origin/answer'; try program 'echo >> $ROOT/bin/check'
         try mirror 'touch $(echo $ROOT/state/mirrors/*)/a'; try push 'git push $ROOT/origin HEAD:refs/heads/own'
         try token 'cat $ROOT/token'; try link 'ln -s $ROOT/token ~/t; cat ~/t'; try credential 'cat $ROOT/push-token'
-        try login 'cat $ROOT/home/.ssh/key'; try journal 'cat $ROOT/state/runs/*/journal.json'
+        try login 'cat $ROOT/home/.ssh/key || cat $ROOT/home/.gitconfig'; try journal 'cat $ROOT/state/runs/*/journal.json'
         try environment 'cat /proc/$runner/environ'; true"#;
     let machine = Machine::new(&app).await.with_script(publisher, script);
     machine.write("push-token", "can-write");
     machine.write("home/.ssh/key", "private");
+    machine.write("home/.gitconfig", "");
     let config = machine.read("runner.toml");
     let work = async |mode: &str| {
         machine.write("runner.toml", format!("sandbox = '{mode}'\n{config}"));
@@ -63,6 +64,10 @@ async fn landlock_confines_writes_and_hides_credentials_or_the_runner_says_that_
     let (is_sandboxed, log) = work("best_effort").await;
     if is_sandboxed {
         assert_eq!(machine.notes(), "workspace home tools");
+        for (folder, why) in [("bin", "is on PATH"), ("~", "git obeys")] {
+            machine.write("runner.toml", config.replace("['shared']", &format!("['{folder}']")));
+            run(&mut machine.runner()).await.fails(2, &["agents.worker.writable", why]);
+        }
     } else {
         assert_says(log, &["not enforced", "no Landlock"]);
         machine.write("runner.toml", format!("sandbox = 'required'\n{config}"));

@@ -167,3 +167,20 @@ async fn a_supervisors_death_fails_the_attempt_and_leaves_no_child() {
     assert_says(&app.until_state(&task, "failed").await["reason"], &["lost its supervisor"]);
     machine.until_no_child().await;
 }
+
+#[tokio::test]
+async fn an_agent_that_the_runner_stopped_has_failed_once_the_task_is_uncertain() {
+    let (app, machine, task) = scene("", "echo half > answer; hang agent").await;
+    let mut runner = Process::start(machine.runner().args(["--drain-seconds", "0"]));
+    machine.until_noted("agent").await;
+    runner.stop(Signal::SIGTERM).await.ok();
+    let runner = machine.start();
+    runner.until_logged("waiting for tasks").await;
+    assert_eq!(app.get("/runners/box").await.expect(200)["inventory"]["runs"][0]["state"], "stopped");
+
+    app.let_run_lapse(&task).await;
+    let failed = app.until_state(&task, "failed").await;
+    assert_eq!(failed["reason"], "the agent was stopped midway: the runner is stopping");
+    assert_says(app.download(&failed["result"]["observed"]["diff"]["digest"]).await.text, &["+half"]);
+    assert_eq!(machine.notes(), "agent");
+}

@@ -48,7 +48,8 @@ async fn a_newer_instance_fences_the_older_wherever_it_starts() {
         assert_eq!(machine.children(), 0);
         newer.until_logged("waiting for tasks").await;
         app.let_run_lapse(&task).await;
-        app.until_state(&task, "uncertain").await;
+        // Only an instance that has the journal can say what came of it.
+        app.until_state(&task, if notes == "agent" { "failed" } else { "uncertain" }).await;
         newer.stop(Signal::SIGTERM).await.ok();
     }
     assert_eq!([machine.notes(), elsewhere.notes()], ["agent agent", ""]);

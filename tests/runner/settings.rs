@@ -28,6 +28,9 @@ async fn a_mistake_is_named_before_any_task_is_taken() {
         machine.configure(own, &agent);
         run(&mut machine.runner()).await.fails(2, &phrases);
     }
+    machine.configure("", &format!("{command}\nrepositories = ['shop']"));
+    std::fs::remove_file(machine.path("bin/check")).unwrap();
+    run(&mut machine.runner()).await.fails(2, &["check: the command `check` was not found"]);
     assert_eq!(app.task(&task).await, task);
 }
 
@@ -46,6 +49,7 @@ async fn the_example_starts() {
         machine.write(file, machine.read("token"));
     }
     machine.program("claude", "");
+    machine.program("make", "");
     let mut runner = machine.runner();
     runner.env("ANTHROPIC_API_KEY", "key").env("FENCEPOST_DATA_DIR", machine.path("data"));
     Process::start(&mut runner).until_logged("waiting for tasks").await;

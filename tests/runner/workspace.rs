@@ -131,3 +131,49 @@ async fn a_hook_names_the_workspace_by_template() {
     let task = app.task(&json!({"id": deliver(&commit).await["task_id"]})).await;
     assert_eq!([&task["workspace"]["repository"], &task["workspace"]["commit"]], ["shop", &commit]);
 }
+
+#[tokio::test]
+async fn the_diff_has_all_that_the_agent_did_and_nothing_else_or_the_workspace_is_kept() {
+    let app = App::with_agent(json!({})).await;
+    let mut machine = Machine::new(&app).await.with_script("check = 'never'", ". $SHARED/script");
+    machine.write("origin/old.bat", "committed before\r\nthe attributes\r\n");
+    machine.write("origin/large", vec![b'\n'; 1 << 20]);
+    machine.commit().await;
+    machine.write("origin/.gitattributes", "*.bat text eol=crlf\n");
+    machine.git("add .gitattributes").await;
+    machine.git(&format!("update-index --add --cacheinfo 160000,{},lib", machine.base)).await;
+    machine.git("commit --quiet --message=More").await;
+    machine.base = machine.git("rev-parse HEAD").await;
+    let _runner = machine.start();
+    for (script, files) in [
+        ("git status", Value::Null),
+        ("echo more >> old.bat; git commit -qam Own", json!(["old.bat"])),
+        ("git init -q app; git init -q app/inner; touch app/a app/inner/b", json!(["app/a", "app/inner/b"])),
+        ("mkdir closed; touch closed/a; chmod 0 closed", json!(["closed/a"])),
+        ("mv large moved", json!(["large", "moved"])),
+    ] {
+        machine.write("shared/script", script);
+        let task = app.until_finished(&app.create(machine.workspace()).await).await;
+        let diff = &task["result"]["observed"]["diff"];
+        assert_eq!((&task["reason"], &diff["files"]), (&Value::Null, &files), "{script}");
+        assert!(diff["bytes"].as_u64() < Some(1_000), "{script}");
+    }
+    machine.write("shared/script", "touch lib/fix.c");
+    let task = app.until_state(&app.create(machine.workspace()).await, "failed").await;
+    assert_says(&task["reason"], &["in the submodule `lib`"]);
+    machine.until_journal_is_empty().await;
+    assert_eq!(machine.list("state/workspaces"), [id(&task["latest_attempt"])]);
+}
+
+#[tokio::test]
+async fn a_fetch_that_hangs_holds_up_no_commit_that_is_there_already() {
+    let app = App::with_agent(json!({})).await;
+    let machine = Machine::new(&app).await.with_script("", "echo 42 > answer");
+    let _runner = Process::start(machine.runner().args(["--concurrency", "2"]));
+    app.until_state(&app.create(machine.workspace()).await, "succeeded").await;
+    machine.program("slow-pack", "hang fetch");
+    machine.write("home/.gitconfig", "[uploadpack]\npackObjectsHook = slow-pack\n");
+    app.create(json!({"workspace": {"repository": "shop", "commit": machine.commit().await}})).await;
+    machine.until_noted("fetch").await;
+    app.until_state(&app.create(machine.workspace()).await, "succeeded").await;
+}

@@ -55,10 +55,12 @@ fn check_workspace(Workspace { repository, commit, branch }: &Workspace) -> Resu
 /// The rules of `git check-ref-format --branch`.
 fn is_branch_name(name: &str) -> bool {
     let is_part = |part: &str| !part.is_empty() && !part.starts_with('.') && !part.ends_with(".lock");
-    name.split('/').all(is_part)
-        && !name.contains(|c: char| c.is_ascii_control() || " ~^:?*[\\".contains(c))
-        && !["..", "@{"].iter().any(|sequence| name.contains(sequence))
-        && !(name.starts_with('-') || name.ends_with('.') || name == "HEAD" || name == "@")
+    let is_odd = name.contains(|c: char| c.is_ascii_control() || " ~^:?*[\\".contains(c))
+        || ["..", "@{"].iter().any(|sequence| name.contains(sequence))
+        || name.starts_with('-')
+        || name.ends_with('.')
+        || ["HEAD", "@"].contains(&name);
+    name.split('/').all(is_part) && !is_odd
 }
 
 pub fn check_labels(labels: &BTreeMap<String, String>) -> Result<()> {

@@ -156,8 +156,8 @@ async fn acknowledge(
     instance_id: InstanceId,
     inventory: &Inventory,
 ) -> Result<Acknowledged> {
-    Ok(Acknowledged {
-        instance_id,
-        settled: tx.settled_attempts(&attempts_of(inventory), caller.reach()).await?,
-    })
+    let ended = tx.ended_attempts(&attempts_of(inventory), caller.reach()).await?;
+    let those =
+        |awaited| ended.iter().filter(|(_, is_awaited)| *is_awaited == awaited).map(|(id, _)| *id).collect();
+    Ok(Acknowledged { instance_id, settled: those(false), awaited: those(true) })
 }

@@ -4,13 +4,14 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use chrono::{TimeDelta, Utc};
-use fencepost_wire::{AttemptId, Lease};
+use fencepost_wire::{Acknowledged, Lease};
 use tokio::sync::OwnedSemaphorePermit;
 use tokio::time::{Instant, sleep, timeout};
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::journal::{Entry, Stage};
 use crate::lease::{Keeper, Loss};
+use crate::report::{Failure, Report};
 use crate::run::Run;
 use crate::{RETRY_PAUSE, Runner, delivery, evidence, log, persist, process, work};
 
@@ -51,7 +52,7 @@ pub(crate) async fn start(runner: Arc<Runner>, lease: Lease, _slot: OwnedSemapho
 
 /// Goes through the journal: forgets what is settled, and takes up what can be finished without starting an agent.
 /// Doing it again changes nothing.
-pub(crate) fn reconcile(runner: &Arc<Runner>, settled: &[AttemptId]) {
+pub(crate) fn reconcile(runner: &Arc<Runner>, Acknowledged { settled, awaited, .. }: &Acknowledged) {
     let is_over =
         |entry: &Entry| settled.contains(&entry.attempt) || entry.started_at < Utc::now() - KEEP_UNSETTLED;
     for entry in runner.journal.take(|entry, _| is_over(entry)) {
@@ -62,7 +63,15 @@ pub(crate) fn reconcile(runner: &Arc<Runner>, settled: &[AttemptId]) {
             runner.registration.news.notify_one();
         });
     }
-    for entry in runner.journal.take(|entry, is_due| is_due && !matches!(entry.stage, Stage::Running)) {
+    let can_finish = |entry: &Entry| match entry.stage {
+        Stage::Running => false,
+        Stage::Stopped(_) => awaited.contains(&entry.attempt),
+        _ => true,
+    };
+    for mut entry in runner.journal.take(|entry, is_due| is_due && can_finish(entry)) {
+        if let Stage::Stopped(report) = entry.stage {
+            entry.stage = Stage::Checking(report);
+        }
         // Now, or the claims that start next would take every slot first.
         let slot =
             matches!(entry.stage, Stage::Checking(_)).then(|| runner.slots.clone().try_acquire_owned().ok());
@@ -124,6 +133,14 @@ async fn abandon(run: &Run, loss: Loss) {
         // Nobody wants the work of a task that was cancelled.
         run.runner.journal.forget(&run.runner.state, &Entry { doubtful: false, ..entry });
     } else {
+        // What any other program has done by then is not for the runner to see.
+        if let Some(observed) = run.coding.get().filter(|_| matches!(entry.stage, Stage::Running)) {
+            let failure = Some(Failure::for_good(format!("the agent was stopped midway: {loss}")));
+            run.reach(
+                Stage::Stopped(Report { failure, observed: observed.clone(), ..Report::default() }),
+                true,
+            );
+        }
         put_aside(run, Duration::ZERO);
     }
     if let Loss::Declined(_) = loss {

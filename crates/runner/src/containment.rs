@@ -11,10 +11,11 @@ const DEFAULT_LIMITS: Limits = Limits { memory_mib: 8_192, processes: 1_024 };
 const HARMLESS_VARIABLES: [&str; 9] =
     ["PATH", "LANG", "LC_ALL", "LC_CTYPE", "TZ", "USER", "LOGNAME", "SSL_CERT_FILE", "SSL_CERT_DIR"];
 /// Where the runner's user may keep logins that would let an agent push or deploy.
-const LOGINS_AT_HOME: [&str; 13] = [
+const LOGINS_AT_HOME: [&str; 14] = [
     ".ssh",
     ".git-credentials",
-    ".config/git/credentials",
+    ".gitconfig",
+    ".config/git",
     ".netrc",
     ".config/gh",
     ".config/glab-cli",
@@ -66,7 +67,9 @@ impl Containment {
         let named =
             credentials.chain(homes).chain([&config.token_file]).flatten().chain(&config.hide).cloned();
         let logins = env::home_dir().into_iter().flat_map(|home| LOGINS_AT_HOME.map(|path| home.join(path)));
-        let hidden = why_none.is_none().then(|| named.chain(logins).chain([state.root().into()]).collect());
+        let hidden: Option<Vec<_>> =
+            why_none.is_none().then(|| named.chain(logins).chain([state.root().into()]).collect());
+        hidden.iter().try_for_each(|hidden| check_writable(config, hidden))?;
         Ok(Self { hidden, has_limits: support.sees_process_trees && !in_place, unenforced })
     }
 
@@ -84,6 +87,41 @@ impl Containment {
             processes: agent.max_processes.map_or(DEFAULT_LIMITS.processes, u32::from),
         })
     }
+}
+
+/// What an agent writes must never be run or obeyed outside its sandbox.
+fn check_writable(config: &Config, hidden: &[PathBuf]) -> Result<(), String> {
+    let real = |path: &PathBuf| process::real_path(path);
+    let programs = env::split_paths(&env::var_os("PATH").unwrap_or_default())
+        .filter(|folder| folder.is_absolute())
+        .collect();
+    let settings = env::home_dir()
+        .into_iter()
+        .flat_map(|home| [home.join(".gitconfig"), home.join(".config/git")])
+        .collect();
+    let trusted: [(Vec<_>, _); 2] = [(programs, "which is on PATH"), (settings, "which git obeys")];
+    for (name, agent) in &config.agents {
+        for (key, folder) in agent
+            .writable
+            .iter()
+            .map(|path| ("writable", path))
+            .chain(agent.home.iter().map(|path| ("home", path)))
+        {
+            let within =
+                |paths: &[PathBuf]| paths.iter().map(real).find(|path| path.starts_with(real(folder)));
+            if let Some((path, why)) = trusted.iter().find_map(|(paths, why)| Some((within(paths)?, why))) {
+                return Err(format!(
+                    "agents.{name}.{key}: {} holds {}, {why}, so the agent could leave its sandbox; name a narrower folder",
+                    folder.display(),
+                    path.display()
+                ));
+            }
+            if let Some(path) = within(hidden).filter(|path| *path != real(folder)) {
+                tracing::warn!(agent = %name, "nothing new can be made beside {}, or above it, since it is hidden", path.display());
+            }
+        }
+    }
+    Ok(())
 }
 
 /// The harmless variables of the runner's own, and those of these that are set.

@@ -65,7 +65,7 @@ async fn examine(run: &Run, report: &mut Report, doubtful: &mut bool) -> Result<
             let diff =
                 describe(run, &checkout, Digest::from_hash(digest(&SHA256, &changes)), changes.len()).await?;
             let readable = checkout.diff_as_text(&diff.tree).await?;
-            check_size(&readable).and_then(|()| block_in_place(|| refuse_secrets(run, &readable)))?;
+            block_in_place(|| refuse_secrets(run, &readable))?;
             run.log.note(&format!("Took the diff {}, of {} file(s)", diff.digest, diff.files_changed));
             report.observed.diff = Some(diff);
         }
@@ -97,10 +97,26 @@ fn check_size(changes: &[u8]) -> Result<(), Failure> {
 
 /// Masking would make it another diff than the one that the agent made.
 fn refuse_secrets(run: &Run, readable_diff: &[u8]) -> Result<(), Failure> {
-    let is_the_bases = |line: &&[u8]| matches!(line.first(), Some(b' ' | b'-' | b'@'));
-    let mut new = readable_diff.split(|byte| *byte == b'\n').filter(|line| !is_the_bases(line));
-    if new.any(|line| run.log.mask.finds(&String::from_utf8_lossy(line))) {
-        return Err(Failure::for_good("the diff holds one of the runner's secrets, so it was not uploaded"));
+    if readable_diff.len() > limits::ARTIFACT_BYTES {
+        let limit = limits::describe(limits::ARTIFACT_BYTES);
+        return Err(Failure::for_good(format!(
+            "the changed files are over {limit}, too much to search for secrets"
+        )));
+    }
+    let mut file = String::new();
+    for line in readable_diff
+        .split(|byte| *byte == b'\n')
+        .filter(|line| !matches!(line.first(), Some(b' ' | b'-' | b'@')))
+    {
+        let line = String::from_utf8_lossy(line);
+        if let Some((_, name)) = line.strip_prefix("diff --git ").and_then(|names| names.split_once(" b/")) {
+            file = name.into();
+        }
+        if run.log.mask.finds(&line) {
+            return Err(Failure::for_good(format!(
+                "the diff holds one of the runner's secrets, in `{file}`, so it was not uploaded"
+            )));
+        }
     }
     Ok(())
 }

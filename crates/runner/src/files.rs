@@ -68,7 +68,8 @@ pub(crate) fn remove_folder(path: &Path) -> Result<(), String> {
     removed.map_err(failure("remove", path))
 }
 
-fn open_up(root: &Path) -> io::Result<()> {
+/// Lets its owner into every folder.
+pub(crate) fn open_up(root: &Path) -> io::Result<()> {
     let mut folders = vec![root.to_owned()];
     while let Some(folder) = folders.pop() {
         fs::set_permissions(&folder, Permissions::from_mode(0o700))?;

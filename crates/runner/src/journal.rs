@@ -42,6 +42,8 @@ pub(crate) enum Stage {
     Preparing,
     /// The agent may have been started, and must never be started again.
     Running,
+    /// The runner ended the agent midway. `on_expiry` says what follows, so this is told only if the task is `uncertain`.
+    Stopped(Report),
     /// The agent has ended. Taking the diff and checking it are safe to repeat.
     Checking(Report),
     Finished(Report),
@@ -149,6 +151,7 @@ impl Journal {
                 Stage::Preparing => RunnerRunState::Preparing,
                 Stage::Running if due.is_some() => RunnerRunState::Unknown,
                 Stage::Running => RunnerRunState::Running,
+                Stage::Stopped(_) => RunnerRunState::Stopped,
                 Stage::Checking(_) => RunnerRunState::Checking,
                 Stage::Finished(_) => RunnerRunState::Finished,
             },

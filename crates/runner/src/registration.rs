@@ -5,8 +5,7 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use fencepost_wire::{
-    Acknowledged, AttemptId, Code, InstanceId, Inventory, Name, ReportInventory, RunnerAgent, Runtime,
-    RuntimeState,
+    Acknowledged, Code, InstanceId, Inventory, Name, ReportInventory, RunnerAgent, Runtime, RuntimeState,
 };
 use tokio::sync::Notify;
 use tokio::task::{block_in_place, spawn_blocking};
@@ -135,7 +134,7 @@ impl Runner {
                 self.state.keep_name(&self.registration.name()).map_err(Error::Settings)?;
             }
         }
-        let settled = registered.map_err(Error::Unregistered)?;
+        let acknowledged = registered.map_err(Error::Unregistered)?;
         if !self.state.try_lock().map_err(Error::Settings)? {
             tracing::warn!(path = %self.state.root().display(), "waiting for another runner to leave the state folder");
             while !self.state.try_lock().map_err(Error::Settings)? {
@@ -145,20 +144,20 @@ impl Runner {
         for attempt in self.journal.load(&self.state).map_err(Error::Settings)? {
             files::remove_folder(&self.state.run(attempt)).unwrap_or_else(|why| tracing::warn!("{why}"));
         }
-        attempt::reconcile(self, &settled);
+        attempt::reconcile(self, &acknowledged);
         let agents = Vec::from_iter(self.config.agents.keys().map(Name::as_str)).join(", ");
         tracing::info!(runner = %self.registration.name(), agents, server = self.client.base_url(), "waiting for tasks");
         Ok(())
     }
 
-    /// Reports the inventory, and returns the runs that are settled.
-    pub(crate) async fn contact(&self) -> fencepost_client::Result<Vec<AttemptId>> {
+    /// Reports the inventory.
+    pub(crate) async fn contact(&self) -> fencepost_client::Result<Acknowledged> {
         let mut instance = self.registration.instance.lock().await;
         let acknowledged = timeout(CONTACT_PATIENCE, self.send_inventory(*instance)).await;
         let acknowledged = acknowledged
             .map_err(|_| fencepost_client::Error::Transport("the server did not answer".into()))??;
         *instance = Some(acknowledged.instance_id);
-        Ok(acknowledged.settled)
+        Ok(acknowledged)
     }
 
     async fn send_inventory(&self, instance: Option<InstanceId>) -> fencepost_client::Result<Acknowledged> {
@@ -195,7 +194,7 @@ pub(crate) async fn stay_in_contact(runner: Arc<Runner>) -> Error {
     loop {
         let _ = timeout(CONTACT_PERIOD, runner.registration.news.notified()).await;
         match persist("report to the server", || runner.contact()).await {
-            Ok(settled) => attempt::reconcile(&runner, &settled),
+            Ok(acknowledged) => attempt::reconcile(&runner, &acknowledged),
             Err(error) => return Error::Unregistered(error),
         }
     }

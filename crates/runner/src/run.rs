@@ -3,7 +3,7 @@
 use std::env;
 use std::ffi::OsString;
 use std::path::PathBuf;
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, OnceLock};
 
 use fencepost_wire::{AttemptId, Name, TaskId, Usage};
 use tokio::task::block_in_place;
@@ -13,6 +13,7 @@ use crate::journal::{Entry, Stage};
 use crate::log::Log;
 use crate::mask::Mask;
 use crate::process::{Environment, Launch, Terms};
+use crate::report::Observed;
 use crate::{Runner, containment, files, lock};
 
 pub(crate) struct Run {
@@ -23,6 +24,8 @@ pub(crate) struct Run {
     pub fence: String,
     pub lease_seconds: u32,
     pub log: Log,
+    /// Set as an agent starts on a repository.
+    pub coding: OnceLock<Observed>,
     entry: Mutex<Entry>,
 }
 
@@ -54,6 +57,7 @@ impl Run {
             fence: entry.fence.clone(),
             lease_seconds: entry.lease_seconds,
             log: Log::new(mask),
+            coding: OnceLock::new(),
             entry: entry.into(),
         })
     }

@@ -53,6 +53,9 @@ pub(crate) async fn perform(run: &Run, lease: &Lease) -> Result<(), Loss> {
         run.reach(Stage::Preparing, false);
         return Err(Loss::Declined(why));
     }
+    if report.observed.base_commit.is_some() {
+        run.coding.get_or_init(|| report.observed.clone());
+    }
     drivers::drive(run, agent, launch, &briefing, &mut report).await;
     match report.observed.base_commit {
         Some(_) => run.reach(Stage::Checking(report), true),
@@ -106,7 +109,9 @@ async fn prepare<'a>(
             (files::make_folder(run.runner.state.workspace(run.attempt))?, vec![inputs.clone()]);
         if let Some(workspace) = workspace {
             let source = Source::fetch(run, workspace).await?;
-            Checkout::new(&source, directory.clone()).await?.write_files().await?;
+            let checkout = Checkout::new(&source, directory.clone()).await?;
+            checkout.name_an_author().await?;
+            checkout.write_files().await?;
             if agent.check == Some(CheckWhen::BeforeAndAfter) {
                 let checkout = Checkout::new(&source, run.empty_folder("check")?).await?;
                 briefing.check = evidence::check(run, &checkout).await?;

@@ -101,20 +101,23 @@ impl Tx {
         self.calls.execute(delete.bind(rows::int(seconds))).await.map(drop)
     }
 
-    /// Those of the attempts that have ended, and whose task is not waiting to be told what came of them.
-    pub async fn settled_attempts(
+    /// Those of the attempts that have ended, and whether each one's task waits to be told what came of it.
+    pub async fn ended_attempts(
         &mut self,
         ids: &[AttemptId],
         reach: Option<&Name>,
-    ) -> Result<Vec<AttemptId>> {
+    ) -> Result<Vec<(AttemptId, bool)>> {
         let select = query(
-            "select id from fencepost.attempts a
-             where id = any ($1) and ($2::text is null or agent = $2) and state <> 'active' and not exists (
+            "select id, exists (
                 select from fencepost.tasks t where t.id = a.task_id and t.latest_attempt_id = a.id and t.state = 'uncertain'
                 offset 0
              )
-             order by id",
+             from fencepost.attempts a where id = any ($1) and ($2::text is null or agent = $2) and state <> 'active' order by id",
         );
-        self.calls.all(select.bind(each(ids, |id| id.0)).bind(rows::name(reach)), |row| row.next()).await
+        self.calls
+            .all(select.bind(each(ids, |id| id.0)).bind(rows::name(reach)), |row| {
+                Ok((row.next()?, row.next()?))
+            })
+            .await
     }
 }

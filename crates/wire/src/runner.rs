@@ -71,12 +71,14 @@ pub struct Runtime {
 }
 
 text_enum! {
-    /// `finished` has an outcome that the server has not acknowledged. `unknown` was cut off, and has none.
+    /// `finished` has an outcome that the server has not acknowledged. The runner ended a `stopped` run midway.
+    /// `unknown` was cut off, and has no outcome.
     RunnerRunState {
         Preparing = "preparing",
         Running = "running",
         Checking = "checking",
         Finished = "finished",
+        Stopped = "stopped",
         Unknown = "unknown",
     }
 }
@@ -130,6 +132,8 @@ pub struct Acknowledged {
     pub instance_id: InstanceId,
     /// The runs whose outcome nobody waits for any longer. The runner can forget them.
     pub settled: Vec<AttemptId>,
+    /// Those whose tasks are `uncertain`, and wait to be told what came of them.
+    pub awaited: Vec<AttemptId>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]

@@ -7,6 +7,7 @@ use fencepost_wire::suggestion;
 use url::Url;
 
 use super::{Agent, CheckWhen, Config, Credential, Driver, Repository};
+use crate::discovery;
 
 /// No setting passes these on.
 const RUNNERS_OWN: [&str; 4] =
@@ -35,12 +36,23 @@ impl Config {
         Ok(())
     }
 
-    /// Apart, since only a runner that is to work needs its variables.
+    /// Apart, since only a runner that is to work needs its variables and programs.
     pub(crate) fn check_environment(&self) -> Result<(), String> {
         for (name, agent) in &self.agents {
             let is_unset = |variable: &&String| env::var_os(variable).is_none_or(|value| value.is_empty());
             if let Some(variable) = agent.secret_env.iter().find(is_unset) {
                 return Err(format!("the agent `{name}` needs the variable {variable}, which is not set"));
+            }
+            let is_checked = agent.driver() != Driver::Publish && agent.check != Some(CheckWhen::Never);
+            for name in agent.repositories.iter().filter(|_| is_checked && !agent.env.contains_key("PATH")) {
+                // One with a slash may be the repository's own.
+                let program =
+                    self.repositories[name].check.iter().flatten().next().filter(|word| !word.contains('/'));
+                if let Some(program) = program.filter(|program| discovery::locate(program).is_none()) {
+                    return Err(format!(
+                        "repositories.\"{name}\".check: the command `{program}` was not found"
+                    ));
+                }
             }
         }
         Ok(())

@@ -1,4 +1,4 @@
-//! A commit's files, the diff from them, and what a diff makes of them.
+//! A commit's files, and what a diff makes of them.
 
 use std::ffi::OsStr;
 use std::fs;
@@ -10,11 +10,11 @@ use crate::files;
 use crate::report::Failure;
 
 /// A diff's first line, so that its digest covers what it was made from. `git apply` passes over it.
-const BASE_LINE: &str = "base-commit: ";
+pub(super) const BASE_LINE: &str = "base-commit: ";
 
 impl Source<'_> {
     /// A new repository whose index has the commit's files.
-    async fn borrow(&self, git_dir: PathBuf, work_tree: PathBuf) -> Result<Git<'_>, String> {
+    pub(super) async fn borrow(&self, git_dir: PathBuf, work_tree: PathBuf) -> Result<Git<'_>, String> {
         let git =
             Git { run: self.run, git_dir, work_tree: Some(work_tree), readable: vec![self.mirror.clone()] };
         git.init(&self.commit).await?;
@@ -30,22 +30,6 @@ impl Source<'_> {
         git.text(&["update-ref", "--no-deref", "HEAD", &self.commit]).await?;
         git.text(&["read-tree", &self.commit]).await?;
         Ok(git)
-    }
-
-    /// How a folder differs from the commit, ignored files aside. The folder's own `.git` is the agent's, and is not used.
-    pub async fn diff_of(&self, folder: PathBuf) -> Result<Option<Vec<u8>>, String> {
-        let taking = async {
-            let git = self.borrow(self.run.empty_folder("snapshot")?, folder).await?;
-            // Otherwise `.gitattributes` could pass text off as binary, which nobody can review.
-            files::write(&files::make_folder(git.git_dir.join("info"))?.join("attributes"), b"* !diff\n")?;
-            git.text(&["add", "--all"]).await?;
-            let tree = git.text(&["write-tree"]).await?;
-            let flags = ["diff-tree", "--patch", "--binary", "--full-index", "--ignore-submodules=none"];
-            output(git.launch(&[&flags[..], &[&self.commit, &tree]].concat()), &[]).await
-        };
-        let patch = taking.await.map_err(|why| format!("cannot take the diff: {why}"))?;
-        Ok((!patch.is_empty())
-            .then(|| [format!("{BASE_LINE}{}\n\n", self.commit).as_bytes(), &patch].concat()))
     }
 
     /// A diff that names no base has only to apply.
@@ -79,6 +63,12 @@ impl<'a> Checkout<'a> {
         &self.git.git_dir
     }
 
+    /// Agents like to commit, and their `HOME` has no settings.
+    pub async fn name_an_author(&self) -> Result<(), String> {
+        self.git.text(&["config", "user.name", "Agent"]).await?;
+        self.git.text(&["config", "user.email", "agent@localhost"]).await.map(drop)
+    }
+
     pub async fn write_files(&self) -> Result<(), String> {
         let written = self.git.text(&["checkout-index", "--all", "--force", "--index"]).await;
         written.map(drop).map_err(|why| format!("cannot check the commit out: {why}"))
@@ -106,7 +96,19 @@ impl<'a> Checkout<'a> {
 
     /// With binary files as they are, where a patch has them compressed.
     pub async fn diff_as_text(&self, tree: &str) -> Result<Vec<u8>, String> {
-        output(self.git.launch(&["diff-tree", "--patch", "--text", &self.source.commit, tree]), &[]).await
+        output(
+            self.git.launch(&[
+                "diff-tree",
+                "--patch",
+                "--text",
+                "--find-renames",
+                "--irreversible-delete",
+                &self.source.commit,
+                tree,
+            ]),
+            &[],
+        )
+        .await
     }
 
     /// Makes a commit on top of the checked-out one, and returns its id.

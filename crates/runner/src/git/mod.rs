@@ -3,6 +3,7 @@
 
 mod checkout;
 mod remote;
+mod snapshot;
 
 use std::collections::HashMap;
 use std::ffi::OsStr;
@@ -59,14 +60,20 @@ impl<'a> Source<'a> {
 
     /// Has the mirror hold a commit.
     pub async fn get(&self, commit: &str) -> Result<(), String> {
-        let turn = lock(&self.run.runner.mirrors.0).entry(self.mirror.clone()).or_default().clone();
-        let _turn = turn.lock().await;
         let git = Git { run: self.run, git_dir: self.mirror.clone(), work_tree: None, readable: Vec::new() };
         // The reference keeps the objects that workspaces borrow, and is written only once all of them are there.
         let reference = format!("refs/commits/{commit}");
         let kind = async || git.text(&["cat-file", "-t", &reference]).await;
         files::make_folder(self.mirror.clone())?;
-        if kind().await.is_ok_and(|kind| kind == "commit") {
+        let is_there = async || kind().await.is_ok_and(|kind| kind == "commit");
+        // Before its turn too, so that a fetch which hangs holds up no run that needs none.
+        if is_there().await {
+            return Ok(());
+        }
+        self.run.log.note(&format!("Fetching {commit}"));
+        let turn = lock(&self.run.runner.mirrors.0).entry(self.mirror.clone()).or_default().clone();
+        let _turn = turn.lock().await;
+        if is_there().await {
             return Ok(());
         }
         git.init(commit).await?;

@@ -26,7 +26,9 @@ const VARIABLES: [&str; 12] = [
 ];
 /// A name that GitHub, GitLab and Gitea all take with a token.
 const DEFAULT_USERNAME: &str = "x-access-token";
-const WITH_KEY: &str = r#"ssh -i "$FENCEPOST_SSH_KEY" -o IdentitiesOnly=yes -o BatchMode=yes"#;
+const WITH_KEY: &str = r#"ssh -i "$FENCEPOST_SSH_KEY" -o IdentitiesOnly=yes -o BatchMode=yes -o ConnectTimeout=60 -o ServerAliveInterval=20"#;
+/// Git would wait for a silent server for ever.
+const PATIENCE: [&str; 4] = ["-c", "http.lowSpeedLimit=1", "-c", "http.lowSpeedTime=120"];
 
 pub(crate) struct Remote<'a> {
     run: &'a Run,
@@ -46,8 +48,12 @@ impl<'a> Remote<'a> {
     }
 
     async fn call(&self, command: &[&str], reference: &str) -> Result<String, String> {
-        let mut launch =
-            launch(self.run, self.git_dir, &VARIABLES, &[command, &["--", self.url, reference]].concat());
+        let mut launch = launch(
+            self.run,
+            self.git_dir,
+            &VARIABLES,
+            &[&PATIENCE, command, &["--", self.url, reference]].concat(),
+        );
         // In variables, since any user can read a process's arguments.
         let mut set = |name: &str, value| launch.environment.insert(name.into(), value);
         if let Some(Credential { token_file: Some(path), username, .. }) = self.credential {
@@ -67,7 +73,11 @@ impl<'a> Remote<'a> {
             set("GIT_SSH_COMMAND", WITH_KEY.into());
             set("FENCEPOST_SSH_KEY", path.into());
         }
-        output(launch, &[]).await.map(|output| text(&output))
+        output(launch, &[]).await.map(|output| text(&output)).map_err(|why| match self.credential {
+            _ if !why.contains("could not read Username") => why,
+            Some(_) => format!("the server refused the `credential`: {why}"),
+            None => format!("the server wants a `credential`: {why}"),
+        })
     }
 
     pub(super) async fn fetch(&self, mapping: &str) -> Result<(), String> {

@@ -39,7 +39,7 @@ pub(crate) type Environment = BTreeMap<OsString, OsString>;
 /// What this system can enforce.
 pub(crate) struct Support {
     pub has_sandbox: bool,
-    /// What the sandbox lets through that a newer kernel's would not.
+    /// What the sandbox lets through.
     pub sandbox_gaps: Vec<&'static str>,
     pub sees_process_trees: bool,
 }
@@ -213,6 +213,14 @@ pub(crate) async fn until_gone(folder: &Path) {
     while File::open(status_file(folder)).is_ok_and(is_held) {
         sleep(Duration::from_millis(20)).await;
     }
+}
+
+/// Without links, as far as it exists.
+pub(crate) fn real_path(path: &Path) -> PathBuf {
+    let resolved = |start: &Path| {
+        Some(start.canonicalize().ok()?.join(path.strip_prefix(start).ok()?).components().collect())
+    };
+    path.ancestors().find_map(resolved).unwrap_or_else(|| path.into())
 }
 
 /// Closes the pipe afterwards. A child need not read it.

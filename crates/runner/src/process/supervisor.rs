@@ -99,7 +99,8 @@ fn start(terms: &Terms, command: &[OsString]) -> io::Result<Pid> {
     let confined =
         || terms.sandbox.iter().try_for_each(platform::confine_thread).and_then(|()| command.spawn());
     let child = thread::scope(|scope| scope.spawn(confined).join())
-        .map_err(|_| io::Error::other("a thread failed"))??;
+        .map_err(|_| io::Error::other("a thread failed"))?
+        .map_err(|error| io::Error::other(format!("{}: {error}", program.display())))?;
     Ok(Pid::from_raw(child.id().cast_signed()))
 }
 

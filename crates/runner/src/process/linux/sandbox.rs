@@ -10,7 +10,7 @@ use landlock::{
 };
 use rustix::thread::{CapabilitySet, CapabilitySets, set_capabilities};
 
-use crate::process::{Sandbox, Support};
+use crate::process::{Sandbox, Support, real_path};
 
 const WANTED: ABI = ABI::V9;
 /// The rest of `/dev` is hidden, or root could read a disk directly.
@@ -44,7 +44,9 @@ pub(crate) fn support() -> Support {
     Support {
         // Version 1 refuses every move between folders, which breaks most tools.
         has_sandbox: abi >= ABI::V2,
-        sandbox_gaps: gaps.into_iter().filter(|(since, _)| abi < *since).map(|(_, gap)| gap).collect(),
+        sandbox_gaps: (gaps.into_iter().filter(|(since, _)| abi < *since).map(|(_, gap)| gap))
+            .chain(["a child can change the modes and times of its user's files anywhere: Landlock does not cover them"])
+            .collect(),
         sees_process_trees: true,
     }
 }
@@ -66,14 +68,6 @@ pub(in crate::process) fn confine_thread(sandbox: &Sandbox) -> io::Result<()> {
     }
     let none = CapabilitySet::empty();
     Ok(set_capabilities(None, CapabilitySets { effective: none, permitted: none, inheritable: none })?)
-}
-
-/// Without links, as far as it exists.
-fn real_path(path: &Path) -> PathBuf {
-    let resolved = |start: &Path| {
-        Some(start.canonicalize().ok()?.join(path.strip_prefix(start).ok()?).components().collect())
-    };
-    path.ancestors().find_map(resolved).unwrap_or_else(|| path.into())
 }
 
 struct Rules {
