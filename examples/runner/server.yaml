@@ -10,6 +10,8 @@ agents:
     # A run that was cut off waits for its runner or for a person, and is not paid for twice.
     on_expiry: hold
   publisher:
+    # The driver pushes no diff that a person has not approved.
+    requires_approval: true
     timeout_seconds: 300
     # Publishing is safe to repeat.
     on_expiry: retry
