@@ -58,6 +58,7 @@ create table fencepost.tokens (
     agent text,
     minter_issuer text not null,
     minter_subject text not null,
+    minters text not null, -- JSON: its minter, the minter of that one's token, and so on
     created_at timestamptz not null,
     expires_at timestamptz not null,
     revoked_at timestamptz,
@@ -83,6 +84,8 @@ create table fencepost.agents (
     budgets text not null, -- JSON
     wake_url text,
     wake_secret_name text,
+    requires_approval boolean not null,
+    approval text not null, -- JSON
     paused boolean not null,
     version integer not null default 1,
     created_at timestamptz not null default now(),
@@ -90,7 +93,7 @@ create table fencepost.agents (
     primary key (tenant_id, name)
 );
 
--- The named things that SQL never needs to look into: hooks, issuers, secrets, schedules and subscriptions.
+-- The named things that SQL never needs to look into: hooks, issuers, secrets, schedules, skills and subscriptions.
 create table fencepost.definitions (
     tenant_id uuid not null references fencepost.tenants,
     kind text collate "C" not null,
@@ -134,11 +137,16 @@ create table fencepost.tasks (
     run_at timestamptz,
     finished_at timestamptz,
     latest_attempt_id uuid,
+    approval_id uuid,
     version integer not null default 1,
     priority integer not null,
     input_bytes integer not null, -- with the instruction's, to bound a claim's reply
     attempts_made integer not null default 0,
     attempts_used integer not null default 0, -- against `max_attempts`; a retry resets it
+    revision integer not null default 1, -- of its receipt
+    requires_approval boolean not null,
+    watched boolean not null, -- it has approvals, or needs one, so each change of its state calls for a review
+    review_due boolean not null, -- until that review it has no place in the queue
     state text collate "C" not null,
     agent text collate "C",
     title text not null,
@@ -152,6 +160,10 @@ create table fencepost.tasks (
     budgets text, -- JSON
     workspace text, -- JSON
     artifacts text, -- JSON
+    skill text,
+    expected_digest bytea,
+    plan text, -- JSON
+    covers text, -- JSON
     creator_issuer text not null,
     creator_subject text not null,
     reason text,
@@ -162,6 +174,8 @@ create index tasks_by_state on fencepost.tasks (tenant_id, state, created_at, id
 create index tasks_by_agent on fencepost.tasks (tenant_id, agent, state, created_at, id) where version > 0;
 create index tasks_by_key on fencepost.tasks (tenant_id, agent, concurrency_key, state)
     where concurrency_key is not null and finished_at is null;
+create index tasks_to_review on fencepost.tasks (tenant_id, created_at) where review_due;
+create index tasks_planned on fencepost.tasks (tenant_id) where (watched or skill is not null) and finished_at is null;
 
 -- Apart from `tasks`, so that a change of state does not copy them.
 create table fencepost.task_inputs (
@@ -304,6 +318,45 @@ create table fencepost.runners (
     sole_agent text, -- set if it works for one agent only, whose tokens may then see it
     inventory text not null, -- JSON
     primary key (tenant_id, name)
+);
+
+-- Skills, approvals and receipts -------------------------------------------------------------------------------
+
+-- Never changed. A definition says which one a name stands for.
+create table fencepost.skill_versions (
+    tenant_id uuid not null,
+    created_at timestamptz not null default clock_timestamp(),
+    name text collate "C" not null,
+    digest bytea not null,
+    outline text not null, -- JSON
+    bundle text not null, -- JSON
+    primary key (tenant_id, name, digest)
+);
+
+-- Written under the lock of its task.
+create table fencepost.approvals (
+    id uuid primary key,
+    tenant_id uuid not null,
+    task_id uuid,
+    created_at timestamptz not null,
+    expires_at timestamptz not null,
+    state text collate "C" not null,
+    agent text,
+    record text not null, -- JSON, of all but the next two
+    content text not null, -- JSON
+    report text not null -- JSON
+);
+create index approvals_listing on fencepost.approvals (tenant_id, state, created_at, id) where record <> '';
+create index approvals_by_task on fencepost.approvals (task_id) where task_id is not null;
+create index approvals_by_expiry on fencepost.approvals (expires_at) where state = 'pending';
+
+-- Signed when it is first read, or before its task is retried.
+create table fencepost.receipts (
+    tenant_id uuid not null,
+    subject_id uuid not null,
+    revision integer not null,
+    envelope text not null, -- JSON
+    primary key (tenant_id, subject_id, revision)
 );
 
 -- Webhooks in --------------------------------------------------------------------------------------------------
@@ -598,3 +651,6 @@ call fencepost.isolate_tenants('fencepost.blobs');
 call fencepost.isolate_tenants('fencepost.blob_chunks');
 call fencepost.isolate_tenants('fencepost.artifacts');
 call fencepost.isolate_tenants('fencepost.runners');
+call fencepost.isolate_tenants('fencepost.skill_versions');
+call fencepost.isolate_tenants('fencepost.approvals');
+call fencepost.isolate_tenants('fencepost.receipts');

@@ -4,6 +4,7 @@
 #![allow(clippy::unwrap_used)]
 
 mod access;
+mod approvals;
 mod artifacts;
 mod audit;
 mod batches;
@@ -32,8 +33,11 @@ mod model;
 mod outside;
 mod overload;
 mod plans;
+mod prepare;
+mod questions;
 #[cfg(feature = "outside-tests")]
 mod real_agents;
+mod receipts;
 mod reports;
 mod retention;
 mod routes;
@@ -42,6 +46,7 @@ mod schedules;
 mod secrets;
 mod senders;
 mod settings;
+mod skills;
 mod startup;
 mod subscriptions;
 mod support;

@@ -32,6 +32,11 @@ async fn exercise(app: &App, round: usize) {
     let controlled = app.next_lease().await;
     app.fenced(&controlled, "heartbeat", json!({"usage": {"input_tokens": 1}})).await.expect(200);
     app.succeed(&controlled).await.expect(200);
+    app.create(json!({"priority": 1, "requires_approval": true})).await;
+    app.approver("reviewer").await.approve_pending().await;
+    let approved = app.next_lease().await;
+    app.succeed(&approved).await.expect(200);
+    app.get(&format!("/tasks/{}/receipt", id(&approved["task"]))).await.expect(200);
     app.get("/usage").await.expect(200);
     app.get("/stats?agent=other").await.expect(200);
     app.task(&lease["task"]).await;
@@ -44,6 +49,7 @@ async fn exercise(app: &App, round: usize) {
         "/tasks?agent=other",
         "/tasks?label=k:rare",
         "/events?",
+        "/approvals?",
         "/hooks/h/deliveries?",
         &attempts,
     ] {
@@ -82,6 +88,8 @@ async fn no_frequent_call_scans_a_table() {
         ),
         ("blobs", "id = md5('b' || n)::uuid, digest = sha256(int8send(n))"),
         ("blob_chunks", "blob_id = md5('b' || n)::uuid"),
+        ("approvals", "id = gen_random_uuid(), task_id = md5('t' || n)::uuid"),
+        ("receipts", "subject_id = md5('t' || n)::uuid"),
         ("budgets", "owner = '~' || n"),
         ("deliveries", "id = gen_random_uuid(), id_key = int8send(n)"),
         ("events", "position = -n, task_id = gen_random_uuid()"),

@@ -135,6 +135,18 @@ fn table() -> Vec<(&'static str, Access, &'static str)> {
         ("GET /api/v1/runners/{name}", Token(&["tasks:read", "config:read"], NotFound), ""),
         ("DELETE /api/v1/runners/{name}", Token(admin, NotFound), ""),
         ("PUT /api/v1/runners/{name}/inventory", Token(work, NotFound), r#"{"instance_id": "ins_06fs1r5pd9r3b2c4qk7m0e8v1g", "inventory": {}}"#),
+        ("POST /api/v1/prepare", Token(write, OwnTenant), r#"{"title": "t", "agent": "worker", "skill": "own"}"#),
+        ("GET /api/v1/approvals", Token(read, OwnTenant), ""),
+        ("GET /api/v1/approvals/{id}", Token(&["tasks:read", "tasks:work"], NotFound), ""),
+        ("POST /api/v1/approvals/{id}/decision", Token(&["approvals:decide"], NotFound), r#"{"decision": "reject", "digest": "$DIGEST"}"#),
+        ("POST /api/v1/attempts/{id}/approvals", Token(work, NotFound), r#"{"fence": "$FENCE", "title": "t"}"#),
+        ("GET /api/v1/tasks/{id}/receipt", Token(read, NotFound), ""),
+        ("GET /api/v1/tasks/{id}/skills/{name}", Token(&["tasks:read", "tasks:work"], NotFound), ""),
+        ("GET /api/v1/skills", Token(read_config, OwnTenant), ""),
+        ("GET /api/v1/skills/{name}", Token(read_config, NotFound), ""),
+        ("GET /api/v1/skills/{name}/versions", Token(read_config, NotFound), ""),
+        ("GET /api/v1/skills/{name}/versions/{digest}", Token(read_config, NotFound), ""),
+        ("DELETE /api/v1/skills/{name}", Token(write_config, NotFound), ""),
         ("POST /api/v1/batch/heartbeats", Token(work, ItemsNotFound), r#"{"items": [{"attempt_id": "$ATTEMPT", "fence": "$FENCE"}]}"#),
         ("POST /api/v1/batch/completions", Token(work, ItemsNotFound), r#"{"items": [{"attempt_id": "$ATTEMPT", "fence": "$FENCE", "outcome": "failed"}]}"#),
         ("POST /api/v1/bulk/cancel", Token(write, OwnTenant), r#"{"filter": {"state": "active"}}"#),
@@ -147,6 +159,7 @@ fn table() -> Vec<(&'static str, Access, &'static str)> {
         ("GET /api/v1/events/stream", Token(events, OwnTenant), ""),
         // Last, since they give the stranger things of the same names.
         ("POST /api/v1/runners/{name}/instances", Token(work, OwnTenant), ""),
+        ("PUT /api/v1/skills/{name}", Token(write_config, OwnTenant), r#"{"files": {"SKILL.md": "---\nname: own\ndescription: d\n---"}}"#),
         ("PUT /api/v1/agents/{name}", Token(write_config, OwnTenant), r#"{"paused": true}"#),
         ("PUT /api/v1/hooks/{name}", Token(write_config, OwnTenant), r#"{"scheme": "bearer"}"#),
         ("PUT /api/v1/issuers/{name}", Token(admin, OwnTenant), r#"{"issuer": "https://example.com", "audience": "a", "rules": []}"#),
@@ -159,6 +172,8 @@ struct Things {
     lease: Value,
     token: String,
     delivery: String,
+    approval: Value,
+    skill: Value,
 }
 
 impl Things {
@@ -175,11 +190,19 @@ impl Things {
         let delivery = Reply::of(app.request(Method::POST, "/hooks/default/inbox")).await.expect(202);
         let token =
             app.post("/tokens", json!({"subject": "PRIVATE", "scopes": ["tasks:read"]})).await.expect(201);
-        app.create(json!({"title": "PRIVATE"})).await;
+        let skill = app.push_skill("own", "", "PRIVATE").await.expect(201);
+        app.create(json!({"title": "PRIVATE", "skill": "own"})).await;
         let lease = app.next_lease().await;
         app.upload(&lease, "", "PRIVATE").await.expect(201);
         app.post("/runners/own/instances", json!({"version": "PRIVATE"})).await.expect(201);
-        Self { lease, token: id(&token).into(), delivery: delivery["delivery_id"].as_str().unwrap().into() }
+        let approval = app.fenced(&lease, "approvals", json!({"title": "PRIVATE"})).await.expect(201);
+        Self {
+            approval,
+            skill,
+            lease,
+            token: id(&token).into(),
+            delivery: delivery["delivery_id"].as_str().unwrap().into(),
+        }
     }
 
     fn request(&self, api: &Api, route: &str, body: &str) -> reqwest::RequestBuilder {
@@ -194,6 +217,8 @@ impl Things {
             ("hooks/{name}", "hooks/inbox".into()),
             ("{tenant}/{hook}", "default/inbox".into()),
             ("{name}", "own".into()),
+            ("approvals/{id}", format!("approvals/{}", id(&self.approval))),
+            ("versions/{digest}", format!("versions/{}", self.skill["digest"].as_str().unwrap())),
             ("{digest}", sha256("PRIVATE")),
             ("{slug}", "default".into()),
             ("{rest}", "a/b".into()),
@@ -202,9 +227,11 @@ impl Things {
         .fold(path.to_owned(), |path, (pattern, real)| path.replace(pattern, real));
         let fence = self.lease["fence"].as_str().unwrap();
         let request = api.request(method.parse().unwrap(), &path).header("Fencepost-Fence", fence);
-        request
-            .header("content-type", "application/json")
-            .body(body.replace("$ATTEMPT", attempt).replace("$FENCE", fence))
+        request.header("content-type", "application/json").body(
+            body.replace("$ATTEMPT", attempt)
+                .replace("$FENCE", fence)
+                .replace("$DIGEST", self.approval["digest"].as_str().unwrap()),
+        )
     }
 
     async fn call(&self, api: &Api, route: &str, body: &str) -> Reply {

@@ -188,3 +188,18 @@ async fn slack_gets_one_message_in_the_thread_that_asked() {
         json!({"event_id": "2", "event": {"type": "message", "bot_id": "B1", "text": posted.json["text"]}});
     assert_eq!(deliver(&app, "", echo).await["id"], Value::Null);
 }
+
+#[tokio::test]
+async fn slack_hears_of_an_approval_without_its_content() {
+    let (app, peer) = start("slack", "xoxb-1", json!({"channel": "C1", "events": ["approval.*"]})).await;
+    peer.answer("/api/chat.postMessage", 200, json!({"ok": true, "channel": "C1", "ts": "2.2"}));
+    peer.answer("/api/chat.update", 200, json!({"ok": true}));
+    let task = app
+        .create(json!({"title": "Deploy <!channel>", "input": "PRIVATE", "requires_approval": true}))
+        .await;
+    let posted = peer.until_told("/api/chat.postMessage", "Needs a decision").await.text;
+    assert_says(&posted, &[task["approval_id"].as_str().unwrap(), "Deploy &lt;!channel&gt;"]);
+    assert!(!posted.contains("PRIVATE"));
+    app.approver("reviewer").await.approve_pending().await;
+    peer.until_told("/api/chat.update", "By reviewer").await;
+}

@@ -6,6 +6,7 @@ mod faults;
 mod gitea;
 mod identity;
 mod metrics;
+mod receipts;
 mod rig;
 mod schema;
 mod standard_webhooks;

@@ -18,6 +18,8 @@ async fn no_request_gets_a_500_or_a_reply_outside_its_schema() {
     admin.put("/hooks/ci", json!({"scheme": "bearer", "default_agent": "worker"})).await.expect(201);
     let delivered = Reply::of(admin.request(reqwest::Method::POST, "/hooks/team/ci")).await.expect(202);
     let (lease, task) = (admin.new_lease().await, admin.create(json!({"input": {"a": 1}})).await);
+    let asked = admin.fenced(&lease, "approvals", json!({"title": "May I?"})).await.expect(201);
+    admin.decide(&asked, json!({"decision": "reject"})).await.expect(200);
     admin.create_many(3_000).await;
 
     // Left to itself it would seldom name anything that exists, and would see little but 404s.
@@ -27,6 +29,7 @@ async fn no_request_gets_a_500_or_a_reply_outside_its_schema() {
         ("/attempts/", "path.id", id(&lease["attempt"])),
         ("/attempts/", "body.fence", lease["fence"].as_str().unwrap()),
         ("/attempts/", "header.Fencepost-Fence", lease["fence"].as_str().unwrap()),
+        ("/approvals/", "path.id", id(&asked)),
         ("/deliveries/", "path.id", delivered["delivery_id"].as_str().unwrap()),
         ("/claim", "path.name", "worker"),
         ("hooks.*/deliveries$", "path.name", "ci"),

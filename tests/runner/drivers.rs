@@ -170,6 +170,16 @@ const ACP: &str = r#"hear() { read -r line; echo "$line" >> $SHARED/heard; }
         echo "${message//WORKSPACE/$PWD}"; [[ $message != *'"id":"ask'* ]] || hear
     done 3< $SHARED/events1; hang idle"#;
 
+fn ask(id: &str, call: Value) -> Value {
+    let options =
+        ["allow_always", "allow_once", "reject_once"].map(|kind| json!({"optionId": kind, "kind": kind}));
+    json!({"id": id, "method": "session/request_permission", "params": {"toolCall": call, "options": options}})
+}
+
+fn heard(machine: &Machine) -> Value {
+    machine.read("shared/heard").lines().map(|line| line.parse::<Value>().unwrap()).collect()
+}
+
 #[tokio::test]
 async fn an_acp_agent_gets_only_what_the_policy_allows() {
     let (app, machine, _runner) = scene("acp", 1, "command = ['acp']\nallow = ['edit']", ACP).await;
@@ -177,11 +187,6 @@ async fn an_acp_agent_gets_only_what_the_policy_allows() {
         |update: Value| json!({"method": "session/update", "params": {"sessionId": "a-1", "update": update}});
     let chunk = |text| {
         update(json!({"sessionUpdate": "agent_message_chunk", "content": {"type": "text", "text": text}}))
-    };
-    let ask = |id: &str, call: Value| {
-        let options =
-            ["allow_always", "allow_once", "reject_once"].map(|kind| json!({"optionId": kind, "kind": kind}));
-        json!({"id": id, "method": "session/request_permission", "params": {"toolCall": call, "options": options}})
     };
     let diff = json!({"type": "diff", "path": "WORKSPACE/answer", "oldText": "41", "newText": "42"});
     let events = json!([
@@ -203,8 +208,7 @@ async fn an_acp_agent_gets_only_what_the_policy_allows() {
         app.transcript(&task).await,
         &["file_change: update answer", "Refused by the runner's policy: Deploy"],
     );
-    let heard: Value =
-        machine.read("shared/heard").lines().map(|line| line.parse::<Value>().unwrap()).collect();
+    let heard = heard(&machine);
     assert_says(&heard[2]["params"]["prompt"], &["--help $(me)"]);
     assert_eq!(
         pluck(&heard, "result/outcome/optionId"),
@@ -221,4 +225,26 @@ async fn an_acp_agent_gets_only_what_the_policy_allows() {
     ] {
         assert_says(&work(&app, &machine, &[json!([answer])]).await["reason"], &[reason]);
     }
+}
+
+#[tokio::test]
+async fn an_acp_permission_request_can_be_put_to_a_person() {
+    let (app, machine, _runner) = scene("acp", 1, "command = ['acp']\nask = ['execute']", ACP).await;
+    let run = |id: &str| {
+        ask(id, json!({"toolCallId": id, "title": "Shell", "kind": "execute", "rawInput": {"command": id}}))
+    };
+    let events = [json!([run("ask1"), run("ask2"), {"id": 3, "result": {"stopReason": "end_turn"}}])];
+    tokio::join!(work(&app, &machine, &events), async {
+        let first = app.approve_pending().await;
+        assert_eq!([&first["kind"], &first["content"]["input"]["command"]], ["permission", "ask1"]);
+        app.decide(&app.pending().await, json!({"decision": "reject", "note": "Too risky"}))
+            .await
+            .expect(200);
+    });
+    let heard = heard(&machine);
+    assert_eq!(
+        pluck(&heard, "result/outcome/optionId"),
+        json!([null, null, null, "allow_once", "reject_once"])
+    );
+    assert_says(&heard[4], &["Too risky"]);
 }

@@ -6,6 +6,8 @@ mod crashes;
 mod discovery;
 mod drivers;
 mod publish;
+mod questions;
 mod registration;
 mod settings;
+mod skills;
 mod workspace;

@@ -15,7 +15,7 @@ struct Scene {
 impl Scene {
     async fn new() -> Self {
         let app = App::with_agent(json!({})).await;
-        app.agent("publisher", json!({"retry_backoff_seconds": 0})).await;
+        app.agent("publisher", json!({"retry_backoff_seconds": 0, "requires_approval": true})).await;
         let publisher =
             "[agents.publisher]\ndriver = 'publish'\nrepositories = ['shop']\nbranches = ['*', '!main']";
         let machine = Machine::new(&app).await.with_script(publisher, "echo 42 > answer");
@@ -29,7 +29,11 @@ impl Scene {
         let workspace = json!({"repository": "shop", "commit": commit, "branch": branch});
         let title = "Fix $(the) --answer";
         let task = json!({"agent": "publisher", "title": title, "workspace": workspace, "artifacts": [self.digest], "input": input});
-        self.app.create(task).await
+        let task = self.app.create(task).await;
+        if task["state"] == "waiting" {
+            self.app.approver("reviewer").await.approve_pending().await;
+        }
+        task
     }
 
     async fn publish(&self, branch: &str, commit: &str, input: Value) -> Value {
@@ -72,7 +76,7 @@ async fn a_diff_is_pushed_once_however_often_it_is_asked_for() {
 }
 
 #[tokio::test]
-async fn nothing_is_pushed_to_a_branch_that_moved_or_is_not_allowed_nor_on_another_base() {
+async fn nothing_is_pushed_to_a_branch_that_moved_or_is_not_allowed_nor_on_another_base_nor_unapproved() {
     let scene = Scene::new().await;
     let (machine, base) = (&scene.machine, &scene.machine.base);
     let later = machine.commit().await;
@@ -92,6 +96,11 @@ async fn nothing_is_pushed_to_a_branch_that_moved_or_is_not_allowed_nor_on_anoth
     }
     scene.app.database.execute("update fencepost.blob_chunks set content = replace(encode(content, 'escape'), '+42', '+66')::bytea").await;
     assert_says(&scene.publish("new", base, json!({"create_branch": true})).await["reason"], &["digest"]);
+    scene.app.agent("publisher", json!({})).await;
+    assert_says(
+        &scene.publish("new", base, json!({"create_branch": true})).await["reason"],
+        &["nobody has approved"],
+    );
     assert_eq!(machine.git("for-each-ref").await, references);
 }
 

@@ -294,7 +294,7 @@ impl Api {
     }
 }
 
-fn merged(mut base: Value, fields: Value) -> Value {
+pub(super) fn merged(mut base: Value, fields: Value) -> Value {
     base.as_object_mut().unwrap().extend(fields.as_object().unwrap().clone());
     base
 }

@@ -1,6 +1,7 @@
 //! What the tests share. [`App`] is the usual start: a server on a database of its own.
 
 mod api;
+mod approvals;
 mod database;
 mod machine;
 mod peer;
@@ -123,7 +124,9 @@ impl App {
     }
 
     pub fn write(&self, name: &str, contents: impl AsRef<[u8]>) {
-        std::fs::write(self.directory.path().join(name), contents).unwrap();
+        let path = self.directory.path().join(name);
+        std::fs::create_dir_all(path.parent().unwrap()).unwrap();
+        std::fs::write(path, contents).unwrap();
     }
 
     /// Moves the end of a lease into the past, which is quicker and surer than waiting for it.

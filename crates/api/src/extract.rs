@@ -68,13 +68,32 @@ impl<T: FromStr<Err = &'static str>> FromRequestParts<App> for Target<T> {
     async fn from_request_parts(parts: &mut Parts, app: &App) -> Reply<Self> {
         let text =
             Path::<String>::from_request_parts(parts, app).await.map(|path| path.0).unwrap_or_default();
-        text.parse().map(Self).map_err(|why| {
-            Refusal(match parts.method {
-                Method::PUT => Error::invalid("name", why),
-                _ => Error::new(Code::NotFound, format!("nothing is at this path: {why}")),
-            })
-        })
+        segment(&parts.method, &text).map(Self)
     }
+}
+
+/// The two ids or names in the path.
+pub(crate) struct Targets<A, B>(pub A, pub B);
+
+impl<A: FromStr<Err = &'static str>, B: FromStr<Err = &'static str>> FromRequestParts<App> for Targets<A, B> {
+    type Rejection = Refusal;
+
+    async fn from_request_parts(parts: &mut Parts, app: &App) -> Reply<Self> {
+        let (a, b) = Path::<(String, String)>::from_request_parts(parts, app)
+            .await
+            .map(|path| path.0)
+            .unwrap_or_default();
+        Ok(Self(segment(&parts.method, &a)?, segment(&parts.method, &b)?))
+    }
+}
+
+fn segment<T: FromStr<Err = &'static str>>(method: &Method, text: &str) -> Reply<T> {
+    text.parse().map_err(|why| {
+        Refusal(match *method {
+            Method::PUT => Error::invalid("name", why),
+            _ => Error::new(Code::NotFound, format!("nothing is at this path: {why}")),
+        })
+    })
 }
 
 /// The query string. A parameter without a value counts as left out.

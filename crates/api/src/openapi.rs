@@ -19,7 +19,9 @@ use crate::routes;
     tags(
         (name = "tasks", description = "Make, read and steer tasks."),
         (name = "work", description = "Claim tasks, and report on them under a fence."),
-        (name = "evidence", description = "Attempts' logs and artifacts."),
+        (name = "evidence", description = "Attempts' logs and artifacts, and receipts."),
+        (name = "approvals", description = "What a request would run, and people's decisions on it."),
+        (name = "skills", description = "Folders of instructions and files, by their content."),
         (name = "runners", description = "The workers that have registered, with their runtimes and runs."),
         (name = "agents", description = "Named queues, each with a policy."),
         (name = "hooks", description = "Signed webhooks that become tasks."),
@@ -148,7 +150,9 @@ fn add_conventions(path: &str, method: &str, operation: &mut Value) {
     let has_body = operation.get("requestBody").is_some();
     let has_query =
         operation["parameters"].as_array().is_some_and(|all| all.iter().any(|one| one["in"] == "query"));
-    let takes_key = needs_token && method == "post" && operation["operationId"] != "dry_run";
+    let takes_key = needs_token
+        && method == "post"
+        && !["dry_run", "prepare"].iter().any(|id| operation["operationId"] == *id);
     let takes_version =
         matches!(method, "put" | "delete") && path.ends_with("{name}") && !path.contains("/runners/");
     let is_exempt = NEVER_RATE_LIMITED.iter().any(|id| operation["operationId"] == *id);

@@ -1,10 +1,12 @@
 //! A typed client for the Fencepost API.
 
 mod access;
+mod approvals;
 mod artifacts;
 mod calls;
 mod runners;
 mod schedules;
+mod skills;
 mod stream;
 mod subscriptions;
 

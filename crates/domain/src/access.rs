@@ -1,11 +1,12 @@
 //! What scopes allow, and who may hand them out.
 
-use fencepost_wire::{Code, CreateToken, Error, Result, Scope, limits};
+use fencepost_wire::{Actor, Code, CreateToken, Error, Result, Scope, limits};
 
 use crate::check;
 
 pub const DEFAULT_TOKEN_TTL_SECONDS: u32 = 90 * 86_400;
 pub const MAX_TOKEN_TTL_SECONDS: u32 = 3_650 * 86_400;
+const MAX_MINTERS: usize = 100;
 
 /// Whether a scope is about the installation, and so about no tenant's data.
 pub(crate) fn is_installation_wide(scope: Scope) -> bool {
@@ -36,6 +37,18 @@ pub fn check_grant(request: &CreateToken, minter: &[Scope], holder: Holder) -> R
         check::range("ttl_seconds", ttl, 1..=MAX_TOKEN_TTL_SECONDS)?;
     }
     check_scopes(&request.scopes, request.agent.is_some(), minter, holder)
+}
+
+/// The minters behind a new token, by which nobody can approve their own request under another name.
+pub fn lineage(minter: &Actor, before: &[Actor]) -> Result<Vec<Actor>> {
+    let all: Vec<_> =
+        [minter].into_iter().chain(before.iter().filter(|earlier| *earlier != minter)).cloned().collect();
+    if all.len() > MAX_MINTERS {
+        return Err(Error::conflict(format!(
+            "this token comes from {MAX_MINTERS} callers in a row; mint with an earlier one's"
+        )));
+    }
+    Ok(all)
 }
 
 pub(crate) fn check_scopes(

@@ -1,6 +1,6 @@
 use fencepost_wire::{AgentSpec, Error, Name, Result};
 
-use crate::{budget, check, egress, flow};
+use crate::{approval, budget, check, egress, flow};
 
 pub fn check_spec(spec: &AgentSpec) -> Result<()> {
     check::description(spec.description.as_deref())?;
@@ -14,7 +14,8 @@ pub fn check_spec(spec: &AgentSpec) -> Result<()> {
     }
     // Each claim counts the starts in the window, so their number must stay small.
     flow::check_rate("start_rate", spec.start_rate, 10_000)?;
-    flow::check_submitters(spec.submitters.as_deref().unwrap_or_default())?;
+    flow::check_callers("submitters", spec.submitters.as_deref().unwrap_or_default())?;
+    approval::check_policy("approval", &spec.approval)?;
     match (&spec.wake_url, &spec.wake_secret_name) {
         (Some(url), Some(_)) => drop(egress::parse_url(url).map_err(|why| Error::invalid("wake_url", why))?),
         (Some(_), None) => {

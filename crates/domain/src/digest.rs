@@ -13,3 +13,8 @@ pub fn of_parts(parts: &[&[u8]]) -> Digest {
     digest.copy_from_slice(context.finish().as_ref());
     digest
 }
+
+/// Plain SHA-256, which anyone can compute again.
+pub fn of(content: impl AsRef<[u8]>) -> fencepost_wire::Digest {
+    fencepost_wire::Digest::from_hash(aws_lc_rs::digest::digest(&SHA256, content.as_ref()))
+}

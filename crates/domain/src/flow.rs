@@ -52,12 +52,12 @@ pub fn check_limits(limits: &TenantLimits) -> Result<()> {
     check::range("max_queued_tasks", limits.max_queued_tasks.unwrap_or(1), 1..=10_000_000).map(drop)
 }
 
-pub fn check_submitters(submitters: &[Submitter]) -> Result<()> {
-    check::count("submitters", submitters.len(), limits::SUBMITTERS)?;
-    for (position, submitter) in submitters.iter().enumerate() {
-        let (issuer, subject) = issuer_and_subject(submitter);
-        check::line(format_args!("submitters[{position}]"), subject, limits::KEY_CHARS)?;
-        let field = format!("submitters[{position}].issuer");
+pub fn check_callers(field: &str, callers: &[Submitter]) -> Result<()> {
+    check::count(field, callers.len(), limits::SUBMITTERS)?;
+    for (position, caller) in callers.iter().enumerate() {
+        let (issuer, subject) = issuer_and_subject(caller);
+        check::line(format_args!("{field}[{position}]"), subject, limits::KEY_CHARS)?;
+        let field = format!("{field}[{position}].issuer");
         check::line(&field, issuer, limits::KEY_CHARS)?;
         if issuer.contains(' ') {
             return Err(Error::invalid(field, "must not contain a space"));

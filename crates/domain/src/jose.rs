@@ -60,6 +60,10 @@ impl PublicKey {
         })
     }
 
+    pub(crate) fn verifies(&self, message: &[u8], signature: &[u8]) -> bool {
+        self.parsed.verify_sig(message, signature).is_ok()
+    }
+
     /// No error quotes the text, which may be a private key.
     pub fn from_pem(text: &str) -> Result<Self, &'static str> {
         let parts: Vec<_> = text.split("-----").collect();
@@ -126,7 +130,11 @@ impl SigningKey {
     /// Ed25519 is deterministic, so the same claims give the same token.
     pub fn sign(&self, media_type: &str, claims: &impl Serialize) -> String {
         let signed = unsigned(&json!({"alg": "EdDSA", "kid": self.id, "typ": media_type}), claims);
-        format!("{signed}.{}", BASE64URL_NOPAD.encode(self.pair.sign(signed.as_bytes()).as_ref()))
+        format!("{signed}.{}", BASE64URL_NOPAD.encode(&self.signature(signed.as_bytes())))
+    }
+
+    pub(crate) fn signature(&self, message: &[u8]) -> Vec<u8> {
+        self.pair.sign(message).as_ref().into()
     }
 
     pub fn jwk(&self) -> Jwk {
@@ -207,7 +215,7 @@ impl<'a> Jws<'a> {
     pub fn is_signed_by(&self, key: &PublicKey) -> bool {
         self.names(key)
             && key.algorithm == self.algorithm
-            && key.parsed.verify_sig(self.signed.as_bytes(), &self.signature).is_ok()
+            && key.verifies(self.signed.as_bytes(), &self.signature)
     }
 
     pub fn text(&self, claim: &str) -> Option<&str> {

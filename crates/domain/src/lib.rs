@@ -2,8 +2,10 @@
 
 pub mod access;
 pub mod agent;
+pub mod approval;
 pub mod audit;
 pub mod budget;
+pub mod canonical;
 pub mod check;
 pub mod digest;
 pub mod egress;
@@ -14,11 +16,16 @@ pub mod issuer;
 pub mod jose;
 pub mod lifecycle;
 pub mod log;
+pub mod plan;
+pub mod receipt;
 pub mod report;
 pub mod schedule;
+pub mod schema;
 pub mod secret;
+pub mod skill;
 pub mod stats;
 pub mod subscription;
 pub mod task;
 mod task_template;
 pub mod template;
+pub mod yaml;

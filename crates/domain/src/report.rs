@@ -1,7 +1,7 @@
 //! What is said of a task on a forge and in chat. Its title, reason and result are other people's text, or an agent's,
 //! and so can mention nobody and hold no markup.
 
-use fencepost_wire::{Json, Scheme, Task, TaskId, TaskState};
+use fencepost_wire::{Approval, ApprovalState, Json, Scheme, Task, TaskId, TaskState};
 use serde_json::{Value, json};
 
 use crate::check;
@@ -106,8 +106,25 @@ pub fn comment(task: &Task, link: &str) -> String {
 pub fn slack_message(task: Option<&Task>, link: &str) -> Value {
     let (standing, story) =
         task.map_or(("Test", "Fencepost can post here.".into()), |task| (standing(task.state), story(task)));
+    slack_blocks(standing, &story, link)
+}
+
+/// It has the title and how to decide, and none of the content.
+pub fn slack_approval(approval: &Approval, link: &str) -> Value {
+    let by = approval.decided_by.as_ref().map(|by| format!("By {}", by.subject)).unwrap_or_default();
+    let (standing, more) = match approval.state {
+        ApprovalState::Pending => ("Needs a decision", format!("fencepost approval show {}", approval.id)),
+        ApprovalState::Approved => ("Approved", by),
+        ApprovalState::Rejected => ("Rejected", by),
+        ApprovalState::Expired => ("Expired", String::new()),
+        ApprovalState::Void => ("Void", approval.reason.clone().unwrap_or_default()),
+    };
+    slack_blocks(standing, format!("{}\n\n{more}", approval.title).trim_end(), link)
+}
+
+fn slack_blocks(standing: &str, story: &str, link: &str) -> Value {
     let headline = format!("<{link}{SLACK_LABEL}{standing}");
-    let escaped = defuse(&story, SLACK_CHARS).replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;");
+    let escaped = defuse(story, SLACK_CHARS).replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;");
     json!({
         "text": headline,
         "blocks": [

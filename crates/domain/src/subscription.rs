@@ -11,12 +11,33 @@ use crate::hook::signature;
 use crate::{check, egress, task};
 
 /// What `tasks:read` shows. The other families need `audit:read`.
-const WORK: [&str; 3] = ["task", "attempt", "delivery"];
-const AUDIT: [&str; 10] =
-    ["agent", "runner", "hook", "issuer", "secret", "schedule", "subscription", "token", "tenant", "request"];
+const WORK: [&str; 4] = ["task", "attempt", "approval", "delivery"];
+const AUDIT: [&str; 11] = [
+    "agent",
+    "skill",
+    "runner",
+    "hook",
+    "issuer",
+    "secret",
+    "schedule",
+    "subscription",
+    "token",
+    "tenant",
+    "request",
+];
 /// The types of `task`, whose misspelling would cost a user their results.
-const OF_TASKS: [&str; 8] =
-    ["created", "assigned", "requeued", "uncertain", "succeeded", "failed", "cancelled", "retried"];
+const OF_TASKS: [&str; 10] = [
+    "created",
+    "waiting",
+    "ready",
+    "assigned",
+    "requeued",
+    "uncertain",
+    "succeeded",
+    "failed",
+    "cancelled",
+    "retried",
+];
 const MAX_PATTERNS: usize = 50;
 const MAX_BACKOFF_SECONDS: u64 = 3_600;
 const MAX_RETRY_AFTER_SECONDS: u64 = 86_400;
@@ -111,6 +132,7 @@ pub fn events(spec: &SubscriptionSpec) -> Vec<&str> {
     match &spec.events {
         Some(patterns) => patterns.iter().map(String::as_str).collect(),
         None if spec.kind == SubscriptionKind::Webhook => vec!["task.*"],
+        None if spec.kind == SubscriptionKind::Slack => vec!["task.*", "attempt.started", "approval.*"],
         None => vec!["task.*", "attempt.started"],
     }
 }

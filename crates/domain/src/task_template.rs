@@ -1,6 +1,8 @@
 //! A task's fields as templates, which hooks' routes and schedules share.
 
-use fencepost_wire::{Concurrency, CreateTask, Error, Json, Result, Route, Workspace, limits, parse_time};
+use fencepost_wire::{
+    Concurrency, CreateTask, Error, Json, Result, Route, SkillRef, Workspace, limits, parse_time,
+};
 use minijinja::Value;
 
 use crate::{budget, check, flow, task, template};
@@ -16,6 +18,7 @@ pub(crate) fn check_fields(route: &Route, variables: &[&str]) -> Result<()> {
         ("run_at", &route.run_at),
         ("reference", &route.reference),
         ("fairness_key", &route.fairness_key),
+        ("skill", &route.skill),
     ];
     if let Some(concurrency) = &route.concurrency {
         check::line("concurrency.key", &concurrency.key, limits::PAYLOAD_BYTES)?;
@@ -48,6 +51,9 @@ pub(crate) fn check_fields(route: &Route, variables: &[&str]) -> Result<()> {
     }
     if route.priority.as_ref().is_some_and(|p| template::is_literal(p.as_str()) && priority(p).is_err()) {
         return Err(Error::invalid("priority", "expected a whole number or a template"));
+    }
+    if let Some(skill) = route.skill.as_ref().filter(|skill| template::is_literal(skill)) {
+        skill.parse::<SkillRef>().map_err(|why| Error::invalid("skill", why))?;
     }
     if let Some(time) = route.run_at.as_ref().filter(|time| template::is_literal(time)) {
         parse_time(time).map_err(|why| Error::invalid("run_at", why))?;
@@ -82,6 +88,10 @@ pub(crate) fn render(route: &Route, context: &Value, task: &mut CreateTask) -> R
         task.concurrency = key.map(|key| Concurrency { key, ..*concurrency });
     }
     task.budgets.clone_from(&route.budgets);
+    task.requires_approval = Some(route.requires_approval);
+    if let Some(skill) = text("skill", route.skill.as_ref())? {
+        task.skill = Some(skill.trim().parse().map_err(|why| format!("skill: {why}"))?);
+    }
     if let Some(Workspace { repository, commit, branch }) = &route.workspace {
         task.workspace = Some(Workspace {
             repository: text("workspace.repository", Some(repository))?.unwrap_or_default(),

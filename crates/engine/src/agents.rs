@@ -28,10 +28,22 @@ impl Engine {
             self.wake_target(&mut tx, url, secret).await?;
         }
         let created = before.is_none();
+        let terms = (spec.requires_approval, &spec.instruction);
+        let former =
+            before.as_ref().filter(|former| (former.requires_approval, &former.instruction) != terms);
+        if let Some(former) = former {
+            tx.lock_flow().await?;
+            let affected =
+                tx.tasks_to_review_for(name, spec.requires_approval && !former.requires_approval).await?;
+            tx.call_for_review(&affected).await?;
+        }
         let changed = tx.put_agent(name, &spec).await?;
         if let Some(agent) = &changed {
             versions::record(&mut tx, caller, KIND, name, Some(agent.version), Value::Null).await?;
             self.commit(tx).await?;
+            if former.is_some() {
+                self.catch_up_on_reviews(caller).await;
+            }
             // It may have been unpaused, or given more slots.
             self.wakeups.task_ready(caller.tenant(), Some(name));
         }

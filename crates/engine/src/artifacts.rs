@@ -13,7 +13,7 @@ use serde_json::json;
 
 use crate::idempotency::Change;
 use crate::paging::{Paging, in_query};
-use crate::permission::{ReadArtifacts, ReadTasks, Work};
+use crate::permission::{ReadOwnWork, ReadTasks, Work};
 use crate::{Caller, Can, Engine, IdempotencyKey, Replayable, attempts};
 
 const CHUNK_BYTES: usize = 256 << 10;
@@ -23,8 +23,15 @@ fn missing() -> Error {
     Error::not_found("artifact")
 }
 
+pub(crate) fn unreadable(position: usize) -> Error {
+    Error::invalid(
+        format_args!("artifacts[{position}]"),
+        "there is no such artifact that this token can read",
+    )
+}
+
 /// `None` for a caller who can read no artifact.
-fn reader(caller: &Caller) -> Option<Reader<'_>> {
+pub(crate) fn reader(caller: &Caller) -> Option<Reader<'_>> {
     let worker = (!caller.has(Scope::TasksRead)).then(|| caller.actor());
     (worker.is_none() || caller.has(Scope::TasksWork)).then_some(Reader { reach: caller.reach(), worker })
 }
@@ -72,7 +79,7 @@ impl Engine {
         Ok(Page { items: items.into_iter().map(|(_, artifact)| artifact).collect(), next_cursor })
     }
 
-    pub async fn download(&self, caller: &Can<ReadArtifacts>, digest: Digest) -> Result<Download> {
+    pub async fn download(&self, caller: &Can<ReadOwnWork>, digest: Digest) -> Result<Download> {
         let reader = reader(caller).ok_or_else(missing)?;
         let blob = self.begin(caller).await?.readable_blob(digest, reader).await?.ok_or_else(missing)?;
         Ok(Download { engine: self.clone(), caller: Caller::clone(caller), blob, chunks: 0, given: 0 })
@@ -92,8 +99,7 @@ impl Engine {
         for task in tasks {
             if let Some(position) = task.iter().flat_map(named).position(|digest| !readable.contains(&digest))
             {
-                let why = "there is no such artifact that this token can read";
-                *task = Err(Error::invalid(format_args!("artifacts[{position}]"), why));
+                *task = Err(unreadable(position));
             }
         }
         Ok(tx.commit().await?)

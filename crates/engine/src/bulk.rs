@@ -118,9 +118,16 @@ impl Engine {
         };
         match &order {
             Order::Cancel(reason) => {
-                change.cancel_tasks(&outcome.task_ids, reason.as_deref(), caller.author()).await?
+                change
+                    .stop_tasks(&outcome.task_ids, TaskState::Cancelled, reason.as_deref(), caller.author())
+                    .await?
             }
-            Order::Retry => change.reopen_tasks(&outcome.task_ids, caller.author()).await?,
+            Order::Retry => {
+                for id in &outcome.task_ids {
+                    self.seal_receipt(&mut change, caller, *id).await?;
+                }
+                change.reopen_tasks(&outcome.task_ids, caller.author()).await?
+            }
         }
         change.commit(self, Json::of(&outcome)).await?;
         tasks.iter().for_each(|task| self.wakeups.task_ready(caller.tenant(), task.agent.as_ref()));

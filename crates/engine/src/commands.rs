@@ -10,7 +10,7 @@ use fencepost_wire::{
 use crate::idempotency::Change;
 use crate::open_task::OpenTask;
 use crate::permission::{Report, WriteTasks};
-use crate::{Caller, Can, Engine, IdempotencyKey, Replayable, tasks};
+use crate::{Caller, Can, Engine, IdempotencyKey, Replayable, approvals, tasks};
 
 impl Engine {
     pub async fn assign_task(
@@ -90,12 +90,13 @@ impl Engine {
         match order {
             Order::Assign(agent) => open.assign(&agent).await?,
             Order::Cancel(reason) => open.cancel(reason.as_deref()).await?,
-            Order::Retry => open.retry().await?,
+            Order::Retry => open.retry(self).await?,
             Order::Resolve(request) => {
                 self.check_last_fence(open.task(), request.fence.as_deref())?;
                 open.resolve(&request).await?;
             }
         }
+        approvals::review_if_due(&mut change, id).await?;
         let task = tasks::read(&mut change, caller, id).await?;
         change.commit(self, Json::of(&id)).await?;
         // A task that leaves an agent lets the next one with its key try.

@@ -2,13 +2,16 @@
 
 use fencepost_domain::task;
 use fencepost_store::{self as store, Calls, Created, NewTask};
-use fencepost_wire::{CreateTask, Result, Task, TaskId, TenantId, limits};
+use fencepost_wire::{CreateTask, Result, Task, TaskId, TaskState, TenantId, limits};
 use serde::{Deserialize, Serialize};
 
 use crate::group_commit::{Operation, Outcome, ROW_WEIGHT, only};
 use crate::permission::WriteTasks;
 use crate::wakeups::Wakeups;
-use crate::{Caller, Can, Engine, IdempotencyKey, Replayable, tasks};
+use crate::{Caller, Can, Engine, IdempotencyKey, Replayable, plans, tasks};
+
+/// The reply shows these with their plans and approvals. The rest of a batch gets them a moment later.
+const REVIEWED_AT_ONCE: usize = 20;
 
 pub struct Submitted {
     pub task: Task,
@@ -50,12 +53,24 @@ impl Engine {
         if items.iter().flatten().any(|task| task.fields.artifacts.iter().flatten().next().is_some()) {
             Box::pin(self.vet_artifacts(caller, &mut items)).await?;
         }
-        let outcomes = self.creates.submit(key, items).await?;
+        if items.iter().flatten().any(|task| plans::is_named_in(&task.fields)) {
+            Box::pin(self.vet_plans(caller, &mut items)).await?;
+        }
+        let mut outcomes = self.creates.submit(key, items).await?;
+        let unreviewed = outcomes.iter_mut().flatten().filter_map(|outcome| match outcome {
+            Outcome::Fresh(Done::Made { task, is_unreviewed: true }) => Some((task.id, outcome)),
+            _ => None,
+        });
+        for (id, outcome) in Vec::from_iter(unreviewed.take(REVIEWED_AT_ONCE)) {
+            // The task exists whatever comes of this, and the pass would review it too.
+            let _ = Box::pin(self.review_task(caller.tenant(), id)).await;
+            *outcome = Outcome::Fresh(Done::Found(Memo { id, created: true }));
+        }
         let replayed = outcomes.iter().any(|outcome| matches!(outcome, Ok(Outcome::Recalled(_))));
         let (mut value, mut rereader) = (Vec::new(), self.rereader(caller));
         for outcome in outcomes {
             value.push(match outcome {
-                Ok(Outcome::Fresh(Done::Made(task))) => Ok(Submitted { task: *task, created: true }),
+                Ok(Outcome::Fresh(Done::Made { task, .. })) => Ok(Submitted { task: *task, created: true }),
                 Ok(
                     Outcome::Fresh(Done::Found(Memo { id, created }))
                     | Outcome::Recalled(Memo { id, created }),
@@ -70,7 +85,7 @@ impl Engine {
     }
 }
 
-fn new_task(caller: &Caller, mut fields: CreateTask) -> Result<NewTask> {
+pub(crate) fn new_task(caller: &Caller, mut fields: CreateTask) -> Result<NewTask> {
     fields.agent = caller.narrow(fields.agent.as_ref())?.cloned();
     task::check_new(&fields, limits::PAYLOAD_BYTES)?;
     Ok(NewTask {
@@ -85,7 +100,7 @@ fn new_task(caller: &Caller, mut fields: CreateTask) -> Result<NewTask> {
 pub(crate) enum Create {}
 
 pub(crate) enum Done {
-    Made(Box<Task>),
+    Made { task: Box<Task>, is_unreviewed: bool },
     Found(Memo),
 }
 
@@ -127,10 +142,11 @@ impl Operation for Create {
 
     fn finish(wakeups: &Wakeups, task: NewTask, created: Created) -> Done {
         match created {
-            Created::Made { at, blocked_by } => {
+            Created::Made { at, blocked_by, state } => {
                 wakeups.task_ready(task.tenant, task.fields.agent.as_ref());
                 wakeups.events_staged();
-                Done::Made(Box::new(task.into_task(at, blocked_by)))
+                let is_unreviewed = state == TaskState::Waiting || plans::is_named_in(&task.fields);
+                Done::Made { task: Box::new(task.into_task(at, blocked_by, state)), is_unreviewed }
             }
             Created::Dropped(holder) => Done::Found(Memo { id: holder, created: false }),
         }

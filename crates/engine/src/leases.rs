@@ -22,7 +22,7 @@ impl LeaseMemo {
 impl Engine {
     pub(crate) fn lease(
         &self,
-        Granted { task, attempt, lease_seconds, agent_instruction }: Granted,
+        Granted { task, attempt, lease_seconds, agent_instruction, approvals }: Granted,
     ) -> Lease {
         Lease {
             fence: self.keys.fence.mint(attempt.id, attempt.generation),
@@ -30,15 +30,21 @@ impl Engine {
             attempt,
             lease_seconds,
             agent_instruction,
+            approvals,
         }
     }
 
     /// The attempt is as it stands now, so a worker can see if it has ended since.
     pub(crate) async fn read_lease(&self, tx: &mut Tx, caller: &Caller, memo: LeaseMemo) -> Result<Lease> {
         let attempt = tx.attempt(memo.attempt, caller.reach()).await?.ok_or_else(attempts::missing)?;
-        let (lease_seconds, agent_instruction) = tx.lease_terms(attempt.id).await?;
+        let (lease_seconds, mut agent_instruction) = tx.lease_terms(attempt.id).await?;
         let task = tasks::read(tx, caller, attempt.task_id).await?;
+        let approvals = tx.review_notes(task.id).await?.covers;
+        // The agent's may have changed since the attempt began.
+        if let Some(id) = task.approval_id.filter(|_| !approvals.is_empty()) {
+            agent_instruction = crate::approvals::approved_instruction(tx, id).await?;
+        }
         let attempt = Attempt { generation: memo.generation, ..attempt };
-        Ok(self.lease(Granted { task, attempt, lease_seconds, agent_instruction }))
+        Ok(self.lease(Granted { task, attempt, lease_seconds, agent_instruction, approvals }))
     }
 }

@@ -2,6 +2,7 @@
 //! its caller holds the scope, so no front door can skip the check.
 
 mod agents;
+mod approvals;
 mod artifacts;
 mod attempts;
 mod audit;
@@ -30,13 +31,16 @@ mod outbound;
 mod paging;
 mod passes;
 pub mod permission;
+mod plans;
 mod rate_limits;
+mod receipts;
 mod refusals;
 mod reports;
 mod retention;
 mod runners;
 mod schedules;
 mod secrets;
+mod skills;
 mod subscriptions;
 mod tasks;
 mod tenants;
@@ -183,4 +187,9 @@ impl Engine {
 
 fn new_id<T: From<uuid::Uuid>>() -> T {
     uuid::Uuid::now_v7().into()
+}
+
+/// For work on users' payloads, which would hold up other requests on the same thread.
+async fn compute<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> Result<T> {
+    Ok(tokio::task::spawn_blocking(work).await.map_err(|error| StoreError::Failed(error.to_string()))?)
 }

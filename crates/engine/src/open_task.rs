@@ -8,7 +8,7 @@ use fencepost_wire::{
 };
 use serde_json::{Value, json};
 
-use crate::{Caller, attempts, tasks};
+use crate::{Caller, Engine, approvals, attempts, tasks};
 
 /// A retry gives an agent work, unless the agent has been deleted. The outer error is the database's.
 pub(crate) async fn check_may_retry(tx: &mut Tx, caller: &Caller, agent: &Name) -> Result<Result<()>> {
@@ -71,14 +71,18 @@ impl<'a> OpenTask<'a> {
         if self.decide(Command::Cancel)? == self.task().state {
             return Ok(());
         }
-        Ok(self.tx.cancel_tasks(&[self.locked.task.id], reason, self.caller.author()).await?)
+        Ok(self
+            .tx
+            .stop_tasks(&[self.locked.task.id], TaskState::Cancelled, reason, self.caller.author())
+            .await?)
     }
 
-    pub async fn retry(&mut self) -> Result<()> {
+    pub async fn retry(&mut self, engine: &Engine) -> Result<()> {
         self.decide(Command::Retry)?;
         if let Some(agent) = &self.locked.task.agent {
             check_may_retry(self.tx, self.caller, agent).await??;
         }
+        engine.seal_receipt(self.tx, self.caller, self.locked.task.id).await?;
         Ok(self.tx.reopen_tasks(&[self.locked.task.id], self.caller.author()).await?)
     }
 
@@ -109,8 +113,12 @@ impl<'a> OpenTask<'a> {
     }
 
     pub async fn start(&mut self) -> Result<Attempt> {
+        let id = self.task().id;
+        if approvals::review_if_due(self.tx, id).await? {
+            self.locked = self.tx.lock_task(id, None).await?.ok_or_else(tasks::missing)?;
+        }
         self.decide(Command::Start)?;
-        let Task { id, blocked_by, .. } = self.task().clone();
+        let blocked_by = self.task().blocked_by.clone();
         if let Some(blocked) = blocked_by.filter(|blocked| blocked.kind != BlockKind::Backoff) {
             let until = blocked.until.map(|until| format!("; try again at {}", until.to_rfc3339()));
             return Err(Error::conflict(blocked.detail + &until.unwrap_or_default()));

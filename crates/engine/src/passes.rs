@@ -28,6 +28,7 @@ enum Pass {
     LeaseExpiry,
     EventLog,
     RollUp,
+    Reviews,
     Schedules,
     Subscriptions,
     Wakes,
@@ -40,11 +41,12 @@ enum Pass {
 }
 
 impl Pass {
-    const ALL: [Self; 13] = [
+    const ALL: [Self; 14] = [
         Self::Liveness,
         Self::LeaseExpiry,
         Self::EventLog,
         Self::RollUp,
+        Self::Reviews,
         Self::Schedules,
         Self::Subscriptions,
         Self::Wakes,
@@ -63,6 +65,7 @@ impl Pass {
             Self::LeaseExpiry => ("lease_expiry", Duration::from_millis(500)),
             Self::EventLog => ("event_log", Duration::from_secs(1)),
             Self::RollUp => ("roll_up", Duration::from_secs(5)),
+            Self::Reviews => ("reviews", Duration::from_millis(500)),
             Self::Schedules => ("schedules", Duration::from_millis(500)),
             Self::Subscriptions => ("subscriptions", Duration::from_millis(500)),
             Self::Wakes => ("wakes", Duration::from_millis(500)),
@@ -134,6 +137,7 @@ impl Engine {
             Pass::LeaseExpiry => self.expire_leases().await?,
             Pass::EventLog => self.publish_events().await.map(|()| false)?,
             Pass::RollUp => self.roll_up_all().await?,
+            Pass::Reviews => self.review_all(self.store.begin_across_tenants().await?).await?,
             Pass::Schedules => self.fire_due_schedules().await?,
             Pass::Subscriptions => self.start_turns().await.map(|()| false)?,
             Pass::Wakes => self.wake_workers().await.map(|()| false)?,

@@ -1,7 +1,7 @@
 use fencepost_domain::access::{self, Holder};
 use fencepost_store::{Author, NewEvent, Position, Subject, Tx};
 use fencepost_wire::{
-    CreateToken, Error, Json, MintedToken, Name, Page, PageQuery, Result, Scope, Token, TokenId,
+    Actor, CreateToken, Error, Json, MintedToken, Name, Page, PageQuery, Result, Scope, Token, TokenId,
 };
 use serde_json::json;
 
@@ -49,7 +49,7 @@ impl Engine {
         if let Some(token) = memo {
             return Ok(Replayable::replay(self.sign(&token, slug)));
         }
-        let token = insert(&mut change, request, caller.author()).await?;
+        let token = insert(&mut change, request, caller.author(), caller.minters()).await?;
         change.commit(self, Json::of(&token)).await?;
         Ok(Replayable::fresh(self.sign(&token, slug)))
     }
@@ -65,7 +65,7 @@ impl Engine {
         let scope = if tenant.is_some() { Scope::Admin } else { Scope::Operator };
         let request =
             CreateToken { subject: scope.to_string(), scopes: vec![scope], agent: None, ttl_seconds: None };
-        let token = insert(&mut tx, &request, &minter).await?;
+        let token = insert(&mut tx, &request, &minter, &[]).await?;
         self.commit(tx).await?;
         Ok(self.sign(&token, tenant))
     }
@@ -107,9 +107,10 @@ impl Engine {
     }
 }
 
-async fn insert(tx: &mut Tx, request: &CreateToken, minter: &Author) -> Result<Token> {
+async fn insert(tx: &mut Tx, request: &CreateToken, minter: &Author, before: &[Actor]) -> Result<Token> {
+    let minters = access::lineage(minter, before)?;
     let ttl_seconds = request.ttl_seconds.unwrap_or(access::DEFAULT_TOKEN_TTL_SECONDS);
-    let token = tx.insert_token(crate::new_id(), request, ttl_seconds, minter).await?;
+    let token = tx.insert_token(crate::new_id(), request, ttl_seconds, minter, &minters).await?;
     let data = json!({ "subject": token.subject, "scopes": token.scopes, "agent": token.agent });
     tx.stage_event(NewEvent {
         kind: "token.created",

@@ -31,10 +31,27 @@ impl Engine {
         id: TaskId,
         wait: Duration,
     ) -> Option<Task> {
+        let read = || async move {
+            self.store.begin(tenant).await?.task(id, caller.and_then(Caller::reach), false).await
+        };
+        // An uncertain task waits for a person.
+        self.watch(tenant, caller, wait, read, |task| {
+            task.state.is_finished() || task.state == TaskState::Uncertain
+        })
+        .await
+    }
+
+    /// Reads something again whenever the tenant's log has grown, until it is settled or `wait` is over.
+    pub(crate) async fn watch<T, F: Future<Output = fencepost_store::Result<Option<T>>>>(
+        &self,
+        tenant: TenantId,
+        caller: Option<&Caller>,
+        wait: Duration,
+        read: impl Fn() -> F,
+        is_settled: fn(&T) -> bool,
+    ) -> Option<T> {
         let (signal, began, mut latest) =
             (self.wakeups.subscribe(Topic::Events(tenant)), Instant::now(), None);
-        let read =
-            async || self.store.begin(tenant).await?.task(id, caller.and_then(Caller::reach), false).await;
         loop {
             if let Some(caller) = caller
                 && self.reauthenticate(caller).await.is_err()
@@ -43,12 +60,8 @@ impl Engine {
             }
             let grown = signal.notify.notified();
             latest = read().await.ok().flatten().or(latest);
-            // An uncertain task waits for a person.
-            let is_settled = latest
-                .as_ref()
-                .is_some_and(|task| task.state.is_finished() || task.state == TaskState::Uncertain);
             let change = async { tokio::join!(grown, sleep((began.elapsed() / 10).min(MAX_PAUSE))) };
-            if is_settled
+            if latest.as_ref().is_some_and(is_settled)
                 || began.elapsed() >= wait
                 || self.draining.run_until_cancelled(timeout_at(began + wait, change)).await.is_none()
             {

@@ -5,7 +5,8 @@ use std::io::{self, BufRead, BufReader, Cursor, Read};
 use std::path::Path;
 
 use anyhow::Result;
-use fencepost_wire::decode_with;
+use fencepost_domain::yaml::invisible_trouble;
+use fencepost_wire::{Json, decode_with};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use serde::de::DeserializeOwned;
 
@@ -92,15 +93,15 @@ fn line_at(text: &str, offset: usize) -> usize {
     text.bytes().take(offset).filter(|byte| *byte == b'\n').count() + 1
 }
 
-/// A hint to add to a syntax error, for a cause that cannot be seen in an editor.
-pub fn invisible_trouble(text: &str) -> String {
-    let hint =
-        |offset| format!("; line {} has a no-break space, which is not a space here", line_at(text, offset));
-    text.find('\u{a0}').map(hint).unwrap_or_default()
-}
-
 /// The usual soft limit of 1,024 files is a few hundred long polls. If it cannot be raised, it has to do.
 pub fn allow_many_open() {
     let _ = getrlimit(Resource::RLIMIT_NOFILE)
         .and_then(|(soft, hard)| setrlimit(Resource::RLIMIT_NOFILE, soft.max(hard.min(65_536)), hard));
+}
+
+/// A flag's value: JSON, or `@` and a file that has it.
+pub fn json_argument(text: &str) -> Result<Json> {
+    let text = text.strip_prefix('@').map_or(Ok(text.into()), |file| read_text(Path::new(file)))?;
+    serde_json::from_str(&text)
+        .map_err(|error| anyhow::anyhow!("it is not JSON ({error}); plain text needs double quotes"))
 }

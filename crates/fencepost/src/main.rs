@@ -16,8 +16,8 @@ use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
 use commands::{
-    Group, apply, artifact, audit, bench, budget, demo, hook, issuer, key, runner, runtimes, schedule,
-    secret, stats, subscription, task, tenant, token, usage,
+    Group, apply, approval, artifact, ask, audit, bench, budget, demo, hook, issuer, key, receipt, runner,
+    runtimes, schedule, secret, skill, stats, subscription, task, tenant, token, usage,
 };
 
 #[global_allocator]
@@ -44,6 +44,14 @@ enum Command {
     Apply(apply::Arguments),
     /// Create, inspect and steer tasks
     Task(Group<task::Action>),
+    /// Read what waits for a person, and approve or reject it
+    Approval(Group<approval::Action>),
+    /// Fetch a receipt, and verify one offline
+    Receipt(Group<receipt::Action>),
+    /// Check, push and pull skills
+    Skill(Group<skill::Action>),
+    /// From inside a runner's task: ask a person, and print the answer
+    Ask(ask::Arguments),
     /// Inspect hooks, and send them signed deliveries
     Hook(Group<hook::Action>),
     /// Inspect, trigger and pause schedules; `apply` puts them
@@ -113,6 +121,10 @@ async fn run(command: Command) -> anyhow::Result<()> {
         Command::Demo(sources) => server::run(sources.resolve(logging::Level::Warn)?, demo::run).await,
         Command::Apply(arguments) => apply::run(arguments).await,
         Command::Task(arguments) => task::run(arguments).await,
+        Command::Approval(arguments) => approval::run(arguments).await,
+        Command::Receipt(arguments) => receipt::run(arguments).await,
+        Command::Skill(arguments) => skill::run(arguments).await,
+        Command::Ask(arguments) => ask::run(arguments).await,
         Command::Hook(arguments) => hook::run(arguments).await,
         Command::Schedule(arguments) => schedule::run(arguments).await,
         Command::Subscription(arguments) => subscription::run(arguments).await,

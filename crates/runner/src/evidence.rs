@@ -1,6 +1,6 @@
 //! What the runner finds out for itself once the agent has ended: the diff, and whether the check passes with it.
 
-use aws_lc_rs::digest::{SHA256, digest};
+use fencepost_domain::digest;
 use fencepost_wire::{Digest, LogKind, limits};
 use tokio::task::block_in_place;
 
@@ -62,8 +62,7 @@ async fn examine(run: &Run, report: &mut Report, doubtful: &mut bool) -> Result<
         Some(changes) => {
             check_size(&changes)?;
             block_in_place(|| files::write(&run.diff_file(), &changes))?;
-            let diff =
-                describe(run, &checkout, Digest::from_hash(digest(&SHA256, &changes)), changes.len()).await?;
+            let diff = describe(run, &checkout, digest::of(&changes), changes.len()).await?;
             let readable = checkout.diff_as_text(&diff.tree).await?;
             block_in_place(|| refuse_secrets(run, &readable))?;
             run.log.note(&format!("Took the diff {}, of {} file(s)", diff.digest, diff.files_changed));

@@ -14,7 +14,7 @@ use crate::lease::Loss;
 use crate::process::Launch;
 use crate::report::{Failure, Observed, Report};
 use crate::run::{Place, Run};
-use crate::{evidence, files, persist};
+use crate::{evidence, files, persist, questions, skills};
 
 /// Leaves the run `Checking` or `Finished`.
 pub(crate) async fn perform(run: &Run, lease: &Lease) -> Result<(), Loss> {
@@ -30,7 +30,7 @@ pub(crate) async fn perform(run: &Run, lease: &Lease) -> Result<(), Loss> {
 
     let prepared = match workspace_of(run, agent, lease, &mut report.observed) {
         Ok(Some(workspace)) if agent.driver() == Driver::Publish => {
-            let failure = drivers::publish(run, &lease.task, workspace, &mut report.observed).await.err();
+            let failure = drivers::publish(run, lease, workspace, &mut report.observed).await.err();
             run.reach(Stage::Finished(Report { failure, ..report }), false);
             return Ok(());
         }
@@ -56,7 +56,10 @@ pub(crate) async fn perform(run: &Run, lease: &Lease) -> Result<(), Loss> {
     if report.observed.base_commit.is_some() {
         run.coding.get_or_init(|| report.observed.clone());
     }
-    drivers::drive(run, agent, launch, &briefing, &mut report).await;
+    tokio::select! {
+        () = drivers::drive(run, agent, launch, &briefing, &mut report) => {}
+        never = questions::serve(run, briefing.questions.as_deref()) => match never {},
+    }
     match report.observed.base_commit {
         Some(_) => run.reach(Stage::Checking(report), true),
         None => evidence::conclude(run, report, false),
@@ -99,7 +102,10 @@ async fn prepare<'a>(
     observed: &mut Observed,
 ) -> Result<(Launch, Briefing<'a>), Failure> {
     let inputs = run.empty_folder("inputs")?;
-    let mut briefing = Briefing { lease, inputs: inputs.clone(), check: None, session: None };
+    let skills = skills::lay_out_all(run, agent, &lease.task, &inputs.join("skills")).await?;
+    let questions = (agent.questions || agent.in_place).then(|| run.empty_folder("questions")).transpose()?;
+    let mut briefing =
+        Briefing { lease, inputs: inputs.clone(), skills, questions, check: None, session: None };
     for digest in &lease.task.artifacts {
         download(run, *digest, inputs.join(digest.hex())).await?;
     }
@@ -132,6 +138,11 @@ async fn prepare<'a>(
     launch
         .environment
         .extend(agent.secret_env.iter().filter_map(|name| Some((name.into(), env::var_os(name)?))));
+    if let Some(folder) = &briefing.questions {
+        launch.environment.insert(questions::VARIABLE.into(), folder.into());
+        launch.terms.sandbox.iter_mut().for_each(|sandbox| sandbox.writable.push(folder.clone()));
+    }
+    launch.environment.insert("FENCEPOST_SKILLS".into(), inputs.join("skills").into());
     launch.environment.insert("FENCEPOST_ARTIFACTS".into(), inputs.into());
     Ok((launch, briefing))
 }

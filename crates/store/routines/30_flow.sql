@@ -13,14 +13,14 @@ create function routines.lane_of(p_fairness_key text) returns integer language s
     select coalesce(hashtext(p_fairness_key) & 2147483647 | 1, 0)
 $$;
 
--- The queue row of a task that is ready and has an agent.
+-- The queue row of a task that is ready, has an agent, and awaits no review.
 create function routines.queue_row(p_task fencepost.tasks, p_now timestamptz) returns setof fencepost.queue
 language sql stable as $$
     select p_task.id, p_task.tenant_id, case when p_task.ready_at > p_now then p_task.ready_at end, p_task.priority,
         routines.lane_of(p_task.fairness_key),
         coalesce(p_task.concurrency_key, p_task.fairness_key, p_task.budgets) is not null,
         p_task.agent, p_task.concurrency_key
-    where p_task.state = 'ready' and p_task.agent is not null
+    where p_task.state = 'ready' and p_task.agent is not null and not p_task.review_due
 $$;
 
 -- The task that holds a key: by a lease, which outlasts a cancellation, or by being uncertain.
@@ -117,7 +117,7 @@ begin
     return (v_slots, null, null, null, false)::routines.gate;
 end $$;
 
--- Why a ready task cannot start, as JSON, or null if it only lacks a worker. `p_gate` is its agent's.
+-- Why a waiting or ready task cannot start, as JSON, or null if it only lacks a worker. `p_gate` is its agent's.
 create function routines.blocked_by(p_task fencepost.tasks, p_gate routines.gate, p_now timestamptz) returns text
 language plpgsql stable as $$
 declare
@@ -135,7 +135,11 @@ begin
     end if;
 
     -- A backoff comes last, because starting a task by its id skips that and nothing else.
-    if p_task.agent is null then
+    if p_task.state = 'waiting' then
+        select 'approval', 'the task is waiting for an approval', null into v_kind, v_detail, v_until;
+    elsif p_task.review_due then
+        select 'review', 'its skills and approvals are about to be checked', null into v_kind, v_detail, v_until;
+    elsif p_task.agent is null then
         select 'unassigned', 'the task has no agent', null into v_kind, v_detail, v_until;
     elsif p_task.run_at > p_now then
         select 'run_at', 'the task is not due before its run_at', p_task.run_at into v_kind, v_detail, v_until;

@@ -13,7 +13,7 @@ end $$;
 create function routines.read_task(p_id uuid, p_max_input_bytes integer)
 returns table (task fencepost.tasks, attempt fencepost.attempts, blocked_by text, instruction text, input text)
 language sql stable as $$
-    select t, latest.a, case when t.state = 'ready' then routines.why_waiting(t) end, i.instruction, i.input
+    select t, latest.a, case when t.state in ('waiting', 'ready') then routines.why_waiting(t) end, i.instruction, i.input
     from fencepost.tasks t
     left join lateral (select a from fencepost.attempts a where a.id = t.latest_attempt_id offset 0) latest on true
     left join lateral (

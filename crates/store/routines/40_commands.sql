@@ -34,7 +34,7 @@ begin
     ), stopped as (
         update fencepost.tasks set
             state = p_state, reason = p_reasons[array_position(p_tasks, id)], result = null,
-            version = version + 1, updated_at = v_now, finished_at = v_now
+            version = version + 1, updated_at = v_now, finished_at = v_now, review_due = watched
         where id = any (p_tasks)
     )
     select v_events || array_agg(routines.event(
@@ -65,8 +65,15 @@ create function routines.replaced_reason() returns text language sql immutable a
     select 'a newer task with the same concurrency key replaced it'
 $$;
 
+-- Whether a task that is to be queued for this agent must be reviewed first.
+create function routines.needs_review(p_task fencepost.tasks, p_agent text) returns boolean language sql stable as $$
+    select p_task.watched or p_task.skill is not null or p_task.expected_digest is not null or exists (
+        select from fencepost.agents a where a.tenant_id = p_task.tenant_id and a.name = p_agent and a.requires_approval
+    )
+$$;
+
 -- Makes tasks ready again, with a fresh allowance of attempts and fresh budgets of their own. One whose agent has
--- been deleted waits to be assigned to another.
+-- been deleted waits to be assigned to another. Neither a plan nor its approval outlasts a task's end.
 create function routines.reopen_tasks(p_tasks uuid[], p_issuer text, p_subject text, p_request text) returns void
 language plpgsql as $$
 declare
@@ -77,6 +84,10 @@ begin
         update fencepost.tasks t set
             state = 'ready', result = null, reason = null, finished_at = null, attempts_used = 0,
             ready_at = greatest(run_at, v_now), version = version + 1, updated_at = v_now,
+            revision = revision + (finished_at is not null)::integer, review_due = routines.needs_review(t, agent),
+            approval_id = case when finished_at is null then approval_id end,
+            plan = case when finished_at is null then plan end,
+            covers = case when finished_at is null then covers end,
             agent = (select a.name from fencepost.agents a where a.tenant_id = t.tenant_id and a.name = t.agent)
         where id = any (p_tasks)
         returning t
@@ -108,6 +119,7 @@ begin
     with changed as (
         update fencepost.tasks t set
             state = p_state, agent = p_agent, result = p_result, reason = p_reason,
+            review_due = routines.needs_review(t, p_agent),
             finished_at = case when p_state in ('succeeded', 'failed') then v_now end,
             version = version + 1, updated_at = v_now
         where id = p_task

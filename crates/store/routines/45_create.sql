@@ -1,8 +1,9 @@
 -- Whether each of these callers may give work to its agent: null, `no_agent` or `not_submitter`. The agents cannot
--- be deleted until the commit. `any_gated` says that one of them is paused or has a limit.
+-- be deleted until the commit. `any_gated` says that one of them is paused or has a limit, and `demands` which of
+-- them require an approval.
 create function routines.vet_submissions(
     p_tenants uuid[], p_agents text[], p_issuers text[], p_subjects text[],
-    out refusals text[], out any_gated boolean
+    out refusals text[], out any_gated boolean, out demands boolean[]
 ) language plpgsql as $$
 begin
     select
@@ -11,15 +12,16 @@ begin
             when agent.gated is null then 'no_agent'
             when p_issuers[n] || ' ' || p_subjects[n] <> all (agent.submitter_keys) then 'not_submitter'
         end order by n),
-        bool_or(agent.gated) is true
-    into refusals, any_gated
+        bool_or(agent.gated) is true, array_agg(agent.requires_approval order by n)
+    into refusals, any_gated, demands
     from (
         select tenant_id, agent, array_agg(n) as items
         from unnest(p_tenants, p_agents) with ordinality as item(tenant_id, agent, n)
         group by tenant_id, agent
     ) wanted
     left join lateral (
-        select a.submitter_keys, a.paused or (select * from routines.is_limited(a)) as gated from fencepost.agents a
+        select a.submitter_keys, a.requires_approval, a.paused or (select * from routines.is_limited(a)) as gated
+        from fencepost.agents a
         where a.tenant_id = wanted.tenant_id and a.name = wanted.agent for key share
     ) agent on true
     cross join unnest(wanted.items) as n;
@@ -40,7 +42,7 @@ begin
         update fencepost.tenant_limits set counted_at = clock_timestamp(), queue_room = v.max_queued_tasks - (
             select count(*) from (
                 select from fencepost.tasks
-                where version > 0 and tenant_id = p_tenant and state = 'ready' limit v.max_queued_tasks
+                where version > 0 and tenant_id = p_tenant and state in ('waiting', 'ready') limit v.max_queued_tasks
             ) queued
         )
         where tenant_id = p_tenant
@@ -81,7 +83,7 @@ begin
             v_older := coalesce(v_ids[array_position(v_keys, v_key)], (
                 select t.id from fencepost.tasks t
                 where t.finished_at is null and t.tenant_id = p_tenants[n] and t.agent = p_agents[n]
-                    and t.concurrency_key = p_keys[n] and (p_clashes[n] = 'drop' or t.state = 'ready')
+                    and t.concurrency_key = p_keys[n] and (p_clashes[n] = 'drop' or t.state in ('waiting', 'ready'))
                 order by t.state limit 1
             ));
         end if;
@@ -155,23 +157,26 @@ create function routines.create_tasks(
     p_priorities integer[], p_run_ats timestamptz[], p_labels text[], p_references text[], p_sources text[],
     p_issuers text[], p_subjects text[], p_requests text[],
     p_keys text[], p_on_conflicts text[], p_debounces integer[], p_clashes text[], p_fairness_keys text[], p_budgets text[],
-    p_workspaces text[], p_artifacts text[]
-) returns table (item integer, verdict text, holder uuid, created_at timestamptz, blocked_by text) language plpgsql as $$
+    p_workspaces text[], p_artifacts text[], p_skills text[], p_requires boolean[], p_expected bytea[]
+) returns table (
+    item integer, verdict text, holder uuid, created_at timestamptz, blocked_by text, is_waiting boolean
+) language plpgsql as $$
 #variable_conflict use_column
 declare
     v_now timestamptz;
     v_verdicts text[];
     v_holders uuid[];
     v_gated boolean;
+    v_demands boolean[];
     v_capped uuid[];
     v_clashing boolean := array_remove(p_clashes, null) <> '{}';
     v_blocked text[];
     v_events fencepost.staged_event[];
 begin
     perform routines.enter(p_tenants);
-    select refusals, any_gated,
+    select refusals, any_gated, demands,
         array(select tenant_id from fencepost.tenant_limits where tenant_id = any (p_tenants) and max_queued_tasks is not null)
-    into v_verdicts, v_gated, v_capped
+    into v_verdicts, v_gated, v_demands, v_capped
     from routines.vet_submissions(p_tenants, p_agents, p_issuers, p_subjects);
 
     if v_clashing or v_capped <> '{}' then
@@ -196,22 +201,27 @@ begin
                 unnest(p_run_ats), unnest(p_labels), unnest(p_references), unnest(p_sources), unnest(p_issuers),
                 unnest(p_subjects), unnest(p_requests), unnest(p_keys), unnest(p_on_conflicts), unnest(p_debounces), unnest(p_fairness_keys),
                 unnest(p_budgets), unnest(p_workspaces), unnest(p_artifacts), unnest(v_verdicts),
+                unnest(p_skills), unnest(p_requires), unnest(p_expected), unnest(v_demands),
                 octet_length(unnest(p_inputs)), octet_length(unnest(p_instructions))
         ) item(
             tenant_id, id, agent, title, priority, run_at, labels, reference, source, issuer, subject, request, key,
-            on_conflict, debounce_seconds, fairness_key, budgets, workspace, artifacts, verdict, input_bytes, instruction_bytes
+            on_conflict, debounce_seconds, fairness_key, budgets, workspace, artifacts, verdict,
+            skill, requires, expected, demanded, input_bytes, instruction_bytes
         )
         where verdict is null
     ), task as (
         insert into fencepost.tasks as t (
             id, tenant_id, created_at, updated_at, ready_at, run_at, priority, input_bytes, state, agent, title,
             labels, reference, source, creator_issuer, creator_subject,
-            concurrency_key, on_conflict, debounce_seconds, fairness_key, budgets, workspace, artifacts
+            concurrency_key, on_conflict, debounce_seconds, fairness_key, budgets, workspace, artifacts,
+            skill, requires_approval, expected_digest, watched, review_due
         )
         select id, tenant_id, v_now, v_now, greatest(run_at, v_now, v_now + make_interval(secs => debounce_seconds)),
-            run_at, priority, coalesce(input_bytes, 0) + coalesce(instruction_bytes, 0), 'ready', agent, title,
+            run_at, priority, coalesce(input_bytes, 0) + coalesce(instruction_bytes, 0),
+            case when requires or demanded then 'waiting' else 'ready' end, agent, title,
             labels, reference, source, issuer, subject, key, on_conflict, debounce_seconds, fairness_key, budgets,
-            workspace, artifacts
+            workspace, artifacts, skill, requires, expected, requires or demanded is true,
+            requires or demanded is true or skill is not null or expected is not null
         from item
         returning t
     ), queued as (
@@ -247,7 +257,9 @@ begin
         perform routines.cancel_replaced(p_tenants, p_ids, p_agents, p_keys, p_clashes, v_verdicts, p_issuers, p_subjects, p_requests);
     end if;
 
-    if v_gated or array_remove(p_keys, null) <> '{}' or v_now < any (p_run_ats) or array_position(p_agents, null) > 0 then
+    if v_gated or array_remove(p_keys || p_skills, null) <> '{}' or v_now < any (p_run_ats) or array_position(p_agents, null) > 0
+        or true = any (p_requires || v_demands)
+    then
         select array_agg(routines.blocked_by(made.t, agent.gate, v_now) order by n) into v_blocked
         from (
             select tenant_id, agent, array_agg(n) as items
@@ -263,6 +275,7 @@ begin
     end if;
 
     return query
-    select n::integer, verdict, holder, v_now, blocked_by
-    from unnest(v_verdicts, v_holders, v_blocked) with ordinality as outcome(verdict, holder, blocked_by, n);
+    select n::integer, verdict, holder, v_now, blocked_by, requires or demanded is true
+    from unnest(v_verdicts, v_holders, v_blocked, p_requires, v_demands)
+        with ordinality as outcome(verdict, holder, blocked_by, requires, demanded, n);
 end $$;

@@ -49,7 +49,7 @@ language plpgsql as $$
 begin
     return query
     select * from fencepost.tasks
-    where id = p_task and state = 'ready' and agent = p_agent and ready_at <= clock_timestamp()
+    where id = p_task and state = 'ready' and not review_due and agent = p_agent and ready_at <= clock_timestamp()
     for no key update skip locked;
 end $$;
 

@@ -114,7 +114,7 @@ begin
                 cross join lateral (
                     -- `lock_if_startable`, written out, since a call for each row would cost more than the row.
                     select t.id, t.input_bytes from fencepost.tasks t
-                    where t.id = q.task_id and t.state = 'ready' and t.agent = wanted.agent
+                    where t.id = q.task_id and t.state = 'ready' and not t.review_due and t.agent = wanted.agent
                         and t.ready_at <= clock_timestamp()
                     for no key update skip locked
                 ) t

@@ -162,7 +162,7 @@ begin
         where a.id = any (v_ids) and a.state = 'active'
     ), moved as (
         update fencepost.tasks t set
-            version = t.version + 1, updated_at = v_now,
+            version = t.version + 1, updated_at = v_now, review_due = t.watched,
             (state, attempts_used, ready_at, finished_at, result, reason) = (
                 select next.state, used,
                     case when next.state = 'ready' and used > t.attempts_used

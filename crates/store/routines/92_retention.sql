@@ -26,6 +26,8 @@ begin
         where tenant_id = p_tenant and digest = any (array(select digest from unlinked)) and digest is not null
         order by digest for no key update
     ));
+    delete from fencepost.approvals where task_id = any (p_tasks);
+    delete from fencepost.receipts where tenant_id = p_tenant and subject_id = any (p_tasks);
     delete from fencepost.attempts where task_id = any (p_tasks) and number > 0;
     delete from fencepost.queue where task_id = any (p_tasks);
     delete from fencepost.task_inputs where task_id = any (p_tasks);
@@ -103,7 +105,7 @@ begin
     for v_table in
         select c.relname from pg_class c
         where c.relnamespace = 'fencepost'::regnamespace and c.relrowsecurity
-            and c.relname not in ('tenants', 'tasks', 'task_inputs', 'attempts', 'queue', 'deliveries')
+            and c.relname not in ('tenants', 'tasks', 'task_inputs', 'attempts', 'queue', 'deliveries', 'approvals')
         order by c.relname like '%heads', c.relname = 'events', c.relname
     loop
         -- A late event must not get a position between the log's end and its head's.

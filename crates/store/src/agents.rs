@@ -8,7 +8,8 @@ use crate::{BudgetOwner, Error, Result, Tx};
 macro_rules! agent_columns {
     () => {
         columns!("a": name description instruction lease_seconds timeout_seconds max_attempts retry_backoff_seconds
-            on_expiry max_concurrency start_limit start_seconds submitters budgets wake_url wake_secret_name paused version created_at updated_at)
+            on_expiry max_concurrency start_limit start_seconds submitters budgets wake_url wake_secret_name
+            requires_approval approval paused version created_at updated_at)
     };
 }
 
@@ -28,6 +29,8 @@ fn agent(row: &mut Columns<'_>) -> Result<Agent> {
         budgets: row.parsed()?.unwrap_or_default(),
         wake_url: row.next()?,
         wake_secret_name: row.next()?,
+        requires_approval: row.next()?,
+        approval: row.parsed()?.unwrap_or_default(),
         paused: row.next()?,
         version: row.next()?,
         created_at: row.next()?,
@@ -96,7 +99,7 @@ impl Tx {
             ($row:literal) => {
                 columns!($row: description instruction lease_seconds timeout_seconds max_attempts
                     retry_backoff_seconds on_expiry max_concurrency paused start_limit start_seconds submitters budgets
-                    wake_url wake_secret_name)
+                    wake_url wake_secret_name requires_approval approval)
             };
         }
         let (submitters, budgets) = (spec.submitters.as_ref().map(Json::of), Json::of(&spec.budgets));
@@ -109,13 +112,14 @@ impl Tx {
         let upsert = query(concat!(
             "insert into fencepost.agents as a (tenant_id, name, description, instruction, lease_seconds,
                 timeout_seconds, max_attempts, retry_backoff_seconds, on_expiry, max_concurrency, paused,
-                start_limit, start_seconds, submitters, submitter_keys, budgets, wake_url, wake_secret_name)
-             values ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16, $17, $18)
+                start_limit, start_seconds, submitters, submitter_keys, budgets, wake_url, wake_secret_name,
+                requires_approval, approval)
+             values ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16, $17, $18, $19, $20)
              on conflict (tenant_id, name) do update set
                 description = $3, instruction = $4, lease_seconds = $5, timeout_seconds = $6, max_attempts = $7,
                 retry_backoff_seconds = $8, on_expiry = $9, max_concurrency = $10, paused = $11,
                 start_limit = $12, start_seconds = $13, submitters = $14, submitter_keys = $15, budgets = $16,
-                wake_url = $17, wake_secret_name = $18,
+                wake_url = $17, wake_secret_name = $18, requires_approval = $19, approval = $20,
                 version = a.version + 1, updated_at = now()
              where (",
             policy!("a"),
@@ -139,7 +143,11 @@ impl Tx {
         .bind(spec.start_rate.map(|rate| rows::int(rate.per_seconds)))
         .bind(rows::json(submitters.as_ref()))
         .bind(submitter_keys)
-        .bind(budgets.as_str()).bind(&spec.wake_url).bind(rows::name(spec.wake_secret_name.as_ref()));
+        .bind(budgets.as_str())
+        .bind(&spec.wake_url)
+        .bind(rows::name(spec.wake_secret_name.as_ref()))
+        .bind(spec.requires_approval)
+        .bind(Json::of(&spec.approval).as_str().to_owned());
         let changed = self.calls.optional(upsert, agent).await?;
         self.set_budgets(BudgetOwner::Agent(name), &spec.budgets).await?;
         self.set_wakeable(name, spec.wake_url.is_some()).await?;

@@ -3,8 +3,8 @@ use std::sync::Arc;
 use fencepost_domain::digest::Digest;
 use fencepost_domain::lifecycle::Ending;
 use fencepost_wire::{
-    Attempt, AttemptId, Ended, Error as Refusal, Json, Name, OnExpiry, StaleReason, Task, TaskId, TenantId,
-    Usage, limits,
+    Attempt, AttemptId, Cover, Ended, Error as Refusal, Json, Name, OnExpiry, StaleReason, Task, TaskId,
+    TenantId, Usage, limits,
 };
 use sqlx::query;
 
@@ -53,6 +53,7 @@ pub struct Granted {
     pub attempt: Attempt,
     pub lease_seconds: u32,
     pub agent_instruction: Option<String>,
+    pub approvals: Vec<Cover>,
 }
 
 /// An attempt, as a caller with a fence names it.
@@ -157,7 +158,7 @@ fn bind_fenced<'q, I>(
 impl Calls {
     pub async fn claim(&mut self, asks: &[&Ask], bookmarks: &[Option<Bookmark>]) -> Result<Vec<Served>> {
         let call = query(concat!(
-            "select item, agent_exists, held_back, rows_walked, next_in_seconds, (r.attempt).lease_seconds, agent_instruction, ",
+            "select item, agent_exists, held_back, rows_walked, next_in_seconds, (r.attempt).lease_seconds, agent_instruction, (r.task).covers, ",
             task_columns!(),
             " from ",
             routine!("claim($1, $2, $3, $4, $5, $6, $7, $8, $9, $10) r"),
@@ -175,8 +176,15 @@ impl Calls {
         let rows = self.all(call, |row| {
             let status = (row.item()?, row.next()?, row.next()?, row.next()?, row.next()?);
             let granted = row.next::<Option<u32>>()?.map(|lease_seconds| -> Result<_> {
-                let (agent_instruction, task) = (row.next()?, rows::task(row, true)?);
-                Ok(Granted { attempt: latest_attempt(&task)?, task, lease_seconds, agent_instruction })
+                let (agent_instruction, approvals, task) =
+                    (row.next()?, row.parsed()?.unwrap_or_default(), rows::task(row, true)?);
+                Ok(Granted {
+                    attempt: latest_attempt(&task)?,
+                    task,
+                    lease_seconds,
+                    agent_instruction,
+                    approvals,
+                })
             });
             Ok((status, granted.transpose()?))
         });

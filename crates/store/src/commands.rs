@@ -82,10 +82,17 @@ impl Tx {
             .await
     }
 
-    /// Cancels locked tasks, and stages their events.
-    pub async fn cancel_tasks(&mut self, ids: &[TaskId], reason: Option<&str>, by: &Author) -> Result<()> {
-        let call = query(concat!("select ", routine!("stop_tasks($1, 'cancelled', $2, $3, $4, $5)")))
+    /// Cancels or fails locked tasks, and stages their events.
+    pub async fn stop_tasks(
+        &mut self,
+        ids: &[TaskId],
+        state: TaskState,
+        reason: Option<&str>,
+        by: &Author,
+    ) -> Result<()> {
+        let call = query(concat!("select ", routine!("stop_tasks($1, $2, $3, $4, $5, $6)")))
             .bind(each(ids, |id| id.0))
+            .bind(state.as_str())
             .bind(each(ids, |_| reason))
             .bind(each(ids, |_| &*by.issuer))
             .bind(each(ids, |_| &*by.subject))

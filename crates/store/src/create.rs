@@ -24,6 +24,7 @@ pub enum Created {
     Made {
         at: DateTime<Utc>,
         blocked_by: Option<BlockedBy>,
+        state: TaskState,
     },
     /// This unfinished task has its key.
     Dropped(TaskId),
@@ -48,12 +49,17 @@ impl NewTask {
     }
 
     /// The task as `create_tasks` stored it, which saves reading it back.
-    pub fn into_task(self, created_at: DateTime<Utc>, blocked_by: Option<BlockedBy>) -> Task {
+    pub fn into_task(
+        self,
+        created_at: DateTime<Utc>,
+        blocked_by: Option<BlockedBy>,
+        state: TaskState,
+    ) -> Task {
         Task {
             run_at: self.run_at(),
             budgets: self.budgets(),
             id: self.id,
-            state: TaskState::Ready,
+            state,
             version: 1,
             title: self.fields.title,
             agent: self.fields.agent,
@@ -64,6 +70,10 @@ impl NewTask {
             fairness_key: self.fields.fairness_key,
             workspace: self.fields.workspace,
             artifacts: self.fields.artifacts.unwrap_or_default(),
+            skill: self.fields.skill,
+            requires_approval: self.fields.requires_approval == Some(true),
+            plan: None,
+            approval_id: None,
             source: self.source,
             blocked_by,
             reason: None,
@@ -91,8 +101,8 @@ impl Calls {
             each(tasks, |task| task.fields.artifacts.as_ref().filter(|all| !all.is_empty()).map(Json::of));
         let concurrency = each(tasks, |task| task.fields.concurrency.as_ref());
         let call = query(concat!(
-            "select item, verdict, holder, created_at, blocked_by from ",
-            routine!("create_tasks($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16, $17, $18, $19, $20, $21, $22)"),
+            "select item, verdict, holder, created_at, blocked_by, is_waiting from ",
+            routine!("create_tasks($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16, $17, $18, $19, $20, $21, $22, $23, $24, $25)"),
             " order by item"
         ))
         .bind(each(tasks, |task| task.tenant.0))
@@ -114,12 +124,19 @@ impl Calls {
             .bind(each(tasks, |task| task.fields.fairness_key.as_deref()))
             .bind(each(&budgets, |budgets| rows::json(budgets.as_ref())))
             .bind(each(&workspaces, |workspace| rows::json(workspace.as_ref())))
-            .bind(each(&artifacts, |artifacts| rows::json(artifacts.as_ref())));
+            .bind(each(&artifacts, |artifacts| rows::json(artifacts.as_ref())))
+            .bind(each(tasks, |task| task.fields.skill.as_ref().map(ToString::to_string)))
+            .bind(each(tasks, |task| task.fields.requires_approval == Some(true)))
+            .bind(each(tasks, |task| task.fields.expected_digest.map(|digest| digest.0)));
         self.all(call, |row| {
             let (task, verdict, holder): (_, Option<String>, _) =
                 (tasks[row.item()?], row.next()?, row.next()?);
             Ok(match (verdict.as_deref(), holder, &task.fields.agent) {
-                (None, ..) => Ok(Created::Made { at: row.next()?, blocked_by: row.blocked_by()? }),
+                (None, ..) => Ok(Created::Made {
+                    at: row.next()?,
+                    blocked_by: row.blocked_by()?,
+                    state: if row.next()? { TaskState::Waiting } else { TaskState::Ready },
+                }),
                 (Some("dropped"), Some(holder), _) => Ok(Created::Dropped(holder)),
                 (Some("queue_full"), ..) => Err(flow::queue_full()),
                 (Some(refusal), _, Some(agent)) => {

@@ -2,7 +2,8 @@ use std::ops::Deref;
 use std::sync::Arc;
 
 use fencepost_wire::{
-    Actor, AttemptId, DeliveryId, Event, EventId, EventOutcome, Json, Name, TaskId, TenantId, TokenId,
+    Actor, Approval, ApprovalId, AttemptId, DeliveryId, Event, EventId, EventOutcome, Json, Name, TaskId,
+    TenantId, TokenId,
 };
 use sqlx::query;
 use uuid::Uuid;
@@ -40,6 +41,7 @@ pub(crate) fn bind_authors<'q, I>(
 #[derive(Clone, Copy)]
 pub enum Subject<'a> {
     Task { id: TaskId, agent: Option<&'a Name>, attempt: Option<AttemptId> },
+    Approval(&'a Approval),
     Token(TokenId),
     Named(&'a Name),
     None,
@@ -58,7 +60,7 @@ pub struct EventFilter {
     pub agent: Option<Name>,
     pub kind: Option<String>,
     pub kind_prefix: Option<String>,
-    /// Leave out what only an auditor may read: all but tasks, attempts and deliveries.
+    /// Leave out what only an auditor may read: all but tasks, attempts, approvals and deliveries.
     pub work_only: bool,
 }
 
@@ -99,6 +101,7 @@ fn event(row: &mut Columns<'_>) -> Result<Event> {
     let id = event_id(row.next()?, row.next()?);
     let kind: String = row.next()?;
     let subject_id = row.next::<Option<Uuid>>()?.map(|id| match kind.split('.').next() {
+        Some("approval") => ApprovalId(id).to_string(),
         Some("delivery") => DeliveryId(id).to_string(),
         Some("token") => TokenId(id).to_string(),
         _ => AttemptId(id).to_string(),
@@ -159,6 +162,7 @@ impl Calls {
     pub async fn stage_events(&mut self, events: &[(TenantId, NewEvent<'_>)]) -> Result<()> {
         let subjects = each(events, |(_, event)| match event.subject {
             Subject::Task { id, agent, attempt } => (Some(id.0), attempt.map(Uuid::from), agent, None),
+            Subject::Approval(one) => (one.task_id.map(Uuid::from), Some(one.id.0), one.agent.as_ref(), None),
             Subject::Token(id) => (None, Some(id.0), None, None),
             Subject::Named(name) => (None, None, None, Some(name)),
             Subject::None => (None, None, None, None),

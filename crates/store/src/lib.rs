@@ -12,6 +12,7 @@ macro_rules! routine {
 mod rows;
 
 mod agents;
+mod approvals;
 mod artifacts;
 mod attempts;
 mod audit;
@@ -36,15 +37,19 @@ mod notices;
 mod outboxes;
 mod pooler;
 mod position;
+mod receipts;
 mod reports;
 mod retention;
+mod reviews;
 mod runners;
 mod schedules;
+mod skills;
 mod tasks;
 mod tenants;
 mod tokens;
 mod wakes;
 
+pub use approvals::ApprovalFilter;
 pub use artifacts::{Blob, Reader};
 pub use attempts::{Ask, Beat, Bookmark, End, Fenced, Granted, Lapsed, Renewal, Served, Spent, Verdict};
 pub use audit::{AuditHead, StoredCheckpoint};
@@ -68,7 +73,9 @@ pub use outboxes::Outbox;
 pub use position::Position;
 pub use reports::{LabelScope, UsageKey, UsageSelection};
 pub use retention::Keeping;
+pub use reviews::ReviewNotes;
 pub use schedules::Clock;
+pub use skills::SkillHead;
 pub use tasks::TaskFilter;
 pub use tokens::FoundToken;
 pub use wakes::Wake;

@@ -1,4 +1,4 @@
-use fencepost_wire::{Actor, CreateToken, Name, Rate, TenantId, Token, TokenId};
+use fencepost_wire::{Actor, CreateToken, Json, Name, Rate, TenantId, Token, TokenId};
 use sqlx::query;
 
 use crate::rows::{self, Columns};
@@ -12,6 +12,8 @@ pub struct FoundToken {
     pub slug: Option<Name>,
     pub suspended: bool,
     pub request_rate: Option<Rate>,
+    /// Its minter, the minter of that one's token, and so on.
+    pub minters: Vec<Actor>,
 }
 
 macro_rules! token_columns {
@@ -41,11 +43,12 @@ impl Tx {
         request: &CreateToken,
         ttl_seconds: u32,
         minter: &Actor,
+        minters: &[Actor],
     ) -> Result<Token> {
         // The expiry is a whole second, as it is in the token itself.
         let insert = query(concat!(
-            "insert into fencepost.tokens as t (id, tenant_id, subject, scopes, agent, minter_issuer, minter_subject, created_at, expires_at)
-             values ($1, $2, $3, $4, $5, $6, $7, now(), to_timestamp(ceil(extract(epoch from now())) + $8))
+            "insert into fencepost.tokens as t (id, tenant_id, subject, scopes, agent, minter_issuer, minter_subject, created_at, expires_at, minters)
+             values ($1, $2, $3, $4, $5, $6, $7, now(), to_timestamp(ceil(extract(epoch from now())) + $8), $9)
              returning ",
             token_columns!()
         ))
@@ -56,7 +59,8 @@ impl Tx {
         .bind(rows::name(request.agent.as_ref()))
         .bind(&*minter.issuer)
         .bind(&*minter.subject)
-        .bind(rows::int(ttl_seconds));
+        .bind(rows::int(ttl_seconds))
+        .bind(Json::of(minters).as_str().to_owned());
         self.calls.one(insert, token).await
     }
 
@@ -64,7 +68,7 @@ impl Tx {
         let select = query(concat!(
             "select ",
             token_columns!(),
-            ", t.tenant_id, slug, suspended_at is not null, request_limit, request_seconds
+            ", t.tenant_id, slug, suspended_at is not null, request_limit, request_seconds, minters
              from fencepost.tokens t
              left join lateral (select * from fencepost.tenants where tenant_id = t.tenant_id offset 0) tenant on true
              left join lateral (select * from fencepost.tenant_limits where tenant_id = t.tenant_id offset 0) limits on true
@@ -78,6 +82,7 @@ impl Tx {
                     slug: row.next()?,
                     suspended: row.next()?,
                     request_rate: row.rate()?,
+                    minters: row.parsed()?.unwrap_or_default(),
                 })
             })
             .await

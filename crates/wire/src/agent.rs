@@ -2,7 +2,7 @@ use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use crate::{Budget, Name, Rate, Submitter};
+use crate::{ApprovalPolicy, Budget, Name, Rate, Submitter};
 
 text_enum! {
     /// What follows a lease that ran out.
@@ -47,6 +47,10 @@ pub struct AgentSpec {
     pub wake_url: Option<String>,
     /// The name of the secret that signs those calls, as Standard Webhooks.
     pub wake_secret_name: Option<Name>,
+    /// Each of its tasks waits for an approval.
+    pub requires_approval: bool,
+    /// For its tasks' approvals and its workers' questions.
+    pub approval: ApprovalPolicy,
     /// A paused agent accepts tasks and starts none.
     pub paused: bool,
 }
@@ -67,6 +71,8 @@ impl Default for AgentSpec {
             budgets: Vec::new(),
             wake_url: None,
             wake_secret_name: None,
+            requires_approval: false,
+            approval: ApprovalPolicy::default(),
             paused: false,
         }
     }
@@ -89,6 +95,8 @@ pub struct Agent {
     pub budgets: Vec<Budget>,
     pub wake_url: Option<String>,
     pub wake_secret_name: Option<Name>,
+    pub requires_approval: bool,
+    pub approval: ApprovalPolicy,
     pub paused: bool,
     /// Grows with each change. It is also the `ETag`.
     pub version: u32,

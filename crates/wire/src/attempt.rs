@@ -2,7 +2,7 @@ use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use crate::{Actor, AttemptId, Json, LossyText, Name, Task, TaskId, Usage};
+use crate::{Actor, AttemptId, Cover, Json, LossyText, Name, Task, TaskId, Usage};
 
 text_enum! {
     AttemptState {
@@ -59,6 +59,9 @@ pub struct Lease {
     pub lease_seconds: u32,
     /// The agent's standing instruction.
     pub agent_instruction: Option<String>,
+    /// The server's record of the approvals that cover the task.
+    #[serde(default)]
+    pub approvals: Vec<Cover>,
 }
 
 #[derive(Debug, Default, Serialize, Deserialize, ToSchema)]

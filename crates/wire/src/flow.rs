@@ -86,6 +86,8 @@ impl<'de> Deserialize<'de> for Submitter {
 
 text_enum! {
     BlockKind {
+        Approval = "approval",
+        Review = "review",
         Unassigned = "unassigned",
         RunAt = "run_at",
         Debounce = "debounce",
@@ -98,7 +100,7 @@ text_enum! {
     }
 }
 
-/// Why a task that is ready cannot start.
+/// Why a task that is waiting or ready cannot start.
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct BlockedBy {
     pub kind: BlockKind,
@@ -117,7 +119,7 @@ pub struct BlockedBy {
 pub struct TenantLimits {
     /// Heartbeats, completions and releases do not count, and are never refused.
     pub request_rate: Option<Rate>,
-    /// The most tasks that may be `ready`.
+    /// The most tasks that may be `waiting` or `ready`.
     #[schema(minimum = 1, maximum = 10000000)]
     pub max_queued_tasks: Option<u32>,
 }

@@ -24,7 +24,7 @@ pub struct Jwk {
 }
 
 text_enum! {
-    /// `token` keys sign tokens, and `evidence` keys sign the audit log. A `master` key unlocks the others.
+    /// `token` keys sign tokens, and `evidence` keys sign the audit log and receipts. A `master` key unlocks the others.
     KeyPurpose {
         Master = "master",
         Token = "token",

@@ -24,6 +24,18 @@ pub const ARTIFACTS: usize = 32;
 pub const RUNNERS: usize = 10_000;
 pub const INVENTORY_BYTES: usize = 512 * KIB;
 
+/// For all of a skill's files together.
+pub const SKILL_BYTES: usize = 8 * MIB;
+pub const SKILL_FILES: usize = 500;
+pub const SKILLS: usize = 1_000;
+pub const SKILL_VERSIONS: usize = 1_000;
+/// The skills that one task reaches.
+pub const SKILL_TREE: usize = 32;
+/// For a JSON Schema, and for a skill's manifest and frontmatter.
+pub const SCHEMA_BYTES: usize = 64 * KIB;
+/// A task that has this many approvals can ask no more.
+pub const QUESTIONS: usize = 1_000;
+
 pub const TITLE_CHARS: usize = 200;
 pub const DESCRIPTION_CHARS: usize = 2_000;
 pub const REASON_CHARS: usize = 4_000;

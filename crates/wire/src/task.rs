@@ -5,8 +5,8 @@ use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 
 use crate::{
-    Actor, Attempt, BlockedBy, Budget, Concurrency, DeliveryId, Digest, Json, LossyText, Name, Outcome,
-    Scheme, TaskId, Usage,
+    Actor, ApprovalId, Attempt, BlockedBy, Budget, Concurrency, DeliveryId, Digest, Json, LossyText, Name,
+    Outcome, Plan, Scheme, SkillRef, TaskId, Usage,
 };
 
 text_enum! {
@@ -57,6 +57,11 @@ pub struct CreateTask {
     /// Artifacts that the caller can read. The task's worker can then read them too.
     #[schema(max_items = 32)]
     pub artifacts: Option<Vec<Digest>>,
+    pub skill: Option<SkillRef>,
+    /// True makes it wait for an approval. False does not lift its agent's demand for one.
+    pub requires_approval: Option<bool>,
+    /// What `prepare` gave for this request. If it would now give another, the task is refused.
+    pub expected_digest: Option<Digest>,
 }
 
 /// The code that a task is about. It grants nothing: a runner's own file says which repositories it may use.
@@ -123,8 +128,16 @@ pub struct Task {
     pub workspace: Option<Workspace>,
     /// Those that it was given. Each attempt lists the ones that it made.
     pub artifacts: Vec<Digest>,
+    pub skill: Option<SkillRef>,
+    /// As the task was given it. Its agent may require one too.
+    #[serde(default)]
+    pub requires_approval: bool,
+    /// Only a task with a skill, an approval or an expected digest has one.
+    pub plan: Option<Plan>,
+    /// The approval that it waits for, or last waited for.
+    pub approval_id: Option<ApprovalId>,
     pub source: Option<Source>,
-    /// Why a task that is `ready` cannot start. Null if it only lacks a worker.
+    /// Why a task that is `waiting` or `ready` cannot start. Null if it only lacks a worker.
     pub blocked_by: Option<BlockedBy>,
     /// Why it failed, was cancelled or is uncertain.
     pub reason: Option<String>,

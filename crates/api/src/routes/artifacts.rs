@@ -3,7 +3,7 @@ use axum::body::Body;
 use axum::extract::State;
 use axum::http::{HeaderMap, header};
 use axum::response::IntoResponse;
-use fencepost_engine::permission::{ReadArtifacts, ReadTasks, Work};
+use fencepost_engine::permission::{ReadOwnWork, ReadTasks, Work};
 use fencepost_wire::{Artifact, AttemptId, Digest, Error, Page, PageQuery, UploadQuery, limits};
 use futures_util::stream;
 use utoipa_axum::routes;
@@ -72,10 +72,7 @@ async fn list_artifacts(
 #[utoipa::path(get, path = "/api/v1/artifacts/{digest}", tag = "evidence",
     security(("bearer" = ["tasks:read"]), ("bearer" = ["tasks:work"])), params(("digest" = Digest, Path)),
     responses((status = 200, description = "The content.", content_type = "application/octet-stream", body = Content)))]
-async fn download_artifact(
-    Auth(engine, caller): Auth<ReadArtifacts>,
-    Target(digest): Target<Digest>,
-) -> Reply {
+async fn download_artifact(Auth(engine, caller): Auth<ReadOwnWork>, Target(digest): Target<Digest>) -> Reply {
     let download = engine.download(&caller, digest).await?;
     let headers = [
         // An agent wrote it, so no browser may render it.

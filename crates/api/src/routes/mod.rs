@@ -2,6 +2,7 @@
 
 mod access;
 mod agents;
+mod approvals;
 mod artifacts;
 mod batch;
 mod deliveries;
@@ -12,9 +13,11 @@ mod issuers;
 mod keys;
 mod logs;
 mod metrics;
+mod receipts;
 mod runners;
 mod schedules;
 mod secrets;
+mod skills;
 mod subscriptions;
 mod tasks;
 mod tenants;
@@ -30,6 +33,7 @@ pub(crate) fn all() -> Routes {
     [
         access::routes,
         agents::routes,
+        approvals::routes,
         artifacts::routes,
         batch::routes,
         deliveries::routes,
@@ -40,9 +44,11 @@ pub(crate) fn all() -> Routes {
         keys::routes,
         logs::routes,
         metrics::routes,
+        receipts::routes,
         runners::routes,
         schedules::routes,
         secrets::routes,
+        skills::routes,
         subscriptions::routes,
         tasks::routes,
         tenants::routes,

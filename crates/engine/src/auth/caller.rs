@@ -22,6 +22,7 @@ pub(crate) struct Identity {
     pub(super) slug: Option<Name>,
     pub(super) request_rate: Option<Rate>,
     pub(super) actor: Actor,
+    pub(super) minters: Vec<Actor>,
     pub(super) scopes: Vec<Scope>,
     pub(super) agent: Option<Name>,
 }
@@ -51,6 +52,11 @@ impl Caller {
 
     pub(crate) fn actor(&self) -> &Actor {
         &self.identity.actor
+    }
+
+    /// Whoever minted its token, whoever minted theirs, and so on.
+    pub(crate) fn minters(&self) -> &[Actor] {
+        &self.identity.minters
     }
 
     pub(crate) fn author(&self) -> &Author {

@@ -81,6 +81,7 @@ impl Engine {
                     slug: Some(found.slug.clone()),
                     request_rate: found.request_rate,
                     actor,
+                    minters: Vec::new(),
                     scopes: rule.scopes.clone(),
                     agent: rule.agent.clone(),
                 });

@@ -53,7 +53,7 @@ impl Engine {
         let found = timeout(LOOKUP_WITHIN, self.look_up(id, times.is_ok())).await;
         let found =
             found.map_err(|_| store::Error::Unavailable("a token's look-up got no answer".into()))??;
-        let FoundToken { token: record, tenant, slug, suspended, request_rate } = found
+        let FoundToken { token: record, tenant, slug, suspended, request_rate, minters } = found
             .filter(|found| found.slug.is_some() || found.tenant == INSTALLATION)
             .ok_or_else(|| refusal(times.err().unwrap_or("has been revoked")))?;
         let issuer = if tenant == INSTALLATION { Actor::OPERATORS } else { ISSUER };
@@ -71,6 +71,7 @@ impl Engine {
                     slug,
                     request_rate,
                     actor,
+                    minters,
                     scopes,
                     agent,
                 });

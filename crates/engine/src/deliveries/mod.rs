@@ -70,9 +70,7 @@ impl Incoming {
         if self.most_inflated().unwrap_or(self.body.len()) <= INLINE_BYTES {
             return work(self);
         }
-        tokio::task::spawn_blocking(|| work(self))
-            .await
-            .map_err(|error| store::Error::Failed(error.to_string()))?
+        crate::compute(|| work(self)).await?
     }
 }
 

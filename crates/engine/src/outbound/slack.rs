@@ -1,7 +1,7 @@
-//! One message for each task, in the thread that it came from, kept up to date.
+//! One message for each task and for each approval, in the thread that it came from, kept up to date.
 
 use fencepost_domain::report;
-use fencepost_wire::{SubscriptionSpec, Task};
+use fencepost_wire::{ApprovalId, SubscriptionSpec, Task};
 use http::{Method, StatusCode};
 use serde_json::{Value, json};
 use tokio::time::sleep;
@@ -21,6 +21,7 @@ impl Turn {
         spec: &SubscriptionSpec,
         target: &Target,
         task: Option<&Task>,
+        approval: Option<ApprovalId>,
         insist: bool,
     ) -> Result<Sent, Trouble> {
         let origin = task.and_then(|task| task.source.as_ref()).filter(|source| source.channel.is_some());
@@ -34,8 +35,17 @@ impl Turn {
             destination["thread_ts"] = json!(thread);
         }
         let link = task.map_or(self.engine.public_url.clone(), |task| self.engine.task_url(task.id));
-        let message = report::slack_message(task, &link);
-        let Some(task) = task else {
+        let (mut about, mut message) =
+            (task.map(|task| task.id.to_string()), report::slack_message(task, &link));
+        // An edit notifies nobody, so an approval has a message of its own.
+        if let Some(id) = approval {
+            let Some(approval) = self.transaction().await?.approval(id, None, false).await? else {
+                return Ok(Sent::Skipped("the approval has been deleted"));
+            };
+            (about, message) =
+                (Some(id.to_string()), report::slack_approval(&approval, &self.engine.approval_url(id)));
+        }
+        let Some((task, about)) = task.zip(about) else {
             return self
                 .call_slack(target, "chat.postMessage", &destination, &message)
                 .await
@@ -52,7 +62,7 @@ impl Turn {
             }
             Ok(StatusCode::OK)
         };
-        self.post(&format!("slack {channel} {}", task.id), task, &message, insist, write).await
+        self.post(&format!("slack {channel} {about}"), task, &message, insist, write).await
     }
 
     async fn call_slack(

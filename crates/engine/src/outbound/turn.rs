@@ -171,7 +171,8 @@ impl Turn {
                 self.engine.post_signed(target, dispatch.id, &webhook::payload(&dispatch.event, task)).await
             }
             (SubscriptionKind::Slack, task) if task.is_some() || is_test => {
-                self.tell_slack(spec, target, task.as_ref(), insist).await
+                let approval = dispatch.event.subject.as_ref().and_then(|id| id.parse().ok());
+                self.tell_slack(spec, target, task.as_ref(), approval, insist).await
             }
             (_, Some(task)) => self.tell_forge(spec, target, &task, insist).await,
             (_, None) => Ok(Sent::Skipped("the task has been deleted")),

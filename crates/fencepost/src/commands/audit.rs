@@ -4,13 +4,11 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, anyhow};
 use fencepost_client::Client;
 use fencepost_domain::audit::{Summary, Verifier};
-use fencepost_domain::jose::PublicKey;
 use fencepost_wire::AuditQuery;
-use serde_json::json;
 
 use super::Group;
+use crate::files;
 use crate::output::{table, time};
-use crate::{files, misuse};
 
 #[derive(clap::Subcommand)]
 pub enum Action {
@@ -39,18 +37,7 @@ pub async fn run(Group { action, output, remote }: Group<Action>) -> Result<()> 
             export(&if operator { remote.operator() } else { remote.client() }?).await
         }
         Action::Verify { file, jwks, extends } => {
-            let document = match jwks {
-                Some(path) => serde_json::from_str(&files::read_text(&path)?).unwrap_or_default(),
-                None => json!(
-                    remote
-                        .perhaps_anonymous()?
-                        .jwks()
-                        .await
-                        .context("cannot get the keys; give --jwks FILE")?
-                ),
-            };
-            let keys = PublicKey::from_jwks(&document)
-                .ok_or_else(|| misuse("--jwks: expected what the server has at /.well-known/jwks.json"))?;
+            let keys = super::receipt::keys(jwks.as_deref(), &remote).await?;
             let earlier = extends.map(|path| verify(&path, Verifier::new(keys.clone(), None))).transpose()?;
             output.one(&verify(&file, Verifier::new(keys, earlier))?, describe);
             Ok(())

@@ -2,9 +2,13 @@
 
 use anyhow::{Context, Result, ensure};
 use fencepost_client::Client;
+use fencepost_domain::jose::PublicKey;
+use fencepost_domain::receipt;
 use fencepost_engine::MasterKey;
 use fencepost_runner::{Config, StateDir};
-use fencepost_wire::{AgentSpec, CreateToken, HookSpec, Json, Name, Scope, Task, TaskState, decode};
+use fencepost_wire::{
+    AgentSpec, CreateToken, HookSpec, Json, Name, ReceiptQuery, Scope, Task, TaskState, decode,
+};
 use serde_json::{Value, json};
 
 use super::hook::{self, Envelope};
@@ -74,9 +78,18 @@ async fn tell(admin: &Client, hook: &Name, secret: String, data_dir_flag: &str) 
         task.result.unwrap_or_else(Json::null).as_str()
     );
 
+    let keys = PublicKey::from_jwks(&json!(admin.jwks().await?)).unwrap_or_default();
+    let signed = admin.task_receipt(id, &ReceiptQuery::default()).await?;
+    let statement = receipt::verify(&signed, &keys).map_err(anyhow::Error::msg)?;
+    say!(
+        "6. Its receipt verifies, and binds the result {}",
+        statement["predicate"]["task"]["result"].as_str().unwrap_or_default()
+    );
+
     let program = std::env::args().next().unwrap_or("fencepost".into());
     say!("\nThe server and the runner stay up until Ctrl-C. In another terminal, try:");
     say!("  {program} task list{data_dir_flag}\n  {program} task get {id}{data_dir_flag}");
+    say!("  {program} receipt get {id}{data_dir_flag} | {program} receipt verify -{data_dir_flag}");
     say!("The API is described at {}/docs", admin.base_url());
     Ok(())
 }

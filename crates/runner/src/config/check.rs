@@ -152,6 +152,8 @@ impl Agent {
             ("on_change", self.on_change.is_some(), programs),
             ("resume", self.resume, &[Claude, Codex]),
             ("allow", self.allow.is_some(), &[Acp]),
+            ("questions", self.questions, programs),
+            ("ask", !self.ask.is_empty(), &[Acp]),
             ("mode", self.mode.is_some(), &[Acp]),
             ("auth_method", self.auth_method.is_some(), &[Acp]),
             ("credential", self.credential.is_some(), &[Publish]),

@@ -138,7 +138,7 @@ pub enum OnChange {
 }
 
 /// What an ACP agent says that a tool call does.
-#[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum ToolKind {
     Read,
@@ -174,8 +174,12 @@ pub struct Agent {
     pub on_change: Option<OnChange>,
     /// Whether a task's next attempt on this runner goes on with the same conversation.
     pub resume: bool,
+    /// Whether it may ask people, with `fencepost ask`.
+    pub questions: bool,
     /// The ACP permission requests to grant.
     pub allow: Option<Vec<ToolKind>>,
+    /// Those to put to a person.
+    pub ask: Vec<ToolKind>,
     /// The ACP session mode to work in.
     pub mode: Option<String>,
     pub auth_method: Option<String>,

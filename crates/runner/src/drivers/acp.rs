@@ -4,7 +4,7 @@
 use std::collections::HashMap;
 use std::time::Duration;
 
-use fencepost_wire::{LogKind, Usage};
+use fencepost_wire::{ApprovalKind, Json, LogKind, Usage};
 use serde::Deserialize;
 use serde_json::{Value, json};
 use tokio::io::AsyncWriteExt;
@@ -16,6 +16,7 @@ use super::events::{Event, Events, Transcript, content, items, micros, sum, text
 use super::{ErrorTail, MESSAGE_BYTES, Said};
 use crate::config::{Agent, ToolKind};
 use crate::process::{Ending, Launch, Pipes};
+use crate::questions::{self, Question};
 use crate::run::Run;
 
 const VERSION: u64 = 1;
@@ -159,7 +160,7 @@ impl Talk<'_, '_> {
             match (message["method"].as_str(), message.get("id")) {
                 (Some("session/update"), None) => self.update(&message["params"]["update"]),
                 (Some("session/request_permission"), Some(id)) => {
-                    let outcome = self.decide(&message["params"]);
+                    let outcome = self.decide(&message["params"]).await;
                     self.send(json!({"id": id, "result": {"outcome": outcome}})).await;
                 }
                 (Some(_), Some(id)) => {
@@ -254,17 +255,32 @@ impl Talk<'_, '_> {
     }
 
     /// Only ever for this once, so that the policy is asked again next time.
-    fn decide(&mut self, request: &Value) -> Value {
-        let (allowed, transcript) =
-            (self.agent.allow.as_deref().unwrap_or(&ALLOWED_BY_DEFAULT), self.transcript);
+    async fn decide(&mut self, request: &Value) -> Value {
+        let (agent, Transcript(run)) = (self.agent, self.transcript);
         let tool = self.note_tool(&request["toolCall"]);
+        let (kind, title) = (tool.kind.unwrap_or(ToolKind::Other), tool.title.clone());
+        let content = json!({"kind": kind, "title": title, "input": tool.input, "content": request["toolCall"]["content"]});
+        let refusal = if agent.ask.contains(&kind) {
+            let question = Question {
+                title: format!("Allow: {title}"),
+                content: Some(Json::of(&content)),
+                answer_schema: None,
+            };
+            questions::ask(run, ApprovalKind::Permission, question).await.err()
+        } else {
+            let is_allowed = agent.allow.as_deref().unwrap_or(&ALLOWED_BY_DEFAULT).contains(&kind);
+            run.log.note(&format!(
+                "{} by the runner's policy: {title}",
+                if is_allowed { "Allowed" } else { "Refused" }
+            ));
+            (!is_allowed).then(|| "the runner's policy refuses it".into())
+        };
         let option = |kind| items(&request["options"]).find(|option| option["kind"] == kind);
-        let granted =
-            option("allow_once").filter(|_| allowed.contains(&tool.kind.unwrap_or(ToolKind::Other)));
-        let verb = if granted.is_some() { "Allowed" } else { "Refused" };
-        transcript.tell(Event::Note(format!("{verb} by the runner's policy: {}", tool.title)));
+        let granted = option("allow_once").filter(|_| refusal.is_none());
         match granted.or_else(|| option("reject_once")).or_else(|| option("reject_always")) {
-            Some(option) => json!({"outcome": "selected", "optionId": option["optionId"]}),
+            Some(option) => {
+                json!({"outcome": "selected", "optionId": option["optionId"], "_meta": {"reason": refusal}})
+            }
             None => json!({"outcome": "cancelled"}),
         }
     }

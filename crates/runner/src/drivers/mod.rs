@@ -25,6 +25,7 @@ use crate::log::Tail;
 use crate::process::{self, Ending, Launch, Pipes};
 use crate::report::{Failure, Report};
 use crate::run::Run;
+use crate::skills::LaidOut;
 
 /// Even if each byte needs an escape, it fits in a result.
 const MESSAGE_BYTES: usize = 64 << 10;
@@ -37,6 +38,9 @@ pub(crate) struct Briefing<'a> {
     pub lease: &'a Lease,
     /// A folder that it can read, with the task's artifacts.
     pub inputs: PathBuf,
+    pub skills: Vec<LaidOut>,
+    /// Where it may leave questions for people.
+    pub questions: Option<PathBuf>,
     /// The check before its work.
     pub check: Option<Checked>,
     /// The conversation to go on with.

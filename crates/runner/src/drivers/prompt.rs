@@ -1,21 +1,54 @@
 //! The task, in words for a model.
 
+use std::fs;
+
+use fencepost_domain::skill::INSTRUCTIONS;
 use fencepost_wire::Json;
 
 use super::Briefing;
 use crate::files;
+use crate::skills::LaidOut;
 
 /// A larger input goes in a file, where the agent can search it.
 const INLINE_INPUT_BYTES: usize = 32 << 10;
 
 pub(super) fn write(
-    Briefing { lease, inputs, check, session }: &Briefing<'_>,
+    Briefing { lease, inputs, skills, questions, check, session }: &Briefing<'_>,
     has_workspace: bool,
 ) -> Result<String, String> {
     let task = &lease.task;
     let mut parts = Vec::from_iter(lease.agent_instruction.clone());
     parts.push(format!("# Task: {}", task.title));
     parts.extend(task.instruction.clone().flatten());
+    if let Some((own, used)) = skills.split_first() {
+        let instructions = |skill: &LaidOut| skill.folder.join(INSTRUCTIONS);
+        let text = fs::read_to_string(instructions(own)).map_err(files::failure("read", &own.folder))?;
+        parts.push(format!(
+            "Follow the skill `{}`, whose files are in {}:\n{}",
+            own.outline.name,
+            own.folder.display(),
+            quote(&text)
+        ));
+        let asked = task.skill.as_ref().and_then(|skill| skill.entrypoint.as_ref());
+        if let Some((name, way)) =
+            asked.and_then(|name| own.outline.manifest.entrypoints.get_key_value(name.as_str()))
+        {
+            parts.push(format!(
+                "Use it in the way named `{name}`. {}",
+                way.instruction.as_deref().unwrap_or_default()
+            ));
+            parts
+                .extend(way.script.iter().map(|script| format!("Run {}", own.folder.join(script).display())));
+        }
+        parts.extend(used.iter().map(|skill| {
+            format!(
+                "It uses the skill `{}`, in {}: {}",
+                skill.outline.name,
+                instructions(skill).display(),
+                skill.outline.description
+            )
+        }));
+    }
     match task.input.as_ref().map(Json::as_str).filter(|input| *input != "null") {
         Some(input) if input.len() > INLINE_INPUT_BYTES => {
             let path = inputs.join("input.json");
@@ -48,6 +81,12 @@ pub(super) fn write(
             quote(&check.output)
         ),
     }));
+    if let Some(program) = questions.as_ref().and_then(|_| std::env::current_exe().ok()) {
+        parts.push(format!(
+            "To ask a person, run `{} ask 'QUESTION'`. It waits, and prints the answer.",
+            program.display()
+        ));
+    }
     if has_workspace {
         parts.push("Work in the current folder, and leave your changes there. Do not push. Files that git ignores are not kept.".into());
     }

@@ -1,9 +1,9 @@
-//! Pushes a given diff as one commit. It runs nothing of the repository's or an agent's, which is why it alone gets
+//! Pushes an approved diff as one commit. It runs nothing of the repository's or an agent's, which is why it alone gets
 //! the credential that can write.
 
 use std::fs;
 
-use fencepost_wire::{Digest, Heartbeat, Json, Task, Workspace, decode};
+use fencepost_wire::{Cover, Digest, Heartbeat, Json, Lease, Workspace, decode};
 use serde::Deserialize;
 
 use crate::git::{Checkout, Remote, Source};
@@ -29,7 +29,7 @@ struct Order {
 
 pub(crate) async fn publish(
     run: &Run,
-    task: &Task,
+    Lease { task, approvals, .. }: &Lease,
     workspace: &Workspace,
     observed: &mut Observed,
 ) -> Result<(), Failure> {
@@ -55,6 +55,14 @@ pub(crate) async fn publish(
             "workspace.branch: the runner's file does not allow pushing to `{branch}`"
         )));
     }
+    let covers =
+        |cover: &&Cover| cover.workspace.as_ref() == Some(workspace) && cover.artifacts.contains(&digest);
+    let Some(approval) = approvals.iter().find(covers) else {
+        return Err(Failure::for_good(format!(
+            "nobody has approved this diff for this repository, branch and commit; give the agent `{}` `requires_approval`",
+            run.agent
+        )));
+    };
 
     let path = work::download(run, digest, run.diff_file()).await?;
     let (changes, source) =
@@ -84,9 +92,10 @@ pub(crate) async fn publish(
             let message =
                 order.message.filter(|message| !message.trim().is_empty()).unwrap_or(task.title.clone());
             let message = format!(
-                "{}\n\nFencepost-Task: {}\nFencepost-Diff: {digest}\n",
+                "{}\n\nFencepost-Task: {}\nFencepost-Diff: {digest}\nFencepost-Approval: {}\n",
                 message.trim().replace('\0', "\u{fffd}"),
-                task.id
+                task.id,
+                approval.id
             );
             target.push(run, checkout.commit(&diff.tree, author, &message).await?, tip.as_deref()).await?
         }

@@ -10,9 +10,9 @@ use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 
-use aws_lc_rs::digest::{SHA256, digest};
 pub(crate) use checkout::Checkout;
-use fencepost_wire::{Digest, Workspace, limits};
+use fencepost_domain::digest;
+use fencepost_wire::{Workspace, limits};
 pub(crate) use remote::Remote;
 
 use crate::config::Repository;
@@ -47,8 +47,7 @@ impl<'a> Source<'a> {
         let missing =
             || Failure::for_good(format!("the runner's file no longer has the repository `{name}`"));
         let repository = run.runner.config.repositories.get(name).ok_or_else(missing)?;
-        let key =
-            Digest::from_hash(digest(&SHA256, format!("{} {}", commit.len(), repository.url).as_bytes()));
+        let key = digest::of(format!("{} {}", commit.len(), repository.url));
         let mirror = run.runner.state.mirrors().join(&key.hex()[..32]);
         let source = Self { run, repository, mirror, commit: commit.to_lowercase() };
         source

@@ -9,9 +9,6 @@ use fencepost_wire::{
     decode,
 };
 use serde::Deserialize;
-use serde_json::Value;
-
-use crate::files;
 
 const SECTIONS: &str =
     "`agents:`, `hooks:`, `schedules:`, `subscriptions:`, `issuers:`, `secrets:` or `budgets:`";
@@ -88,24 +85,7 @@ fn size<T>(section: &Option<BTreeMap<Name, T>>) -> usize {
 
 fn yaml_to_json(text: &str) -> Result<Json, String> {
     // `no` and `on` stay words, and an error does not quote the lines around it, where secrets may be.
-    let options = serde_saphyr::options! { strict_booleans: true, leading_zero_numbers_as_strings: true, with_snippet: false };
-    let value: Value = serde_saphyr::from_str_with_options(text, options).map_err(|error| {
-        let line = error
-            .location()
-            .and_then(|location| text.lines().nth((location.line() as usize).checked_sub(1)?));
-        let hint = match line.unwrap_or_default() {
-            line if line.contains("{{") => "; put the template in quotes",
-            line if line.contains("${") => "; put the variable in quotes",
-            line if line.contains("cron:") || line.contains('*') => "; put the value in quotes",
-            _ => "",
-        };
-        format!(
-            "{}{hint}{}",
-            error.render_with_formatter(&serde_saphyr::UserMessageFormatter),
-            files::invisible_trouble(text)
-        )
-    })?;
-    let json = Json::of(&value);
+    let json = Json::of(&fencepost_domain::yaml::parse(text)?);
     check_yaml_slips(text, json.as_str())?;
     Ok(json)
 }
@@ -118,11 +98,13 @@ fn check_yaml_slips(text: &str, json: &str) -> Result<(), String> {
         return Err("` #{{` starts a comment, which cuts the value short; put the template in quotes".into());
     }
     // Left blank, these would lift a restriction.
-    match ["submitters", "window_seconds", "agent"].into_iter().find(|key| {
-        let is_blank =
-            |line: &str| line.split(" #").next().unwrap_or(line).trim_end().ends_with(&format!("{key}:"));
-        json.contains(&format!("\"{key}\":null")) && text.lines().filter(is_content).any(is_blank)
-    }) {
+    match ["submitters", "approvers", "requires_approval", "window_seconds", "agent"].into_iter().find(
+        |key| {
+            let is_blank =
+                |line: &str| line.split(" #").next().unwrap_or(line).trim_end().ends_with(&format!("{key}:"));
+            json.contains(&format!("\"{key}\":null")) && text.lines().filter(is_content).any(is_blank)
+        },
+    ) {
         Some(key) => {
             Err(format!("{key}: it is blank; give it a value (`[]` for an empty list), or remove it"))
         }

@@ -1,16 +1,17 @@
 use anyhow::Result;
 use chrono::{DateTime, Utc};
 use fencepost_client::Client;
-use fencepost_wire::{Budget, Concurrency, CreateTask, Digest, Json, Name, OnConflict, Workspace};
+use fencepost_wire::{Budget, Concurrency, CreateTask, Digest, Json, Name, OnConflict, SkillRef, Workspace};
 
 use super::describe::describe;
 use super::watch::watch_and_report;
-use super::{json, label, label_map};
+use super::{label, label_map};
 use crate::commands::budget;
+use crate::files;
 use crate::output::Output;
 
 #[derive(clap::Args)]
-pub struct Create {
+pub struct Fields {
     #[arg(long)]
     title: String,
     #[arg(long)]
@@ -18,7 +19,7 @@ pub struct Create {
     #[arg(long)]
     instruction: Option<String>,
     /// JSON, or @FILE, or @- for standard input
-    #[arg(long, value_parser = json)]
+    #[arg(long, value_parser = files::json_argument)]
     input: Option<Json>,
     /// Higher goes first [default: 0]
     #[arg(long, allow_negative_numbers = true, value_name = "N")]
@@ -58,6 +59,21 @@ pub struct Create {
     /// An artifact for the task's worker to read. Repeat it for several
     #[arg(long = "artifact", value_name = "DIGEST")]
     artifacts: Vec<Digest>,
+    /// NAME or NAME:ENTRYPOINT, perhaps with @DIGEST
+    #[arg(long)]
+    skill: Option<SkillRef>,
+    /// Wait for a person's approval before starting
+    #[arg(long)]
+    requires_approval: bool,
+    /// Refuse the task unless this is what `prepare` now gives
+    #[arg(long, value_name = "DIGEST")]
+    expected_digest: Option<Digest>,
+}
+
+#[derive(clap::Args)]
+pub struct Create {
+    #[command(flatten)]
+    fields: Fields,
     /// Running the command again with this key makes no second task
     #[arg(long, value_name = "KEY")]
     idempotency_key: Option<String>,
@@ -66,14 +82,14 @@ pub struct Create {
     watch: bool,
 }
 
-impl Create {
-    pub async fn run(self, client: &Client, output: Output) -> Result<()> {
+impl Fields {
+    pub fn into_request(self) -> Result<CreateTask> {
         let concurrency = self.concurrency_key.map(|key| Concurrency {
             key,
             on_conflict: self.on_conflict.unwrap_or_default(),
             debounce_seconds: self.debounce_seconds,
         });
-        let request = CreateTask {
+        Ok(CreateTask {
             title: self.title,
             agent: self.agent,
             instruction: self.instruction,
@@ -91,7 +107,16 @@ impl Create {
                 branch: self.branch,
             }),
             artifacts: Some(self.artifacts),
-        };
+            skill: self.skill,
+            requires_approval: Some(self.requires_approval),
+            expected_digest: self.expected_digest,
+        })
+    }
+}
+
+impl Create {
+    pub async fn run(self, client: &Client, output: Output) -> Result<()> {
+        let request = self.fields.into_request()?;
         let (task, created) = client.create_task(&request, self.idempotency_key.as_deref()).await?;
         if !created {
             eprintln!("Dropped: this unfinished task has the same concurrency key.");

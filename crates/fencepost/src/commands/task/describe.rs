@@ -28,6 +28,9 @@ pub fn describe(task: &Task) -> String {
         ("budgets", task.budgets.iter().map(budget::spell).reduce(|all, one| format!("{all}; {one}"))),
         ("workspace", task.workspace.as_ref().map(workspace)),
         ("artifacts", task.artifacts.iter().map(Digest::to_string).reduce(|all, one| format!("{all} {one}"))),
+        ("skill", task.skill.as_ref().map(ToString::to_string)),
+        ("digest", task.plan.as_ref().map(|plan| plan.digest.to_string())),
+        ("approval", task.approval_id.map(|id| id.to_string())),
         ("created", Some(format!("{} by {}", time(task.created_at), task.created_by.subject))),
         ("run at", task.run_at.map(time)),
         (

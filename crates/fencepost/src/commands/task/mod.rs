@@ -2,14 +2,14 @@ mod bulk;
 mod create;
 mod describe;
 mod logs;
+mod prepare;
 mod watch;
 
 use std::collections::BTreeMap;
-use std::path::Path;
 
 use anyhow::Result;
 use bulk::Selection;
-use create::Create;
+use create::{Create, Fields};
 use describe::describe;
 use fencepost_wire::{
     AssignTask, BulkCancel, BulkRetry, CancelTask, Json, LossyText, Name, Outcome, ResolveTask, TaskId,
@@ -28,6 +28,8 @@ use crate::{files, misuse};
 pub enum Action {
     /// Create a task
     Create(Box<Create>),
+    /// Show what `create` would run, with its digest, and make nothing
+    Prepare(Box<Fields>),
     /// List tasks, newest first
     List {
         #[arg(long)]
@@ -76,7 +78,7 @@ pub enum Action {
         #[arg(long)]
         outcome: Outcome,
         /// JSON, or @FILE
-        #[arg(long, value_parser = json)]
+        #[arg(long, value_parser = files::json_argument)]
         result: Option<Json>,
         #[arg(long)]
         reason: Option<String>,
@@ -98,16 +100,11 @@ fn label_map(labels: Vec<(String, String)>) -> Result<BTreeMap<String, String>> 
     Ok(map)
 }
 
-fn json(text: &str) -> Result<Json> {
-    let text = text.strip_prefix('@').map_or(Ok(text.into()), |file| files::read_text(Path::new(file)))?;
-    serde_json::from_str(&text)
-        .map_err(|error| anyhow::anyhow!("it is not JSON ({error}); plain text needs double quotes"))
-}
-
 pub async fn run(Group { action, output, remote }: Group<Action>) -> Result<()> {
     let client = remote.client()?;
     let task = match action {
         Action::Create(create) => return create.run(&client, output).await,
+        Action::Prepare(fields) => return prepare::run(&client, fields.into_request()?, output).await,
         Action::List { state, agent, labels, paging: Paging { limit, cursor } } => {
             let label = labels.iter().map(|(name, value)| format!("{name}:{value}")).collect();
             let tasks = client.tasks(&TaskQuery { state, agent, label, limit, cursor }).await?;

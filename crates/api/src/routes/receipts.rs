@@ -1,0 +1,26 @@
+use axum::Json;
+use fencepost_engine::permission::ReadTasks;
+use fencepost_wire::{Receipt, ReceiptQuery, TaskId};
+use utoipa_axum::routes;
+
+use super::Routes;
+use crate::extract::{Auth, Params, Target};
+use crate::reply::Reply;
+
+pub(super) fn routes() -> Routes {
+    Routes::new().routes(routes!(task_receipt))
+}
+
+/// Get a task's receipt
+#[utoipa::path(get, path = "/api/v1/tasks/{id}/receipt", tag = "evidence", security(("bearer" = ["tasks:read"])),
+    params(("id" = TaskId, Path), ReceiptQuery), responses(
+    (status = 200, description = "The same bytes on every request.", body = Receipt),
+    (status = 409, description = "The task is not finished."),
+))]
+async fn task_receipt(
+    Auth(engine, caller): Auth<ReadTasks>,
+    Target(id): Target<TaskId>,
+    Params(query): Params<ReceiptQuery>,
+) -> Reply<Json<Receipt>> {
+    Ok(Json(engine.task_receipt(&caller, id, &query).await?))
+}

@@ -1,0 +1,142 @@
+//! Who may decide an approval, and what a decision makes of it.
+
+use fencepost_wire::{
+    Actor, Approval, ApprovalKind, ApprovalPolicy, ApprovalState, AskQuestion, Code, Cover, Decide, Drift,
+    Error, Result, Verdict, limits,
+};
+
+use crate::schema::Schema;
+use crate::{check, flow};
+
+pub fn check_policy(field: &str, policy: &ApprovalPolicy) -> Result<()> {
+    check::range(format_args!("{field}.expiry_seconds"), policy.expiry_seconds, 1..=365 * 86_400)?;
+    let field = format!("{field}.approvers");
+    match policy.approvers.as_deref() {
+        Some([]) => Err(Error::invalid(field, "would admit nobody; name someone, or leave it out")),
+        approvers => flow::check_callers(&field, approvers.unwrap_or_default()),
+    }
+}
+
+pub fn check_question(question: &AskQuestion) -> Result<()> {
+    if !matches!(question.kind, None | Some(ApprovalKind::Question | ApprovalKind::Permission)) {
+        return Err(Error::invalid("kind", "a worker asks a `question` or for `permission`"));
+    }
+    check::line("title", &check::tame(&question.title.0, limits::TITLE_CHARS), limits::TITLE_CHARS)?;
+    check::json("content", question.content.as_ref(), limits::PAYLOAD_BYTES)?;
+    check::count("artifacts", question.artifacts.len(), limits::ARTIFACTS)?;
+    question.answer_schema.iter().try_for_each(|schema| Schema::new("answer_schema", schema).map(drop))
+}
+
+pub struct Decider<'a> {
+    pub actor: &'a Actor,
+    /// Whoever minted its token, whoever minted theirs, and so on.
+    pub minters: &'a [Actor],
+}
+
+/// The state that the decision leads to. `None` if this very decision has been recorded already.
+pub fn decide(
+    approval: &Approval,
+    policy: &ApprovalPolicy,
+    decider: &Decider<'_>,
+    request: &Decide,
+) -> Result<Option<ApprovalState>> {
+    request.note.iter().try_for_each(|note| check::short_text("note", note, limits::DESCRIPTION_CHARS))?;
+    check::json("answer", request.answer.as_ref(), limits::REPORT_BYTES)?;
+    check_decider(approval, policy, decider, request.decision)?;
+    let state = match request.decision {
+        Verdict::Approve => ApprovalState::Approved,
+        Verdict::Reject => ApprovalState::Rejected,
+    };
+    // The right digest is not told, since it is to come from reading the approval.
+    if request.digest != approval.digest {
+        return Err(Error::new(
+            Code::DigestMismatch,
+            "digest: is not this approval's; read it again, and decide on what it shows",
+        ));
+    }
+    let is_repeat = (approval.state, approval.decided_by.as_ref(), &approval.note, &approval.answer)
+        == (state, Some(decider.actor), &request.note, &request.answer);
+    match (approval.state, &approval.decided_by) {
+        (ApprovalState::Pending, _) => check_answer(approval, request).map(|()| Some(state)),
+        _ if is_repeat => Ok(None),
+        (ApprovalState::Approved | ApprovalState::Rejected, Some(by)) => {
+            Err(Error::conflict(format!("`{}` has {} it already", by.subject, approval.state)))
+        }
+        (state, _) => Err(Error::new(
+            if approval.drift.is_empty() { Code::Conflict } else { Code::DigestMismatch },
+            format!("the approval is {state}: {}", approval.reason.as_deref().unwrap_or_default()),
+        )),
+    }
+}
+
+fn check_decider(
+    approval: &Approval,
+    policy: &ApprovalPolicy,
+    decider: &Decider<'_>,
+    verdict: Verdict,
+) -> Result<()> {
+    let (Actor { issuer, subject }, requester) = (decider.actor, &approval.requested_by);
+    let is_listed =
+        |all: &Vec<_>| all.iter().any(|one| flow::issuer_and_subject(one) == (&**issuer, &**subject));
+    if !policy.approvers.as_ref().is_none_or(is_listed) {
+        return Err(Error::new(Code::InsufficientScope, format!("`{subject}` is not among the `approvers`")));
+    }
+    let how = match verdict {
+        Verdict::Reject => return Ok(()),
+        _ if policy.allow_self_approval => return Ok(()),
+        _ if decider.actor == requester => "",
+        _ if decider.minters.contains(requester) => ", and this token comes from them",
+        _ => return Ok(()),
+    };
+    let asked = &requester.subject;
+    Err(Error::new(
+        Code::SelfApproval,
+        format!(
+            "`{asked}` asked for this{how}; someone else must approve it, unless the policy has `allow_self_approval`"
+        ),
+    ))
+}
+
+fn check_answer(approval: &Approval, request: &Decide) -> Result<()> {
+    let takes_one = request.decision == Verdict::Approve && approval.kind == ApprovalKind::Question;
+    let problems = match (&request.answer, approval.answer_schema.as_ref().filter(|_| takes_one)) {
+        (Some(_), _) if !takes_one => {
+            vec!["answer: only the approval of a question takes one; use `note`".into()]
+        }
+        (None, Some(_)) => vec!["answer: is needed, and must fit the approval's `answer_schema`".into()],
+        (answer, Some(schema)) => Schema::new("answer_schema", schema)?.problems("answer", answer.as_ref()),
+        (_, None) => Vec::new(),
+    };
+    if problems.is_empty() { Ok(()) } else { Err(Error::new(Code::InvalidRequest, problems.join("; "))) }
+}
+
+/// `None` unless it stands approved.
+pub fn cover(approval: &Approval) -> Option<Cover> {
+    Some(Cover {
+        id: approval.id,
+        digest: approval.digest,
+        workspace: approval.workspace.clone(),
+        artifacts: approval.artifacts.clone(),
+        decided_by: approval.decided_by.clone().filter(|_| approval.state == ApprovalState::Approved)?,
+        decided_at: approval.decided_at?,
+    })
+}
+
+/// What whoever waited is told of an approval that was not given.
+pub fn refusal(approval: &Approval) -> String {
+    match (&approval.decided_by, approval.state) {
+        (Some(by), ApprovalState::Rejected) => {
+            let note = approval.note.as_ref().map(|note| format!(": {note}"));
+            format!("rejected by {}{}", by.subject, note.unwrap_or_default())
+        }
+        (_, state) => format!("the approval is {state}: {}", approval.reason.as_deref().unwrap_or_default()),
+    }
+}
+
+pub fn describe(drift: &[Drift]) -> String {
+    let side = |digest: Option<_>| digest.map_or("none".into(), String::from);
+    let each = drift
+        .iter()
+        .map(|one| format!("`{}` changed from {} to {}", one.part, side(one.expected), side(one.actual)));
+    each.collect::<Vec<_>>().join("; ")
+}

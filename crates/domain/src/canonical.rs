@@ -1,0 +1,177 @@
+//! One text for each JSON value, whatever its key order, spacing and escapes. It is RFC 8785 but for numbers, which stay
+//! as they were written: that would round them, and give different values one digest.
+
+use std::fmt::Write;
+
+use fencepost_wire::{Digest, Json};
+use serde::Serialize;
+
+pub fn digest(value: &(impl Serialize + ?Sized)) -> Digest {
+    crate::digest::of(text(&Json::of(value)))
+}
+
+/// The value's depth has been checked.
+pub fn text(json: &Json) -> String {
+    let mut out = String::with_capacity(json.as_str().len());
+    Reader(json.as_str()).value(&mut out);
+    out
+}
+
+/// An object's keys and the canonical text of their values, in order. Anything else has none.
+pub fn members(json: &Json) -> Vec<(String, String)> {
+    let mut reader = Reader(json.as_str());
+    let members = if reader.eat('{') { reader.members() } else { Vec::new() };
+    members.into_iter().map(|(key, value)| (String::from_utf16_lossy(&key), value)).collect()
+}
+
+/// Over what is known to be JSON. Strings are UTF-16, which keeps half a surrogate pair and gives the RFC's order.
+struct Reader<'a>(&'a str);
+
+impl Reader<'_> {
+    fn eat(&mut self, token: char) -> bool {
+        self.0 = self.0.trim_start();
+        self.0.strip_prefix(token).map(|rest| self.0 = rest).is_some()
+    }
+
+    fn value(&mut self, out: &mut String) {
+        if self.eat('{') {
+            out.push('{');
+            for (place, (key, value)) in self.members().iter().enumerate() {
+                out.extend((place > 0).then_some(','));
+                quote(key, out);
+                out.extend([":", value]);
+            }
+            out.push('}');
+        } else if self.eat('[') {
+            out.push('[');
+            while !self.eat(']') && !self.0.is_empty() {
+                self.value(out);
+                out.extend(self.eat(',').then_some(','));
+            }
+            out.push(']');
+        } else if self.eat('"') {
+            quote(&self.string(), out);
+        } else {
+            let (literal, rest) = self.0.split_at(self.0.find([',', ']', '}']).unwrap_or(self.0.len()));
+            out.push_str(literal.trim_end());
+            self.0 = rest;
+        }
+    }
+
+    /// Repeats of a key keep their order, since readers differ on which one counts.
+    fn members(&mut self) -> Vec<(Vec<u16>, String)> {
+        let mut members = Vec::new();
+        while self.eat('"') {
+            let (key, mut value) = (self.string(), String::new());
+            self.eat(':');
+            self.value(&mut value);
+            self.eat(',');
+            members.push((key, value));
+        }
+        self.eat('}');
+        members.sort_by(|a, b| a.0.cmp(&b.0));
+        members
+    }
+
+    fn string(&mut self) -> Vec<u16> {
+        let (mut units, mut chars) = (Vec::new(), self.0.chars());
+        while let Some(c) = chars.next().filter(|c| *c != '"') {
+            if c != '\\' {
+                units.extend_from_slice(c.encode_utf16(&mut [0; 2]));
+                continue;
+            }
+            units.push(match chars.next().unwrap_or_default() {
+                'u' => {
+                    chars.by_ref().take(4).fold(0, |unit, c| unit << 4 | c.to_digit(16).unwrap_or(0) as u16)
+                }
+                letter => ESCAPES.iter().find(|(_, own)| *own == letter).map_or(letter, |(c, _)| *c) as u16,
+            });
+        }
+        self.0 = chars.as_str();
+        units
+    }
+}
+
+const ESCAPES: [(char, char); 7] =
+    [('\x08', 'b'), ('\t', 't'), ('\n', 'n'), ('\x0c', 'f'), ('\r', 'r'), ('"', '"'), ('\\', '\\')];
+
+fn quote(units: &[u16], out: &mut String) {
+    out.push('"');
+    for decoded in char::decode_utf16(units.iter().copied()) {
+        let unit = match decoded {
+            Ok(c) if c >= ' ' && c != '"' && c != '\\' => {
+                out.push(c);
+                continue;
+            }
+            Ok(c) => c as u16,
+            Err(half) => half.unpaired_surrogate(),
+        };
+        match ESCAPES.iter().find(|(c, _)| *c as u16 == unit) {
+            Some((_, letter)) => out.extend(['\\', *letter]),
+            None => drop(write!(out, "\\u{unit:04x}")),
+        }
+    }
+    out.push('"');
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+    use serde_json::Value;
+
+    use super::*;
+
+    fn canonical(source: &str) -> String {
+        text(&Json::parse(source.into()).unwrap())
+    }
+
+    #[test]
+    fn only_spelling_is_lost() {
+        for (source, expected) in [
+            (
+                r#"{ "b" : [1 , 2.50 ,{} ,[ ]], "a":"\u0041\/\u000A\u0000" }"#,
+                r#"{"a":"A/\n\u0000","b":[1,2.50,{},[]]}"#,
+            ),
+            (
+                r#"{"\ufb33":18446744073709551617,"\ud83d\ude00":"\uD83D"}"#,
+                "{\"😀\":\"\\ud83d\",\"\u{fb33}\":18446744073709551617}",
+            ),
+            (r#"{"a":2,"":0,"a":1}"#, r#"{"":0,"a":2,"a":1}"#),
+        ] {
+            assert_eq!(canonical(source), expected);
+        }
+    }
+
+    fn values() -> impl Strategy<Value = Value> {
+        let text = "[a\"\\\\,\\]}: \n\x01é😀]{0,4}";
+        let leaf =
+            prop_oneof![Just(Value::Null), any::<i64>().prop_map(Value::from), text.prop_map(Value::from)];
+        leaf.prop_recursive(4, 30, 4, move |inner| {
+            prop_oneof![
+                prop::collection::vec(inner.clone(), 0..4).prop_map(Value::from),
+                prop::collection::vec((text, inner), 0..4).prop_map(Value::from_iter),
+            ]
+        })
+    }
+
+    fn backwards(value: &Value) -> String {
+        let Value::Object(members) = value else { return format!("{value:#}") };
+        let members = members
+            .iter()
+            .rev()
+            .map(|(key, value)| format!("{} :\t{}", Value::from(&**key), backwards(value)));
+        format!("{{ {} }}", members.collect::<Vec<_>>().join(" ,\r\n"))
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..Default::default() })]
+
+        #[test]
+        fn the_text_is_the_same_in_any_order_and_keeps_the_value(value in values()) {
+            let text = canonical(&value.to_string());
+            prop_assert_eq!(&text, &canonical(&backwards(&value)));
+            prop_assert_eq!(serde_json::from_str::<Value>(&text).unwrap(), value);
+        }
+    }
+}

@@ -1,0 +1,98 @@
+//! Receipts: signing a statement in a DSSE envelope, and opening one.
+
+mod statement;
+
+use data_encoding::{BASE64, BASE64URL};
+use fencepost_wire::{Digest, Json, Receipt, ReceiptSignature, limits};
+use serde_json::Value;
+pub use statement::{TaskRecord, of_task};
+
+use crate::jose::{PublicKey, SigningKey};
+use crate::{canonical, digest};
+
+const PAYLOAD_TYPE: &str = "application/vnd.in-toto+json";
+
+/// DSSE's pre-authentication encoding.
+fn signed_bytes(payload_type: &str, payload: &[u8]) -> Vec<u8> {
+    [format!("DSSEv1 {} {payload_type} {} ", payload_type.len(), payload.len()).as_bytes(), payload].concat()
+}
+
+pub fn sign(key: &SigningKey, statement: &Value) -> Receipt {
+    let payload = canonical::text(&Json::of(statement));
+    let sig = BASE64.encode(&key.signature(&signed_bytes(PAYLOAD_TYPE, payload.as_bytes())));
+    Receipt {
+        payload: BASE64.encode(payload.as_bytes()),
+        payload_type: PAYLOAD_TYPE.into(),
+        signatures: vec![ReceiptSignature { keyid: key.jwk().kid, sig }],
+    }
+}
+
+/// Returns the statement, read from the very bytes that were verified.
+pub fn verify(receipt: &Receipt, keys: &[PublicKey]) -> Result<Value, String> {
+    let decode = |field: &str, text: &String| {
+        let decoded = BASE64.decode(text.as_bytes()).or_else(|_| BASE64URL.decode(text.as_bytes()));
+        decoded.map_err(|_| format!("its `{field}` is not base64, so it has been changed"))
+    };
+    let [ReceiptSignature { keyid, sig }] = &receipt.signatures[..] else {
+        return Err("it must have exactly one signature".into());
+    };
+    let key = keys.iter().find(|key| key.id.as_ref() == Some(keyid));
+    let key = key.ok_or_else(|| {
+        format!("the JWKS has no key `{keyid:.64}`; it is another server's, or older than the receipt")
+    })?;
+    let payload = decode("payload", &receipt.payload)?;
+    if !key.verifies(&signed_bytes(&receipt.payload_type, &payload), &decode("sig", sig)?) {
+        return Err("the signature does not match, so it has been changed".into());
+    }
+    let is_receipt = |statement: &Value| {
+        receipt.payload_type == PAYLOAD_TYPE
+            && statement["predicateType"].as_str().is_some_and(|kind| kind.starts_with(statement::KINDS))
+    };
+    serde_json::from_slice(&payload).ok().filter(is_receipt).ok_or("it is signed, but is no receipt".into())
+}
+
+/// The names of the statement's subjects that this file is: by its bytes or, if it is JSON, by its value.
+pub fn subjects_of(statement: &Value, content: &[u8]) -> Vec<String> {
+    let json =
+        serde_json::from_slice::<Json>(content.strip_prefix("\u{feff}".as_bytes()).unwrap_or(content)).ok();
+    // A result may be wrapped in a level or two.
+    let value =
+        json.filter(|json| json.depth() <= 2 * limits::JSON_DEPTH).map(|json| canonical::digest(&json));
+    let (bytes, subjects) = (digest::of(content), statement["subject"].as_array().into_iter().flatten());
+    let name_if_it_is = |subject: &Value| {
+        let (name, digest) =
+            (subject["name"].as_str()?, subject["digest"]["sha256"].as_str()?.parse::<Digest>().ok()?);
+        (digest == bytes || (subject["mediaType"] == statement::JSON && Some(digest) == value))
+            .then(|| name.into())
+    };
+    subjects.filter_map(name_if_it_is).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn the_encoding_is_the_specifications() {
+        let expected = b"DSSEv1 29 http://example.com/HelloWorld 11 hello world";
+        assert_eq!(signed_bytes("http://example.com/HelloWorld", b"hello world"), expected);
+    }
+
+    #[test]
+    fn no_byte_can_be_changed() {
+        let key = SigningKey::new("k".into(), &[7; 32]);
+        let text = Json::of(&sign(&key, &json!({"predicateType": format!("{}task:v1", statement::KINDS)})));
+        let is_good = |bytes: &[u8]| {
+            serde_json::from_slice(bytes)
+                .is_ok_and(|receipt| verify(&receipt, std::slice::from_ref(&key.public)).is_ok())
+        };
+        assert!(is_good(text.as_str().as_bytes()));
+        for (place, bit) in (0..text.as_str().len()).flat_map(|place| (0..8).map(move |bit| (place, bit))) {
+            let mut changed = text.as_str().as_bytes().to_vec();
+            changed[place] ^= 1 << bit;
+            assert!(!is_good(&changed), "{}", String::from_utf8_lossy(&changed));
+        }
+    }
+}

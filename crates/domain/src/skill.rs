@@ -1,0 +1,230 @@
+//! Reads a skill's folder, and gives it its digest.
+
+use std::collections::BTreeMap;
+
+use fencepost_wire::{
+    Error, Name, Result, SkillFile, SkillFiles, SkillManifest, SkillOutline, decode_with, limits,
+};
+use icu_normalizer::ComposingNormalizerBorrowed;
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+
+use crate::schema::Schema;
+use crate::{check, digest, yaml};
+
+pub const INSTRUCTIONS: &str = "SKILL.md";
+const MANIFEST: &str = "skill.yaml";
+/// Of entrypoints, secrets and tools.
+const MAX_LISTED: usize = 100;
+
+/// Agents have further keys of their own, so those are let through.
+#[derive(Deserialize)]
+struct Frontmatter {
+    name: String,
+    description: String,
+    compatibility: Option<String>,
+    #[serde(default, rename = "allowed-tools")]
+    allowed_tools: Value,
+}
+
+/// Checks all of it. An error starts with the file's path.
+pub fn outline(files: &SkillFiles) -> Result<SkillOutline> {
+    check::count("files", files.len(), limits::SKILL_FILES)?;
+    if files.values().map(Vec::len).sum::<usize>() > limits::SKILL_BYTES {
+        return Err(Error::too_large("the skill", limits::SKILL_BYTES));
+    }
+    check_paths(files)?;
+    let frontmatter = frontmatter(files)?;
+    let mut manifest = manifest(files)?;
+    manifest.tools.extend(tools(&frontmatter.allowed_tools));
+    check_manifest(&manifest, files)
+        .map_err(|error| Error::new(error.code, format!("{MANIFEST}: {error}")))?;
+
+    let describe = |(path, content): (&String, &Vec<u8>)| SkillFile {
+        path: path.clone(),
+        bytes: content.len() as u64,
+        digest: digest::of(content),
+    };
+    let files: Vec<_> = files.iter().map(describe).collect();
+    // What `sha256sum` prints for them.
+    let listing: String =
+        files.iter().map(|file| format!("{}  {}\n", file.digest.hex(), file.path)).collect();
+    let (name, description) = (name(&frontmatter.name)?, frontmatter.description.trim().into());
+    Ok(SkillOutline { name, digest: digest::of(listing), description, manifest, files })
+}
+
+/// One spelling of a name, where file systems differ in how they store its accents.
+pub fn normalize(path: &str) -> String {
+    ComposingNormalizerBorrowed::new_nfc().normalize(path).into()
+}
+
+/// Each must stay inside the folder, and be a file of its own on any file system.
+fn check_paths(files: &SkillFiles) -> Result<()> {
+    let mut seen = BTreeMap::new();
+    for path in files.keys() {
+        let refusal = |why: &str| Error::invalid(format_args!("files: {:?}", check::tame(path, 300)), why);
+        if path.split('/').any(|part| matches!(part, "" | "." | "..")) {
+            return Err(refusal(
+                "a path must lead down from the skill's folder, without `.`, `..` or a leading `/`",
+            ));
+        }
+        if path.len() > 255
+            || path.contains(|c: char| c.is_control() || c == '\\')
+            || normalize(path) != *path
+        {
+            return Err(refusal(
+                "a path has up to 255 bytes in Unicode's form NFC, and no backslash or control character",
+            ));
+        }
+        if path.split('/').any(|part| part.eq_ignore_ascii_case(".git")) {
+            return Err(refusal("a skill cannot hold a `.git`"));
+        }
+        let folders = path.match_indices('/').map(|(end, _)| (&path[..end], true));
+        for entry in folders.chain([(path.as_str(), false)]) {
+            if *seen.entry(entry.0.to_lowercase()).or_insert(entry) != entry {
+                return Err(refusal("clashes with another path, as a file and a folder or by case alone"));
+            }
+        }
+    }
+    Ok(())
+}
+
+fn text(files: &SkillFiles, path: &str) -> Result<Option<String>> {
+    let Some(content) = files.get(path) else { return Ok(None) };
+    let text = str::from_utf8(content).ok().filter(|text| !text.contains('\0'));
+    let text = text.ok_or_else(|| Error::invalid(path, "is not UTF-8; save it as UTF-8"))?;
+    Ok(Some(text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n")))
+}
+
+fn read<T: DeserializeOwned>(path: &str, text: &str) -> Result<T> {
+    if text.len() > limits::SCHEMA_BYTES {
+        return Err(Error::too_large(format_args!("the YAML of {path}"), limits::SCHEMA_BYTES));
+    }
+    let value = match yaml::parse(text).map_err(|why| Error::invalid(path, why))? {
+        Value::Null => Value::Object(serde_json::Map::new()),
+        value if value.is_object() => value,
+        _ => return Err(Error::invalid(path, "expected lines such as `key: value`")),
+    };
+    decode_with(&mut serde_json::Deserializer::from_str(&value.to_string()))
+        .map_err(|why| Error::invalid(path, why))
+}
+
+fn frontmatter(files: &SkillFiles) -> Result<Frontmatter> {
+    let missing =
+        || Error::invalid(INSTRUCTIONS, "is missing; a skill has it at the top of its folder, in capitals");
+    let text = text(files, INSTRUCTIONS)?.ok_or_else(missing)?;
+    let (lines, is_rule) = (Vec::from_iter(text.lines()), |line: &&str| line.trim_end() == "---");
+    let end = lines.iter().skip(1).position(is_rule).filter(|_| lines.first().is_some_and(is_rule));
+    let end = end.ok_or_else(|| {
+        Error::invalid(
+            INSTRUCTIONS,
+            "must start with its `name` and `description`, between two lines of `---`",
+        )
+    })?;
+    // With its first line, so that errors have the file's line numbers.
+    let frontmatter: Frontmatter = read(INSTRUCTIONS, &lines[..=end].join("\n"))?;
+    check::line("SKILL.md: description", &frontmatter.description, 1_024)?;
+    frontmatter
+        .compatibility
+        .iter()
+        .try_for_each(|text| check::line("SKILL.md: compatibility", text, 500))?;
+    Ok(frontmatter)
+}
+
+fn name(text: &str) -> Result<Name> {
+    let name =
+        text.parse().ok().filter(|_| !text.contains('_') && !text.contains("--") && !text.ends_with('-'));
+    name.ok_or_else(|| {
+        Error::invalid(
+            "SKILL.md: name",
+            "expected up to 63 lowercase letters and digits, with single hyphens between them",
+        )
+    })
+}
+
+/// A list, or a text such as `Read Bash(git add:*)`.
+fn tools(allowed: &Value) -> Vec<String> {
+    let mut depth = 0;
+    let separates = |c: char| {
+        depth += i32::from(c == '(') - i32::from(c == ')');
+        depth == 0 && (c.is_whitespace() || c == ',')
+    };
+    let listed = allowed.as_array().into_iter().flatten().filter_map(Value::as_str);
+    let words = allowed.as_str().unwrap_or_default().split(separates);
+    listed.chain(words).filter(|tool| !tool.is_empty()).map(String::from).collect()
+}
+
+fn manifest(files: &SkillFiles) -> Result<SkillManifest> {
+    let is_misnamed =
+        |path: &&String| ["skill.yml", MANIFEST].contains(&&*path.to_lowercase()) && *path != MANIFEST;
+    if let Some(path) = files.keys().find(is_misnamed) {
+        return Err(Error::invalid(path, format_args!("would be passed over; name it `{MANIFEST}`")));
+    }
+    read(MANIFEST, &text(files, MANIFEST)?.unwrap_or_default())
+}
+
+fn check_manifest(manifest: &SkillManifest, files: &SkillFiles) -> Result<()> {
+    let SkillManifest { inputs, entrypoints, secrets, tools, uses, .. } = manifest;
+    inputs.iter().try_for_each(|schema| Schema::new("inputs", schema).map(drop))?;
+    for (field, count) in
+        [("entrypoints", entrypoints.len()), ("secrets", secrets.len()), ("tools", tools.len())]
+    {
+        check::count(field, count, MAX_LISTED)?;
+    }
+    check::count("uses", uses.len(), limits::SKILL_TREE)?;
+    tools.iter().try_for_each(|tool| check::line("tools", tool, limits::KEY_CHARS))?;
+    let is_variable = |name: &String| {
+        (1..=100).contains(&name.len())
+            && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_')
+    };
+    if !secrets.iter().all(is_variable) {
+        return Err(Error::invalid("secrets", "expected the bare names of variables, such as DEPLOY_TOKEN"));
+    }
+    for (name, entrypoint) in entrypoints {
+        let field = format!("entrypoints.{name:.100}");
+        name.parse::<Name>().map_err(|why| Error::invalid(&field, why))?;
+        if entrypoint.script.as_ref().is_some_and(|script| !files.contains_key(script)) {
+            return Err(Error::invalid(field + ".script", "is not among the skill's files"));
+        }
+    }
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use std::path::{Component, Path};
+
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    use super::*;
+
+    const HEAD: &str =
+        "---\nname: a\ndescription: b\nallowed-tools: Read, Bash(git add:*)\nmodel: any\n---\n";
+
+    #[test]
+    fn frontmatter_is_read_as_editors_save_it() {
+        for text in [HEAD.into(), format!("\u{feff}{}", HEAD.replace('\n', " \r\n")), HEAD.trim_end().into()]
+        {
+            let outline = outline(&[(INSTRUCTIONS.into(), String::into_bytes(text))].into()).unwrap();
+            assert_eq!((outline.name.as_str(), &*outline.description), ("a", "b"));
+            assert_eq!(outline.manifest.tools, ["Read", "Bash(git add:*)"]);
+        }
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), cases: 3_000, ..Default::default() })]
+
+        #[test]
+        fn accepted_paths_stay_inside_and_apart(paths in prop::collection::btree_set("[aA./\\\\]{0,4}", 1..3)) {
+            if check_paths(&paths.iter().map(|path| (path.clone(), Vec::new())).collect()).is_ok() {
+                for path in &paths {
+                    prop_assert!(Path::new(path).components().all(|part| matches!(part, Component::Normal(_))));
+                    let is_within = |other: &&String| Path::new(&other.to_lowercase()).starts_with(path.to_lowercase());
+                    prop_assert_eq!(paths.iter().filter(is_within).count(), 1);
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,72 @@
+//! Receipts. One is signed when it is first read, or before a retry overwrites what it tells, and then never again.
+
+use fencepost_domain::digest;
+use fencepost_domain::receipt::{self, TaskRecord};
+use fencepost_store::{ApprovalFilter, Position, Tx};
+use fencepost_wire::{ApprovalState, Error, Receipt, ReceiptQuery, Result, TaskId};
+
+use crate::permission::ReadTasks;
+use crate::{Caller, Can, Engine, approvals, compute, tasks};
+
+/// Of attempts, and of approvals. Only endless releases and retries could make more.
+const MAX_LISTED: u32 = 5_000;
+
+impl Engine {
+    pub async fn task_receipt(
+        &self,
+        caller: &Can<ReadTasks>,
+        id: TaskId,
+        query: &ReceiptQuery,
+    ) -> Result<Receipt> {
+        let mut tx = self.begin(caller).await?;
+        tx.task(id, caller.reach(), false).await?.ok_or_else(tasks::missing)?;
+        let latest = tx.review_notes(id).await?.revision;
+        let revision = query.revision.unwrap_or(latest);
+        if let Some(receipt) = tx.receipt(id.0, revision).await? {
+            return Ok(receipt);
+        } else if revision != latest {
+            return Err(Error::not_found("revision"));
+        }
+        tx.lock_flow().await?;
+        let state = tx.lock_task(id, None).await?.ok_or_else(tasks::missing)?.task.state;
+        self.seal_receipt(&mut tx, caller, id).await?;
+        let receipt = tx.receipt(id.0, revision).await?;
+        self.commit(tx).await?;
+        receipt.ok_or_else(|| {
+            Error::conflict(format!("the task is `{state}`, and has its receipt once it is finished"))
+        })
+    }
+
+    /// Sees that a finished task has its receipt. The caller holds the flow lock and the task's.
+    pub(crate) async fn seal_receipt(&self, tx: &mut Tx, caller: &Caller, id: TaskId) -> Result<()> {
+        approvals::review_if_due(tx, id).await?;
+        let revision = tx.review_notes(id).await?.revision;
+        let Some(task) = tx.task(id, None, true).await?.filter(|task| task.state.is_finished()) else {
+            return Ok(());
+        };
+        if tx.receipt(id.0, revision).await?.is_some() {
+            return Ok(());
+        }
+        let request = match task.source.as_ref().and_then(|source| source.delivery_id) {
+            Some(delivery) => tx.kept_request(delivery).await?,
+            None => None,
+        };
+        let filter = ApprovalFilter { states: ApprovalState::ALL, task: Some(id), reach: None };
+        let mut record = TaskRecord {
+            tenant: (caller.tenant(), caller.slug().cloned()),
+            revision,
+            delivery_body: None,
+            attempts: tx.last_attempts(id, MAX_LISTED).await?,
+            artifacts: tx.artifacts_by_attempt(id).await?,
+            approvals: tx.approvals(&filter, Position::default(), MAX_LISTED).await?,
+            task,
+        };
+        record.approvals.reverse();
+        let signers = self.keys.signers();
+        let signed = compute(move || {
+            record.delivery_body = request.map(|request| digest::of(request.body));
+            receipt::sign(&signers.evidence.current, &receipt::of_task(&record))
+        });
+        Ok(tx.add_receipt(id.0, revision, &signed.await?).await?)
+    }
+}

@@ -1,0 +1,207 @@
+use std::io::{IsTerminal, Write};
+
+use anyhow::{Result, bail, ensure};
+use fencepost_client::Client;
+use fencepost_domain::canonical;
+use fencepost_wire::{
+    Approval, ApprovalId, ApprovalQuery, ApprovalState, Decide, Digest, Json, SkillPin, TaskId, Verdict,
+    WaitQuery,
+};
+use serde::Deserialize;
+
+use super::Group;
+use crate::output::{Output, harmless, or_dash, table, time};
+use crate::remote::Paging;
+use crate::{files, misuse};
+
+#[derive(clap::Subcommand)]
+pub enum Action {
+    /// List the approvals that are pending, newest first
+    List {
+        /// Another state instead
+        #[arg(long)]
+        state: Option<ApprovalState>,
+        /// Those of any state
+        #[arg(long, conflicts_with = "state")]
+        all: bool,
+        #[arg(long, value_name = "ID")]
+        task: Option<TaskId>,
+        #[command(flatten)]
+        paging: Paging,
+    },
+    /// Show what is asked, with its artifacts and skills in full
+    #[command(alias = "get")]
+    Show { id: ApprovalId },
+    /// Approve what has this digest. Without one, it shows the approval and asks
+    Approve {
+        #[command(flatten)]
+        decision: Decision,
+        /// For a question: JSON, or plain text
+        #[arg(long)]
+        answer: Option<String>,
+    },
+    /// Reject it. The note goes to whoever waits
+    Reject(Decision),
+}
+
+#[derive(clap::Args)]
+pub struct Decision {
+    id: ApprovalId,
+    /// As `show` gave it
+    #[arg(long)]
+    digest: Option<Digest>,
+    #[arg(long)]
+    note: Option<String>,
+}
+
+pub async fn run(Group { action, output, remote }: Group<Action>) -> Result<()> {
+    let client = remote.client()?;
+    match action {
+        Action::List { state, all, task, paging: Paging { limit, cursor } } => {
+            let state = state.or((!all).then_some(ApprovalState::Pending));
+            let approvals = client.approvals(&ApprovalQuery { state, task_id: task, limit, cursor }).await?;
+            output.page(
+                &approvals,
+                ["ID", "KIND", "STATE", "AGENT", "ASKED BY", "EXPIRES", "TITLE"],
+                |one| {
+                    [
+                        one.id.to_string(),
+                        one.kind.to_string(),
+                        one.state.to_string(),
+                        or_dash(one.agent.as_ref()),
+                        one.requested_by.subject.to_string(),
+                        time(one.expires_at),
+                        one.title.clone(),
+                    ]
+                },
+            );
+        }
+        Action::Show { id } => {
+            let approval = client.approval(id, &WaitQuery::default()).await?;
+            let text = if output.json { String::new() } else { in_full(&client, &approval).await? };
+            output.one(&approval, |_| text);
+        }
+        Action::Approve { decision, answer } => {
+            let answer = answer.map(|text| match files::json_argument(&text) {
+                Err(_) if !text.starts_with(['{', '[', '"', '@']) => Ok(Json::of(&text)),
+                json => json.map_err(|why| misuse(format!("--answer: {why}"))),
+            });
+            decision.make(&client, Verdict::Approve, answer.transpose()?, output).await?
+        }
+        Action::Reject(decision) => decision.make(&client, Verdict::Reject, None, output).await?,
+    }
+    Ok(())
+}
+
+impl Decision {
+    async fn make(
+        self,
+        client: &Client,
+        decision: Verdict,
+        answer: Option<Json>,
+        output: Output,
+    ) -> Result<()> {
+        let digest = match self.digest {
+            Some(digest) => digest,
+            None => {
+                let approval = client.approval(self.id, &WaitQuery::default()).await?;
+                if decision == Verdict::Approve && approval.state == ApprovalState::Pending {
+                    confirm(client, &approval).await?;
+                }
+                approval.digest
+            }
+        };
+        let decided = client.decide(self.id, &Decide { decision, digest, note: self.note, answer }).await?;
+        output.one(&decided, |decided| format!("{} is {}.", decided.id, decided.state));
+        Ok(())
+    }
+}
+
+async fn confirm(client: &Client, approval: &Approval) -> Result<()> {
+    if !std::io::stdin().is_terminal() {
+        bail!(misuse(format!(
+            "read it with `fencepost approval show {}`, and give the digest there as --digest",
+            approval.id
+        )));
+    }
+    eprint!("{}\n\nApprove this? [y/N] ", harmless(&in_full(client, approval).await?));
+    std::io::stderr().flush()?;
+    let reply = std::io::stdin().lines().next().transpose()?.unwrap_or_default();
+    ensure!(["y", "yes"].contains(&&*reply.trim().to_lowercase()), "nothing was decided");
+    Ok(())
+}
+
+/// Nothing is cut short, since all of it is what is approved. The digest comes last, where a long diff leaves it in view.
+async fn in_full(client: &Client, approval: &Approval) -> Result<String> {
+    #[derive(Default, Deserialize)]
+    struct Skills {
+        skills: Vec<SkillPin>,
+    }
+    let content = approval.content.clone().unwrap_or_else(Json::null);
+    let mut sections = canonical::members(&content);
+    if sections.is_empty() {
+        sections.push(("content".into(), content.as_str().into()));
+    }
+    sections.retain(|(_, value)| !["null", "[]"].contains(&value.as_str()));
+    sections.iter_mut().for_each(|(_, value)| *value = serde_json::from_str(value).unwrap_or(value.clone()));
+
+    let task = approval
+        .task_id
+        .filter(|_| approval.attempt_id.is_none() && approval.state == ApprovalState::Pending);
+    for (task, pin) in task
+        .into_iter()
+        .cycle()
+        .zip(serde_json::from_str::<Skills>(content.as_str()).unwrap_or_default().skills)
+    {
+        let skill = client.task_skill(task, &pin.name).await?;
+        ensure!(
+            skill.outline.digest == pin.digest,
+            "the skill `{}` has just changed, so the approval is void",
+            pin.name
+        );
+        for (path, content) in skill.bundle.into_files()? {
+            sections.push((format!("skill {}: {path}", pin.name), readable(content)));
+        }
+    }
+    for digest in &approval.artifacts {
+        let mut content = Vec::new();
+        client.download(*digest, &mut content).await?;
+        sections.push((format!("artifact {digest}"), readable(content)));
+    }
+    // Indented, so that no text can pose as a heading or as the summary.
+    let section = |(name, text): &(String, String)| {
+        let lines: String = text.lines().map(|line| format!("  {line}\n")).collect();
+        format!("{}:\n{lines}\n", name.replace(['\n', '\r'], " "))
+    };
+    Ok(sections.iter().map(section).collect::<String>() + &summary(approval))
+}
+
+fn readable(content: Vec<u8>) -> String {
+    // A stray byte must not hide a diff.
+    if content.contains(&0)
+        && str::from_utf8(&content).is_err()
+        && !content.windows(11).any(|start| start == b"diff --git ")
+    {
+        return format!("({} bytes that are not text)", content.len());
+    }
+    String::from_utf8_lossy(&content).into()
+}
+
+fn summary(approval: &Approval) -> String {
+    let decided = approval.decided_by.as_ref().zip(approval.decided_at);
+    let fields = [
+        ("id", Some(approval.id.to_string())),
+        ("title", Some(approval.title.clone())),
+        ("state", Some(approval.state.to_string())),
+        ("reason", approval.reason.clone()),
+        ("task", approval.task_id.map(|id| id.to_string())),
+        ("asked", Some(format!("{} by {}", time(approval.created_at), approval.requested_by.subject))),
+        ("expires", (approval.state == ApprovalState::Pending).then(|| time(approval.expires_at))),
+        ("decided", decided.map(|(by, at)| format!("{} by {}", time(at), by.subject))),
+        ("note", approval.note.clone()),
+        ("answer must fit", approval.answer_schema.as_ref().map(canonical::text)),
+        ("answer", approval.answer.as_ref().map(canonical::text)),
+        ("digest", Some(approval.digest.to_string())),
+    ];
+    table(fields.into_iter().filter_map(|(name, value)| Some([name.into(), value?])))
+}

@@ -1,0 +1,131 @@
+//! Receipts.
+
+use nix::sys::signal::Signal;
+
+use crate::support::*;
+
+fn path(task: &Value) -> String {
+    format!("/tasks/{}/receipt", id(task))
+}
+
+#[tokio::test]
+async fn a_receipt_binds_the_whole_story_and_holds_no_private_text() {
+    let app = App::with_agent(
+        json!({"requires_approval": true, "instruction": "PRIVATE", "retry_backoff_seconds": 0}),
+    )
+    .await;
+    let skill = app.push_skill("lint", "", "PRIVATE").await.expect(201);
+    let route = json!({"agent": "worker", "skill": "lint", "title": "PRIVATE", "instruction": "PRIVATE", "labels": {"k": "PRIVATE"}});
+    app.put("/hooks/ci", json!({"scheme": "github", "secrets": ["s"], "routes": [route]})).await.expect(201);
+    let body = r#"{"z": "PRIVATE", "repository": {"full_name": "PRIVATE/PRIVATE"}}"#;
+    app.write("body", body);
+    let delivered = app.run("hook send ci body --secret s --event push --json").await.json();
+    let approver = app.approver("reviewer").await;
+    let approval = approver.decide(&app.pending().await, json!({"note": "PRIVATE"})).await.expect(200);
+
+    let first = app.next_lease().await;
+    let failure = json!({"outcome": "failed", "reason": "PRIVATE", "usage": {"input_tokens": 2}, "observed": {"driver": "PRIVATE"}});
+    app.fenced(&first, "complete", failure).await.expect(200);
+    let (second, task) = (app.next_lease().await, &first["task"]);
+    app.upload(&second, "name=PRIVATE", "the diff").await.expect(201);
+    app.get(&path(task)).await.refused(409, "conflict", "`active`");
+    let runtime = json!({"kind": "claude", "version": "2.1.0", "sha256": "a".repeat(64), "path": "PRIVATE"});
+    let observed = json!({"runtime": runtime, "check": {"command": "PRIVATE", "passed": true}});
+    let result = json!({"reported": "PRIVATE", "observed": observed});
+    let success =
+        json!({"outcome": "succeeded", "result": result, "observed": observed, "usage": {"input_tokens": 5}});
+    app.fenced(&second, "complete", success).await.expect(200);
+    assert_eq!(app.database.count("fencepost.receipts").await, 0);
+
+    let statement = app.statement(&path(task)).await;
+    assert!(!statement.to_string().contains("PRIVATE"), "{statement}");
+    assert_eq!(
+        pluck(&statement["subject"], "name"),
+        json!(["input", "result", "skill lint", "artifact of attempt 2"])
+    );
+    for (pointer, expected) in [
+        ("/task/state", json!("succeeded")),
+        ("/task/input", json!(sha256(r#"{"repository":{"full_name":"PRIVATE/PRIVATE"},"z":"PRIVATE"}"#))),
+        ("/plan/skills/0/digest", skill["digest"].clone()),
+        ("/source/delivery_id", delivered["delivery_id"].clone()),
+        ("/source/body", json!(sha256(body))),
+        ("/approvals/0/digest", approval["digest"].clone()),
+        ("/approvals/0/decided_by/subject", json!("reviewer")),
+        ("/attempts/0/state", json!("failed")),
+        ("/attempts/1/worker/subject", json!("admin")),
+        ("/attempts/1/artifacts/0", json!(sha256("the diff"))),
+        ("/attempts/1/observed/runtime/sha256", runtime["sha256"].clone()),
+        ("/attempts/1/observed/check_passed", json!(true)),
+        ("/reported", json!(sha256("\"PRIVATE\""))),
+        ("/usage/input_tokens", json!(7)),
+    ] {
+        assert_eq!(statement["predicate"].pointer(pointer), Some(&expected), "{pointer}");
+    }
+
+    app.write("receipt", app.run(&format!("receipt get {}", id(task))).await.ok());
+    app.write("diff", "the diff");
+    app.write("result", format!("{result:#}"));
+    let verified = app.run("receipt verify receipt --file diff --file result --file body").await.ok();
+    assert_says(
+        verified,
+        &["by reviewer", "diff is its artifact of attempt 2", "result is its result", "body is its input"],
+    );
+    app.write("diff", "the diff\n");
+    app.run("receipt verify receipt --file diff").await.fails(1, &["diff is nothing that it names"]);
+}
+
+#[tokio::test]
+async fn the_bytes_stay_the_same_and_verify_offline_after_keys_have_rotated() {
+    let mut app = App::with_agent(json!({})).await;
+    let ((_replica, elsewhere), task) = (app.replica().await, app.create(json!({})).await);
+    app.command(&task, "cancel", json!({})).await.expect(200);
+    let path = path(&task);
+    let (receipt, twin) = tokio::join!(app.get(&path), elsewhere.get(&path));
+    assert_eq!((receipt.status, &receipt.text), (200, &twin.text));
+    let keys = app.operator().get("/keys").await.expect(200);
+    let signer = keys["items"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .find(|key| key["id"] == receipt.json["signatures"][0]["keyid"]);
+    assert_eq!(signer.unwrap()["purpose"], "evidence");
+
+    app.operator().post("/keys/rotate", "").await.expect(200);
+    assert_eq!(app.get(&path).await.text, receipt.text);
+    app.write("jwks", app.run("receipt keys").await.ok());
+    app.server.process.stop(Signal::SIGKILL).await;
+    app.write("receipt", &receipt.text);
+    assert_says(app.run("receipt verify receipt --jwks jwks").await.ok(), &["verifies", "cancelled"]);
+    app.write("receipt", receipt.text.replacen("eyJ", "eyK", 1));
+    app.run("receipt verify receipt --jwks jwks").await.fails(1, &["has been changed"]);
+}
+
+#[tokio::test]
+async fn a_retry_keeps_the_receipt_that_nobody_had_read_and_retention_takes_all() {
+    let app = App::with_agent(json!({"max_attempts": 1})).await;
+    let lease = app.new_lease().await;
+    app.fenced(&lease, "approvals", json!({"title": "May I?"})).await.expect(201);
+    app.fail(&lease).await.expect(200);
+    let task = &lease["task"];
+    app.command(task, "retry", json!({})).await.expect(200);
+    app.command(task, "cancel", json!({})).await.expect(200);
+    app.post("/bulk/retry", json!({"filter": {"state": "cancelled"}})).await.expect(200);
+    app.succeed(&app.next_lease().await).await.expect(200);
+    for (query, revision, state) in
+        [("?revision=1", 1, "failed"), ("?revision=2", 2, "cancelled"), ("", 3, "succeeded")]
+    {
+        let said = app.statement(&(path(task) + query)).await["predicate"].clone();
+        assert_eq!(
+            json!([said["revision"], said["task"]["state"], said["approvals"][0]["state"]]),
+            json!([revision, state, "void"])
+        );
+    }
+    app.get(&(path(task) + "?revision=4")).await.refused(404, "not_found", "revision");
+
+    for column in ["created_at", "finished_at"] {
+        app.database.rewind("tasks", column, "2 days").await;
+    }
+    app.run("tenant retention default --tasks 1d").await.ok();
+    eventually("the task is gone", async || (app.get(&path(task)).await.status == 404).then_some(())).await;
+    assert_eq!(app.database.count("fencepost.receipts full join fencepost.approvals on false").await, 0);
+}
