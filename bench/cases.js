@@ -5,15 +5,10 @@ import { fileURLToPath } from "node:url";
 
 import pg from "pg";
 
-import { report, sql } from "./rig.js";
+import { median, report, sql } from "./rig.js";
+import { forEach, sleepers, steps } from "./workflows.js";
 
 /** @typedef {(postgres: import("./rig.js").Postgres, seconds: string) => Promise<Record<string, number>>} Case */
-
-/** @param {number[]} values */
-export function median(values) {
-  const sorted = values.toSorted((a, b) => a - b);
-  return (sorted[Math.floor((sorted.length - 1) / 2)] + sorted[Math.floor(sorted.length / 2)]) / 2;
-}
 
 /**
  * @param {string} name
@@ -112,4 +107,8 @@ export const CASES = {
   snapshot,
   tenth: filled(100_000),
   million: filled(1_000_000),
+  steps,
+  "each-1000": forEach(1_000),
+  "each-10000": forEach(10_000),
+  sleepers,
 };

@@ -3,8 +3,8 @@
 import { cpus, totalmem } from "node:os";
 import { parseArgs } from "node:util";
 
-import { CASES, median } from "./cases.js";
-import { Postgres, sql } from "./rig.js";
+import { CASES } from "./cases.js";
+import { median, Postgres, sql } from "./rig.js";
 
 /** @typedef {(name: string, figure?: string) => number} Figures NaN for a case that was not run */
 
@@ -23,6 +23,9 @@ const TARGETS = [
   ["MB with 5,000 long polls", (of) => of("polls", "mb"), "≤", 200],
   ["connections that they hold", (of) => of("polls", "busy_connections"), "≤", 0],
   ["webhooks / default", (of) => of("webhooks") / of("default"), "≥", 1],
+  ["between steps / idle start", (of) => of("steps", "step_ms") / of("steps", "start_ms"), "≤", 3],
+  ["for_each: 10,000 / 1,000", (of) => of("each-10000", "seconds") / of("each-1000", "seconds"), "≤", 12],
+  ["idle CPU: 100,000 asleep / none", (of) => of("sleepers", "cpu_ms") / of("sleepers", "cpu_ms_before"), "≤", 1.25],
 ];
 
 const { values, positionals } = parseArgs({

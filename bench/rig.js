@@ -2,7 +2,7 @@
 import { execFile, spawn } from "node:child_process";
 import { once } from "node:events";
 import { closeSync, openSync } from "node:fs";
-import { chmod, mkdtemp, readFile, rm } from "node:fs/promises";
+import { chmod, mkdtemp, readdir, readFile, rm } from "node:fs/promises";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { createInterface } from "node:readline";
@@ -14,6 +14,12 @@ import pg from "pg";
 const BINARY = process.env.FENCEPOST_BINARY ?? fileURLToPath(new URL("../target/release/fencepost", import.meta.url));
 // Nothing of the caller's own servers or tokens may reach the ones started here.
 const ENVIRONMENT = { PATH: process.env.PATH, FENCEPOST_POSTGRES_BIN: process.env.FENCEPOST_POSTGRES_BIN };
+
+/** @param {number[]} values */
+export function median(values) {
+  const sorted = values.toSorted((a, b) => a - b);
+  return (sorted[Math.floor((sorted.length - 1) / 2)] + sorted[Math.floor(sorted.length / 2)]) / 2;
+}
 
 /**
  * Runs a program that prints JSON.
@@ -86,6 +92,16 @@ export class Server {
   async peakMegabytes() {
     const status = await readFile(`/proc/${this.child.pid}/status`, "utf8");
     return Number(/VmHWM:\s*(\d+)/.exec(status)?.[1]) * 0.001024;
+  }
+
+  /**
+   * What it and these other processes have used so far. It needs Linux.
+   * @param {number[]} others
+   */
+  async cpuMilliseconds(others) {
+    const threads = (await readdir(`/proc/${this.child.pid}/task`)).map((thread) => `${this.child.pid}/task/${thread}`);
+    const stats = await Promise.all([...threads, ...others].map((one) => readFile(`/proc/${one}/schedstat`, "utf8")));
+    return stats.reduce((sum, stat) => sum + parseInt(stat) / 1e6, 0);
   }
 
   async stop() {

@@ -84,6 +84,7 @@ create table fencepost.agents (
     budgets text not null, -- JSON
     wake_url text,
     wake_secret_name text,
+    delegates_to text not null, -- JSON
     requires_approval boolean not null,
     approval text not null, -- JSON
     paused boolean not null,
@@ -93,7 +94,7 @@ create table fencepost.agents (
     primary key (tenant_id, name)
 );
 
--- The named things that SQL never needs to look into: hooks, issuers, secrets, schedules, skills and subscriptions.
+-- The named things that SQL never needs to look into: hooks, issuers, secrets, schedules, skills, subscriptions and workflows.
 create table fencepost.definitions (
     tenant_id uuid not null references fencepost.tenants,
     kind text collate "C" not null,
@@ -110,7 +111,7 @@ create table fencepost.definitions (
 -- The caps of one owner over one length of window, and what has been spent of them since `window_start`.
 create table fencepost.budgets (
     tenant_id uuid not null,
-    owner text collate "C" not null, -- '' for the tenant, an agent's name, or '~' and a task's id
+    owner text collate "C" not null, -- '' for the tenant, an agent's name, '~' and a task's id, or '~~' and a run's
     window_seconds integer not null, -- 0 for life
     on_spent text not null check (on_spent in ('hold', 'fail')),
     max_tokens bigint,
@@ -138,6 +139,7 @@ create table fencepost.tasks (
     finished_at timestamptz,
     latest_attempt_id uuid,
     approval_id uuid,
+    parent_id uuid, -- the run or the task that made it
     version integer not null default 1,
     priority integer not null,
     input_bytes integer not null, -- with the instruction's, to bound a claim's reply
@@ -164,6 +166,9 @@ create table fencepost.tasks (
     expected_digest bytea,
     plan text, -- JSON
     covers text, -- JSON
+    bond text, -- to its parent: 'step', 'child' or 'detached'
+    payers text[], -- the owners above it whose budgets it shares
+    on_expiry text, -- it beats the agent's
     creator_issuer text not null,
     creator_subject text not null,
     reason text,
@@ -174,8 +179,9 @@ create index tasks_by_state on fencepost.tasks (tenant_id, state, created_at, id
 create index tasks_by_agent on fencepost.tasks (tenant_id, agent, state, created_at, id) where version > 0;
 create index tasks_by_key on fencepost.tasks (tenant_id, agent, concurrency_key, state)
     where concurrency_key is not null and finished_at is null;
+create index tasks_by_parent on fencepost.tasks (parent_id, id) where parent_id is not null;
 create index tasks_to_review on fencepost.tasks (tenant_id, created_at) where review_due;
-create index tasks_planned on fencepost.tasks (tenant_id) where (watched or skill is not null) and finished_at is null;
+create index tasks_planned on fencepost.tasks (tenant_id) where (watched or plan is not null) and finished_at is null;
 
 -- Apart from `tasks`, so that a change of state does not copy them.
 create table fencepost.task_inputs (
@@ -248,6 +254,7 @@ create table fencepost.attempts (
     reason text,
     progress text, -- JSON
     observed text, -- JSON
+    plan text, -- JSON: its task's, as it began
     result text, -- JSON, of a failed attempt; the task holds a successful one's
     constraint active_means_leased check (leased = (state = 'active') or state = 'cancelled')
 ) with (autovacuum_vacuum_scale_factor = 0.05);
@@ -333,11 +340,12 @@ create table fencepost.skill_versions (
     primary key (tenant_id, name, digest)
 );
 
--- Written under the lock of its task.
+-- Written under the lock of its task, or of its run.
 create table fencepost.approvals (
     id uuid primary key,
     tenant_id uuid not null,
     task_id uuid,
+    run_id uuid,
     created_at timestamptz not null,
     expires_at timestamptz not null,
     state text collate "C" not null,
@@ -348,7 +356,8 @@ create table fencepost.approvals (
 );
 create index approvals_listing on fencepost.approvals (tenant_id, state, created_at, id) where record <> '';
 create index approvals_by_task on fencepost.approvals (task_id) where task_id is not null;
-create index approvals_by_expiry on fencepost.approvals (expires_at) where state = 'pending';
+create index approvals_by_run on fencepost.approvals (run_id) where run_id is not null;
+create index approvals_by_expiry on fencepost.approvals (expires_at) where state = 'pending' and run_id is null;
 
 -- Signed when it is first read, or before its task is retried.
 create table fencepost.receipts (
@@ -359,6 +368,81 @@ create table fencepost.receipts (
     primary key (tenant_id, subject_id, revision)
 );
 
+-- Runs ---------------------------------------------------------------------------------------------------------
+
+-- The tenant's flow lock guards a run, and its rows in the next tables.
+create table fencepost.runs (
+    id uuid primary key,
+    tenant_id uuid not null,
+    parent_id uuid,
+    root_id uuid not null,
+    created_at timestamptz not null,
+    finished_at timestamptz,
+    state text collate "C" not null,
+    workflow text collate "C" not null,
+    concurrency_key text collate "C",
+    next_order text, -- JSON: what it is to do at its next advance
+    record text not null, -- JSON
+    sheet text not null, -- JSON
+    spec text not null, -- JSON: the workflow as the run began
+    input text not null, -- JSON
+    output text -- JSON
+) with (autovacuum_vacuum_scale_factor = 0.05);
+create index runs_by_state on fencepost.runs (tenant_id, state, created_at, id) where record <> '';
+create index runs_by_workflow on fencepost.runs (tenant_id, workflow, state, created_at, id) where sheet <> '';
+create index runs_by_key on fencepost.runs (tenant_id, workflow, concurrency_key, id) where finished_at is null;
+create index runs_by_parent on fencepost.runs (parent_id, id) where parent_id is not null;
+
+-- A run is advanced once it has a row here that is due. Anyone may add one without a lock; an advance clears them first.
+create table fencepost.run_alarms (
+    tenant_id uuid not null,
+    run_id uuid not null,
+    at timestamptz not null
+) with (autovacuum_vacuum_scale_factor = 0, autovacuum_vacuum_threshold = 2000, vacuum_truncate = false);
+create index run_alarms_by_run on fencepost.run_alarms (run_id);
+create index run_alarms_due on fencepost.run_alarms (at) where at > '-infinity';
+
+-- A row for each item of a `for_each`. Item -1 is the step as a whole, whose `value` is what its last round left.
+create table fencepost.run_values (
+    tenant_id uuid not null,
+    run_id uuid not null,
+    item integer not null,
+    step text collate "C" not null,
+    value text, -- JSON
+    output text, -- JSON
+    primary key (run_id, step, item)
+);
+
+-- Signals, callbacks and the outcomes of calls, until their steps take them. A callback's row then stays, as used.
+create table fencepost.run_inbox (
+    tenant_id uuid not null,
+    run_id uuid not null,
+    number bigint not null,
+    name text collate "C" not null,
+    payload text, -- JSON
+    primary key (run_id, name, number)
+);
+
+-- How far a workflow that starts on events has read the log.
+create table fencepost.triggers (
+    tenant_id uuid not null,
+    workflow text collate "C" not null,
+    position bigint not null,
+    primary key (tenant_id, workflow)
+);
+
+create table fencepost.memory (
+    tenant_id uuid not null,
+    updated_at timestamptz not null,
+    expires_at timestamptz,
+    version integer not null,
+    agent text collate "C" not null, -- '' for the tenant's
+    key text collate "C" not null,
+    value text not null, -- JSON
+    primary key (tenant_id, agent, key)
+);
+create index memory_by_expiry on fencepost.memory (expires_at) where expires_at is not null;
+
 -- Webhooks in --------------------------------------------------------------------------------------------------
 
 create table fencepost.deliveries (
@@ -366,6 +450,7 @@ create table fencepost.deliveries (
     tenant_id uuid not null,
     received_at timestamptz not null,
     task_id uuid,
+    run_id uuid,
     route integer,
     hook text collate "C" not null,
     -- Digests of the tenant, hook and path with the sender's id, and with the body. A match is a duplicate.
@@ -404,6 +489,7 @@ do $$ begin
     alter table fencepost.deliveries alter body set compression lz4;
     alter table fencepost.task_inputs alter input set compression lz4, alter instruction set compression lz4;
     alter table fencepost.tasks alter result set compression lz4;
+    alter table fencepost.runs alter sheet set compression lz4, alter spec set compression lz4, alter input set compression lz4;
     alter table fencepost.log_entries alter text set compression lz4;
     alter table fencepost.blob_chunks alter content set compression lz4;
 exception when feature_not_supported then null;
@@ -654,3 +740,9 @@ call fencepost.isolate_tenants('fencepost.runners');
 call fencepost.isolate_tenants('fencepost.skill_versions');
 call fencepost.isolate_tenants('fencepost.approvals');
 call fencepost.isolate_tenants('fencepost.receipts');
+call fencepost.isolate_tenants('fencepost.runs');
+call fencepost.isolate_tenants('fencepost.run_alarms');
+call fencepost.isolate_tenants('fencepost.run_values');
+call fencepost.isolate_tenants('fencepost.run_inbox');
+call fencepost.isolate_tenants('fencepost.triggers');
+call fencepost.isolate_tenants('fencepost.memory');

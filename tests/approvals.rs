@@ -259,8 +259,8 @@ async fn the_command_line_shows_all_of_it_and_approves_only_by_digest() {
     app.agent("maker", json!({})).await;
     let made =
         app.command(&app.create(json!({"agent": "maker"})).await, "attempts", json!({})).await.expect(201);
-    let diff = app.upload(&made, "", "+safe\u{202e}\x1b[8m hidden\n").await.expect(201);
-    app.push_skill("lint", "", "echo linting").await.expect(201);
+    let diff = app.upload(&made, "", "+safe\u{202e}\x1b[8m hidden\u{e0041}\n").await.expect(201);
+    app.push_skill("lint", "", &format!("echo linting\nexit\n{}", "\0".repeat(99))).await.expect(201);
     let instruction = format!("{}the end", "long ".repeat(500));
     let task =
         app.create(json!({"artifacts": [diff["digest"]], "skill": "lint", "instruction": instruction})).await;
@@ -274,7 +274,7 @@ async fn the_command_line_shows_all_of_it_and_approves_only_by_digest() {
 
     assert_says(cli("approval list".into()).await.ok(), &[id(&approval), "A task"]);
     let shown = cli(format!("approval show {}", id(&approval))).await.ok();
-    assert_says(&shown, &["the end", "+safe\u{fffd}\u{fffd}[8m hidden", "echo linting"]);
+    assert_says(&shown, &["the end", "+safe\u{fffd}\u{fffd}[8m hidden\\u{e0041}", "echo linting"]);
     cli(format!("approval approve {}", id(&approval))).await.fails(2, &["--digest"]);
     cli(format!(
         "approval approve {} --digest {}",

@@ -148,7 +148,7 @@ async fn follow(app: &App, number: usize, steps: Vec<Step>) -> Vec<(Ending, bool
         (format!("agent-{number}"), OnExpiry::ALL[number % 3], !number.is_multiple_of(5));
     app.agent(&agent, json!({"on_expiry": on_expiry, "max_attempts": MAX_ATTEMPTS, "retry_backoff_seconds": 0, "lease_seconds": 600})).await;
     let task = app.create(json!({"agent": assigned.then_some(&agent)})).await;
-    let standing = Standing { state: TaskState::Ready, assigned, leased: false };
+    let standing = Standing { state: TaskState::Ready, assigned, leased: false, is_step: false };
     let mut history = History {
         app,
         agent,

@@ -37,6 +37,19 @@ async fn exercise(app: &App, round: usize) {
     let approved = app.next_lease().await;
     app.succeed(&approved).await.expect(200);
     app.get(&format!("/tasks/{}/receipt", id(&approved["task"]))).await.expect(200);
+    let run = app
+        .start_run("flow", json!({"concurrency": {"key": "k"}, "budgets": [{"tokens": 100}]}))
+        .await
+        .expect(201);
+    let step = app.next_lease().await;
+    app.fenced(&step, "tasks", json!({"task": {"title": "Child", "priority": 1}})).await.expect(201);
+    app.work(json!(null)).await;
+    app.succeed(&step).await.expect(200);
+    app.signal(&run, "go", json!(null)).await;
+    app.signal(&run, "unheard", json!(null)).await;
+    app.signal(&run, "end", json!(null)).await;
+    app.until_ended(&run, "succeeded").await;
+    app.get(&format!("/runs/{}/receipt", id(&run))).await.expect(200);
     app.get("/usage").await.expect(200);
     app.get("/stats?agent=other").await.expect(200);
     app.task(&lease["task"]).await;
@@ -50,6 +63,8 @@ async fn exercise(app: &App, round: usize) {
         "/tasks?label=k:rare",
         "/events?",
         "/approvals?",
+        "/runs?",
+        "/runs?workflow=flow",
         "/hooks/h/deliveries?",
         &attempts,
     ] {
@@ -62,6 +77,7 @@ async fn no_frequent_call_scans_a_table() {
     let mut app = App::start_with(&["--database-pool-size", "1"]).await;
     app.agent("worker", json!({"retry_backoff_seconds": 0, "max_concurrency": 5, "start_rate": {"limit": 1_000, "per_seconds": 1}})).await;
     app.put("/hooks/h", json!({"scheme": "bearer", "default_agent": "worker"})).await.expect(201);
+    app.workflow("flow", "steps: {a: {kind: task, agent: worker, priority: 1, for_each: [1]}, go: {kind: signal}, end: {kind: signal}, b: {kind: set, value: '{{ steps.a.output }}', needs: [a]}}").await;
     // Fresh statistics would make Postgres plan again, and hide a bad plan.
     let freeze_statistics = "analyze; do $$ declare t regclass; begin
         for t in select oid from pg_class where relnamespace = 'fencepost'::regnamespace and relkind = 'r' loop
@@ -90,6 +106,9 @@ async fn no_frequent_call_scans_a_table() {
         ("blob_chunks", "blob_id = md5('b' || n)::uuid"),
         ("approvals", "id = gen_random_uuid(), task_id = md5('t' || n)::uuid"),
         ("receipts", "subject_id = md5('t' || n)::uuid"),
+        ("runs", "id = md5('r' || n)::uuid"),
+        ("run_values", "run_id = md5('r' || n)::uuid"),
+        ("run_inbox", "run_id = md5('r' || n)::uuid"),
         ("budgets", "owner = '~' || n"),
         ("deliveries", "id = gen_random_uuid(), id_key = int8send(n)"),
         ("events", "position = -n, task_id = gen_random_uuid()"),
@@ -101,6 +120,7 @@ async fn no_frequent_call_scans_a_table() {
         );
         app.database.execute(&fill).await;
     }
+    app.database.execute("insert into fencepost.run_alarms select tenant_id, id, now() + interval '1 day' from fencepost.runs").await;
     let enqueue = "insert into fencepost.queue select id, tenant_id, case when get_byte(uuid_send(id), 0) < 128 then now() + interval '1 day' end, priority, 0, false, agent
         from fencepost.tasks where state = 'ready'";
     app.database.execute(&format!("{enqueue}; select pg_stat_force_next_flush()")).await;

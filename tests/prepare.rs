@@ -97,7 +97,6 @@ async fn the_digest_follows_the_meaning_and_not_the_spelling() {
         app.push_skill("lint", manifest, "").await.expect(200);
         assert!(seen.insert(digest(base).await));
     }
-    app.agent("worker", json!({"instruction": "New"})).await;
     let last = digest(base).await;
     app.post("/tasks", &expecting).await.refused(
         409,
@@ -114,7 +113,11 @@ async fn the_digest_follows_the_meaning_and_not_the_spelling() {
         app.fail(&lease).await.expect(200);
     }
     app.command(&task, "cancel", json!({})).await.expect(200);
-    assert_says(&app.command(&task, "retry", json!({})).await.expect(200)["reason"], &["expected_digest"]);
+    app.command(&task, "retry", json!({})).await.refused(409, "conflict", "expected_digest");
+
+    let task = app.post("/tasks", expecting.replace(&first, &last)).await.expect(201);
+    app.agent("worker", json!({"instruction": "New"})).await;
+    assert_says(&app.until_state(&task, "failed").await["reason"], &["expected_digest"]);
 }
 
 #[tokio::test]

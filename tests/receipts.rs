@@ -129,3 +129,19 @@ async fn a_retry_keeps_the_receipt_that_nobody_had_read_and_retention_takes_all(
     eventually("the task is gone", async || (app.get(&path(task)).await.status == 404).then_some(())).await;
     assert_eq!(app.database.count("fencepost.receipts full join fencepost.approvals on false").await, 0);
 }
+
+#[tokio::test]
+async fn a_receipt_names_the_skill_that_ran_and_not_the_one_that_came_after() {
+    let app = App::with_agent(json!({"requires_approval": true})).await;
+    let (approver, ran) =
+        (app.approver("reviewer").await, app.push_skill("lint", "", "old").await.expect(201));
+    let task = app.create(json!({"skill": "lint"})).await;
+    approver.approve_pending().await;
+    let lease = app.next_lease().await;
+    app.push_skill("lint", "", "new").await.expect(200);
+    app.fail(&lease).await.expect(200);
+    approver.decide(&approver.pending().await, json!({"decision": "reject"})).await.expect(200);
+    let statement = app.statement(&path(&task)).await;
+    assert_eq!(statement["predicate"]["attempts"][0]["plan"]["skills"][0]["digest"], ran["digest"]);
+    assert_eq!(statement["subject"][2]["digest"]["sha256"], ran["digest"].as_str().unwrap()[7..]);
+}

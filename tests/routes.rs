@@ -35,6 +35,8 @@ enum Access {
     Public,
     /// A signature, or for the `bearer` scheme a token, which is what this table uses.
     Webhook,
+    /// Its address is its only secret.
+    Callback,
     /// Any of these scopes; none means any token.
     Token(&'static [&'static str], Stranger),
 }
@@ -56,6 +58,7 @@ fn table() -> Vec<(&'static str, Access, &'static str)> {
         ("GET /.well-known/jwks.json", Public, ""),
         ("POST /hooks/{tenant}/{hook}", Webhook, "{}"),
         ("POST /hooks/{tenant}/{hook}/{rest}", Webhook, "{}"),
+        ("POST /callbacks/{id}/{token}", Callback, "{}"),
         ("GET /metrics", Token(&["metrics:read"], Forbidden), ""),
         ("GET /api/v1/metrics", Token(&["metrics:read"], Forbidden), ""),
         ("GET /api/v1/me", Token(&[], OwnTenant), ""),
@@ -147,6 +150,27 @@ fn table() -> Vec<(&'static str, Access, &'static str)> {
         ("GET /api/v1/skills/{name}/versions", Token(read_config, NotFound), ""),
         ("GET /api/v1/skills/{name}/versions/{digest}", Token(read_config, NotFound), ""),
         ("DELETE /api/v1/skills/{name}", Token(write_config, NotFound), ""),
+        ("GET /api/v1/workflows", Token(read_config, OwnTenant), ""),
+        ("GET /api/v1/workflows/{name}", Token(read_config, NotFound), ""),
+        ("DELETE /api/v1/workflows/{name}", Token(write_config, NotFound), ""),
+        ("PUT /api/v1/workflows/{name}", Token(write_config, NoSuchAgent), r#"{"steps": {"a": {"kind": "task", "agent": "worker"}}}"#),
+        ("POST /api/v1/workflows/{name}/prepare", Token(write, NotFound), ""),
+        ("POST /api/v1/workflows/{name}/runs", Token(write, NotFound), ""),
+        ("GET /api/v1/runs", Token(read, OwnTenant), ""),
+        ("GET /api/v1/runs/{id}", Token(read, NotFound), ""),
+        ("GET /api/v1/runs/{id}/tasks", Token(read, NotFound), ""),
+        ("GET /api/v1/runs/{id}/receipt", Token(read, NotFound), ""),
+        ("POST /api/v1/runs/{id}/pause", Token(write, NotFound), ""),
+        ("POST /api/v1/runs/{id}/resume", Token(write, NotFound), ""),
+        ("POST /api/v1/runs/{id}/cancel", Token(write, NotFound), ""),
+        ("POST /api/v1/runs/{id}/retry", Token(write, NotFound), ""),
+        ("POST /api/v1/runs/{id}/resolve", Token(admin, NotFound), r#"{"step": "own", "outcome": "failed"}"#),
+        ("POST /api/v1/runs/{id}/signals/{name}", Token(write, NotFound), ""),
+        ("POST /api/v1/attempts/{id}/tasks", Token(work, NotFound), r#"{"fence": "$FENCE", "task": {"title": "t"}}"#),
+        ("GET /api/v1/tasks/{id}/children", Token(&["tasks:read", "tasks:work"], NotFound), ""),
+        ("GET /api/v1/memory/{scope}", Token(&["tasks:read", "tasks:work"], OwnTenant), ""),
+        ("GET /api/v1/memory/{scope}/{key}", Token(&["tasks:read", "tasks:work"], NotFound), ""),
+        ("DELETE /api/v1/memory/{scope}/{key}", Token(&["tasks:write", "tasks:work"], NotFound), ""),
         ("POST /api/v1/batch/heartbeats", Token(work, ItemsNotFound), r#"{"items": [{"attempt_id": "$ATTEMPT", "fence": "$FENCE"}]}"#),
         ("POST /api/v1/batch/completions", Token(work, ItemsNotFound), r#"{"items": [{"attempt_id": "$ATTEMPT", "fence": "$FENCE", "outcome": "failed"}]}"#),
         ("POST /api/v1/bulk/cancel", Token(write, OwnTenant), r#"{"filter": {"state": "active"}}"#),
@@ -163,6 +187,7 @@ fn table() -> Vec<(&'static str, Access, &'static str)> {
         ("PUT /api/v1/agents/{name}", Token(write_config, OwnTenant), r#"{"paused": true}"#),
         ("PUT /api/v1/hooks/{name}", Token(write_config, OwnTenant), r#"{"scheme": "bearer"}"#),
         ("PUT /api/v1/issuers/{name}", Token(admin, OwnTenant), r#"{"issuer": "https://example.com", "audience": "a", "rules": []}"#),
+        ("PUT /api/v1/memory/{scope}/{key}", Token(&["tasks:write", "tasks:work"], OwnTenant), r#"{"value": 1}"#),
         ("PUT /api/v1/secrets/{name}", Token(admin, OwnTenant), r#"{"value": "v"}"#),
     ]
 }
@@ -174,6 +199,7 @@ struct Things {
     delivery: String,
     approval: Value,
     skill: Value,
+    run: Value,
 }
 
 impl Things {
@@ -196,7 +222,11 @@ impl Things {
         app.upload(&lease, "", "PRIVATE").await.expect(201);
         app.post("/runners/own/instances", json!({"version": "PRIVATE"})).await.expect(201);
         let approval = app.fenced(&lease, "approvals", json!({"title": "PRIVATE"})).await.expect(201);
+        app.put("/memory/_tenant/own", json!({"value": "PRIVATE"})).await.expect(201);
+        app.workflow("own", "{description: PRIVATE, steps: {own: {kind: signal}, back: {kind: callback}}}")
+            .await;
         Self {
+            run: app.start_run("own", json!({"title": "PRIVATE"})).await.expect(201),
             approval,
             skill,
             lease,
@@ -213,6 +243,10 @@ impl Things {
             ("attempts/{id}", format!("attempts/{attempt}")),
             ("tokens/{id}", format!("tokens/{}", self.token)),
             ("deliveries/{id}", format!("deliveries/{}", self.delivery)),
+            ("runs/{id}", format!("runs/{}", id(&self.run))),
+            ("{id}/{token}", format!("{}/{}", id(&self.run), self.lease["fence"].as_str().unwrap())),
+            ("{scope}", "_tenant".into()),
+            ("{key}", "own".into()),
             ("agents/{name}", "agents/worker".into()),
             ("hooks/{name}", "hooks/inbox".into()),
             ("{tenant}/{hook}", "default/inbox".into()),
@@ -291,6 +325,10 @@ async fn every_route_guards_its_tenant() {
                     "{}",
                     anonymous.text
                 );
+                continue;
+            }
+            Access::Callback => {
+                anonymous.refused(404, "not_found", "no such callback");
                 continue;
             }
             Access::Webhook => (&["tasks:write"][..], Stranger::NotFound),

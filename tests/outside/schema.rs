@@ -20,6 +20,7 @@ async fn no_request_gets_a_500_or_a_reply_outside_its_schema() {
     let (lease, task) = (admin.new_lease().await, admin.create(json!({"input": {"a": 1}})).await);
     let asked = admin.fenced(&lease, "approvals", json!({"title": "May I?"})).await.expect(201);
     admin.decide(&asked, json!({"decision": "reject"})).await.expect(200);
+    let run = admin.begin("steps: {a: {kind: fail}}", json!(null)).await;
     admin.create_many(3_000).await;
 
     // Left to itself it would seldom name anything that exists, and would see little but 404s.
@@ -29,6 +30,9 @@ async fn no_request_gets_a_500_or_a_reply_outside_its_schema() {
         ("/attempts/", "path.id", id(&lease["attempt"])),
         ("/attempts/", "body.fence", lease["fence"].as_str().unwrap()),
         ("/attempts/", "header.Fencepost-Fence", lease["fence"].as_str().unwrap()),
+        ("/runs/", "path.id", id(&run)),
+        ("/workflows/.*/", "path.name", "flow"),
+        ("/memory/", "path.scope", "worker"),
         ("/approvals/", "path.id", id(&asked)),
         ("/deliveries/", "path.id", delivered["delivery_id"].as_str().unwrap()),
         ("/claim", "path.name", "worker"),
@@ -57,8 +61,8 @@ async fn no_request_gets_a_500_or_a_reply_outside_its_schema() {
             // A stream never ends.
             .args(["--exclude-path", "/api/v1/events/stream", "--exclude-operation-id", "stream_log"])
             .args(["--request-timeout", "70"])
-            // With this it could have the server call an address of its own invention.
-            .args(["--exclude-operation-id", "put_subscription"])
+            // With these it could have the server call an address of its own invention.
+            .args(["--exclude-operation-id", "put_subscription", "--exclude-operation-id", "put_workflow"])
             .args(["--seed", "1", "--max-examples", "20", "--suppress-health-check", "all", "--no-color"])
             .env("NO_PROXY", "*")
             .current_dir(&directory)

@@ -7,6 +7,7 @@ mod machine;
 mod peer;
 mod process;
 mod relay;
+mod runs;
 mod signer;
 mod stream;
 
@@ -22,6 +23,7 @@ pub use machine::Machine;
 pub use peer::Peer;
 pub use process::{Finished, Process, Server, fencepost, is_running, run, send_signal};
 pub use relay::Relay;
+pub use runs::states;
 pub use serde_json::{Value, json};
 pub use signer::Signer;
 pub use stream::Stream;

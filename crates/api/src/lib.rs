@@ -18,7 +18,7 @@ use axum::{Router, middleware};
 pub use cors::Origin;
 use fencepost_engine::Engine;
 use fencepost_wire::{Code, Error};
-pub use openapi::document;
+pub use openapi::{document, workflow_schema};
 use reply::Refusal;
 use tokio::net::TcpListener;
 use tokio_util::sync::CancellationToken;

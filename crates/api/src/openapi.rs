@@ -21,6 +21,8 @@ use crate::routes;
         (name = "work", description = "Claim tasks, and report on them under a fence."),
         (name = "evidence", description = "Attempts' logs and artifacts, and receipts."),
         (name = "approvals", description = "What a request would run, and people's decisions on it."),
+        (name = "workflows", description = "Graphs of steps, and their runs."),
+        (name = "memory", description = "JSON values by key."),
         (name = "skills", description = "Folders of instructions and files, by their content."),
         (name = "runners", description = "The workers that have registered, with their runtimes and runs."),
         (name = "agents", description = "Named queues, each with a policy."),
@@ -48,6 +50,25 @@ const NEVER_RATE_LIMITED: [&str; 10] = [
     "metrics",
     "metrics_at_root",
 ];
+
+/// The text of `openapi/workflow.schema.json`, for editors.
+pub fn workflow_schema() -> String {
+    let document: Value =
+        serde_json::from_str(&document().replace("#/components/schemas/", "#/$defs/")).unwrap_or_default();
+    let schemas = &document["components"]["schemas"];
+    let mut schema = schemas["WorkflowSpec"].clone();
+    while let Some(name) =
+        (schema.to_string().split("#/$defs/").skip(1).filter_map(|rest| rest.split('"').next()))
+            .find(|name| schema["$defs"].get(name).is_none())
+            .map(String::from)
+    {
+        schema["$defs"][&name] = schemas[&name].clone();
+    }
+    schema["$schema"] = json!("https://json-schema.org/draft/2020-12/schema");
+    (schema["required"], schema["$defs"]["Step"]["required"]) = (json!(["steps"]), json!(["kind"]));
+    schema["properties"]["$schema"] = json!({"type": "string"});
+    format!("{schema:#}\n")
+}
 
 /// The text of `openapi/openapi.json`.
 pub fn document() -> String {
@@ -152,9 +173,10 @@ fn add_conventions(path: &str, method: &str, operation: &mut Value) {
         operation["parameters"].as_array().is_some_and(|all| all.iter().any(|one| one["in"] == "query"));
     let takes_key = needs_token
         && method == "post"
-        && !["dry_run", "prepare"].iter().any(|id| operation["operationId"] == *id);
-    let takes_version =
-        matches!(method, "put" | "delete") && path.ends_with("{name}") && !path.contains("/runners/");
+        && !["dry_run", "prepare", "prepare_run"].iter().any(|id| operation["operationId"] == *id);
+    let takes_version = matches!(method, "put" | "delete")
+        && (path.ends_with("{name}") || path.ends_with("{key}"))
+        && !path.contains("/runners/");
     let is_exempt = NEVER_RATE_LIMITED.iter().any(|id| operation["operationId"] == *id);
 
     if operation["parameters"].is_null() {

@@ -66,6 +66,11 @@ pub(crate) fn created<T: Serialize>(reply: Replayable<T>) -> Reply {
     replayable(StatusCode::CREATED, reply)
 }
 
+/// For a request that a concurrency key may have dropped.
+pub(crate) fn submitted<T: Serialize>(is_new: bool, reply: Replayable<T>) -> Reply {
+    if is_new { created(reply) } else { ok(reply) }
+}
+
 pub(crate) fn replayable<T: Serialize>(status: StatusCode, reply: Replayable<T>) -> Reply {
     Ok((status, reply.replayed.then_some([(REPLAYED, "true")]), Json(reply.value)).into_response())
 }

@@ -5,6 +5,7 @@ mod approvals;
 mod artifacts;
 mod calls;
 mod runners;
+mod runs;
 mod schedules;
 mod skills;
 mod stream;

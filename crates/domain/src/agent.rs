@@ -1,4 +1,4 @@
-use fencepost_wire::{AgentSpec, Error, Name, Result};
+use fencepost_wire::{AgentSpec, Error, Name, Result, limits};
 
 use crate::{approval, budget, check, egress, flow};
 
@@ -15,6 +15,7 @@ pub fn check_spec(spec: &AgentSpec) -> Result<()> {
     // Each claim counts the starts in the window, so their number must stay small.
     flow::check_rate("start_rate", spec.start_rate, 10_000)?;
     flow::check_callers("submitters", spec.submitters.as_deref().unwrap_or_default())?;
+    check::count("delegates_to", spec.delegates_to.len(), limits::SUBMITTERS)?;
     approval::check_policy("approval", &spec.approval)?;
     match (&spec.wake_url, &spec.wake_secret_name) {
         (Some(url), Some(_)) => drop(egress::parse_url(url).map_err(|why| Error::invalid("wake_url", why))?),

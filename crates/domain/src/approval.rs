@@ -2,7 +2,7 @@
 
 use fencepost_wire::{
     Actor, Approval, ApprovalKind, ApprovalPolicy, ApprovalState, AskQuestion, Code, Cover, Decide, Drift,
-    Error, Result, Verdict, limits,
+    Error, Result, Submitter, Verdict, limits,
 };
 
 use crate::schema::Schema;
@@ -10,10 +10,13 @@ use crate::{check, flow};
 
 pub fn check_policy(field: &str, policy: &ApprovalPolicy) -> Result<()> {
     check::range(format_args!("{field}.expiry_seconds"), policy.expiry_seconds, 1..=365 * 86_400)?;
-    let field = format!("{field}.approvers");
-    match policy.approvers.as_deref() {
+    check_approvers(&format!("{field}.approvers"), policy.approvers.as_deref())
+}
+
+pub(crate) fn check_approvers(field: &str, approvers: Option<&[Submitter]>) -> Result<()> {
+    match approvers {
         Some([]) => Err(Error::invalid(field, "would admit nobody; name someone, or leave it out")),
-        approvers => flow::check_callers(&field, approvers.unwrap_or_default()),
+        approvers => flow::check_callers(field, approvers.unwrap_or_default()),
     }
 }
 
@@ -75,10 +78,8 @@ fn check_decider(
     decider: &Decider<'_>,
     verdict: Verdict,
 ) -> Result<()> {
-    let (Actor { issuer, subject }, requester) = (decider.actor, &approval.requested_by);
-    let is_listed =
-        |all: &Vec<_>| all.iter().any(|one| flow::issuer_and_subject(one) == (&**issuer, &**subject));
-    if !policy.approvers.as_ref().is_none_or(is_listed) {
+    let (subject, requester) = (&decider.actor.subject, &approval.requested_by);
+    if !flow::admits(policy.approvers.as_deref(), decider.actor) {
         return Err(Error::new(Code::InsufficientScope, format!("`{subject}` is not among the `approvers`")));
     }
     let how = match verdict {

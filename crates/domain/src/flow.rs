@@ -66,6 +66,11 @@ pub fn check_callers(field: &str, callers: &[Submitter]) -> Result<()> {
     Ok(())
 }
 
+/// No list admits everyone.
+pub fn admits(list: Option<&[Submitter]>, Actor { issuer, subject }: &Actor) -> bool {
+    list.is_none_or(|all| all.iter().any(|one| issuer_and_subject(one) == (&**issuer, &**subject)))
+}
+
 /// An issuer has no space in it, so the two can be joined by one.
 pub fn issuer_and_subject(submitter: &Submitter) -> (&str, &str) {
     match submitter {

@@ -28,4 +28,5 @@ pub mod subscription;
 pub mod task;
 mod task_template;
 pub mod template;
+pub mod workflow;
 pub mod yaml;

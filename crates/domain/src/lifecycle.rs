@@ -19,6 +19,8 @@ pub struct Standing {
     pub assigned: bool,
     /// A lease is out. That outlasts a cancellation, until the worker lets go or the lease runs out.
     pub leased: bool,
+    /// Its run goes on once it has finished, and would never hear of a retry.
+    pub is_step: bool,
 }
 
 /// The state that the command leads to, or why it is refused.
@@ -33,6 +35,9 @@ pub fn decide(command: Command, task: Standing) -> Result<TaskState> {
         (Start, Ready) => Ok(Active),
         (Assign, state @ (Waiting | Ready)) => Ok(state),
         (Cancel, Waiting | Ready | Active | Uncertain | Cancelled) => Ok(Cancelled),
+        (Retry, Failed | Cancelled) if task.is_step => {
+            Err(Error::conflict("the task is a step of a run; retry the run"))
+        }
         (Retry, Cancelled) if task.leased => Err(Error::new(
             Code::AttemptActive,
             "the cancelled attempt still has its lease; retry once its worker releases it or it runs out",
@@ -116,7 +121,12 @@ mod tests {
             let row: Vec<_> = TaskState::ALL
                 .iter()
                 .map(|&state| {
-                    let standing = Standing { state, assigned: true, leased: state == TaskState::Active };
+                    let standing = Standing {
+                        state,
+                        assigned: true,
+                        leased: state == TaskState::Active,
+                        is_step: false,
+                    };
                     decide(command, standing).map_or_else(|error| error.code.as_str(), TaskState::as_str)
                 })
                 .collect();

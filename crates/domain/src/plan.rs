@@ -105,7 +105,6 @@ pub fn expand(request: &Request, agent: Option<&Agent>, library: &Library) -> Ex
         (None, _) => walk.note("agent", Readiness::Ready, "none, until the task is assigned".into()),
     }
     request.skill.iter().for_each(|skill| walk.visit(skill));
-    let Walk { trace, pins, mutating, tools, secrets, .. } = walk;
 
     let inputs = shapes("input", request.input.as_ref());
     let standing = agent.and_then(|agent| agent.instruction.as_ref());
@@ -121,32 +120,11 @@ pub fn expand(request: &Request, agent: Option<&Agent>, library: &Library) -> Ex
             "entrypoint",
             request.skill.as_ref().map(|skill| canonical::digest(&(&skill.name, &skill.entrypoint))),
         ),
-        ("secrets", (!secrets.is_empty()).then(|| canonical::digest(&secrets))),
     ];
-    let parts: BTreeMap<_, _> =
-        (parts.into_iter().filter_map(|(part, digest)| Some((part.to_owned(), digest?))))
-            .chain(pins.iter().map(|pin| (format!("skill:{}", pin.name), pin.digest)))
-            .collect();
-    let plan =
-        Plan { digest: canonical::digest(&parts), parts, skills: pins, secrets: Vec::from_iter(secrets) };
-
+    let parts = parts.into_iter().filter_map(|(part, digest)| Some((part.to_owned(), digest?))).collect();
     let by_agent = agent.filter(|agent| agent.requires_approval).map(|agent| format!("agent {}", agent.name));
     let gates = by_agent.into_iter().chain(request.requires_approval.then(|| "task".into())).collect();
-    let is_ready = obstacles(&trace).is_none();
-    let report = Prepared {
-        status: if is_ready { Readiness::Ready } else { Readiness::Blocked },
-        digest: is_ready.then_some(plan.digest),
-        parts: plan.parts.clone(),
-        summary: Effects {
-            mutating: Vec::from_iter(mutating),
-            tools: Vec::from_iter(tools),
-            secrets: plan.secrets.clone(),
-            gates,
-        },
-        trace,
-        inputs,
-    };
-    Expansion { plan, report }
+    walk.conclude(parts, inputs, Effects { gates, ..Effects::default() })
 }
 
 /// Why a skill cannot be put: it leads back to itself. What it uses need not exist yet.
@@ -189,7 +167,7 @@ pub fn drift(expected: &Plan, actual: &Plan) -> Vec<Drift> {
     names.into_iter().map(compare).filter(|drift| drift.expected != drift.actual).collect()
 }
 
-struct Walk<'a> {
+pub(crate) struct Walk<'a> {
     library: &'a Library,
     /// `None` if it is not known yet.
     input: Option<Option<&'a Json>>,
@@ -203,7 +181,7 @@ struct Walk<'a> {
 }
 
 impl<'a> Walk<'a> {
-    fn new(library: &'a Library, input: Option<Option<&'a Json>>) -> Self {
+    pub fn new(library: &'a Library, input: Option<Option<&'a Json>>) -> Self {
         let (mutating, tools, secrets) = Default::default();
         Self {
             library,
@@ -218,11 +196,35 @@ impl<'a> Walk<'a> {
         }
     }
 
-    fn note(&mut self, at: &str, status: Readiness, detail: String) {
+    pub fn note(&mut self, at: &str, status: Readiness, detail: String) {
         self.trace.push(TraceEntry { at: at.into(), status, detail });
     }
 
-    fn visit(&mut self, reference: &SkillRef) {
+    /// Adds what the skills bring to the request's own parts and effects.
+    pub fn conclude(
+        self,
+        mut parts: BTreeMap<String, Digest>,
+        inputs: Vec<InputShape>,
+        mut summary: Effects,
+    ) -> Expansion {
+        let Self { trace, pins, mutating, tools, mut secrets, .. } = self;
+        secrets.extend(summary.secrets);
+        parts.extend((!secrets.is_empty()).then(|| ("secrets".into(), canonical::digest(&secrets))));
+        parts.extend(pins.iter().map(|pin| (format!("skill:{}", pin.name), pin.digest)));
+        summary.mutating.extend(mutating);
+        (summary.tools, summary.secrets) = (Vec::from_iter(tools), Vec::from_iter(secrets));
+        let plan = Plan {
+            digest: canonical::digest(&parts),
+            parts: parts.clone(),
+            skills: pins,
+            secrets: summary.secrets.clone(),
+        };
+        let digest = obstacles(&trace).is_none().then_some(plan.digest);
+        let status = if digest.is_some() { Readiness::Ready } else { Readiness::Blocked };
+        Expansion { plan, report: Prepared { status, digest, parts, trace, inputs, summary } }
+    }
+
+    pub fn visit(&mut self, reference: &SkillRef) {
         let is_cycle = self.path.contains(&reference.name);
         self.path.push(reference.name.clone());
         let at = format!("skill {}", Vec::from_iter(self.path.iter().map(Name::as_str)).join(" > "));

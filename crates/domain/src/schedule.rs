@@ -26,6 +26,14 @@ pub enum Timing {
 
 pub fn check_spec(spec: &ScheduleSpec) -> Result<Timing> {
     check::description(spec.description.as_deref())?;
+    match (&spec.agent, &spec.workflow) {
+        (None, None) => return Err(Error::invalid("agent", "or `workflow` is needed")),
+        (Some(_), Some(_)) => return Err(Error::invalid("workflow", "cannot be set with `agent`")),
+        (None, Some(_)) if spec.instruction.is_some() || spec.priority.is_some() => {
+            return Err(Error::invalid("workflow", "a run has no `instruction` or `priority`"));
+        }
+        _ => {}
+    }
     check::range("catch_up", spec.catch_up, 0..=100)?;
     check::range("jitter_seconds", spec.jitter_seconds, 0..=86_400)?;
     task_template::check_fields(&as_route(spec), &VARIABLES)?;
@@ -147,8 +155,11 @@ pub fn task(
     tick: DateTime<Utc>,
     seed: Option<&[u8]>,
 ) -> Result<CreateTask, String> {
-    let mut task =
-        CreateTask { title: name.to_string(), agent: Some(spec.agent.clone()), ..CreateTask::default() };
+    let mut task = CreateTask {
+        title: name.to_string(),
+        agent: spec.agent.clone().or(spec.workflow.clone()),
+        ..CreateTask::default()
+    };
     let scheduled_for = tick.to_rfc3339_opts(SecondsFormat::AutoSi, true);
     task.run_at = seed.filter(|_| spec.jitter_seconds > 0).map(|seed| {
         let [a, b, c, d, ..] = digest::of_parts(&[seed, name.as_str().as_bytes(), scheduled_for.as_bytes()]);

@@ -10,6 +10,9 @@ use crate::check;
 /// With each reference written out.
 const MAX_NODES: usize = 10_000;
 const MAX_DEPTH: usize = 100;
+/// Of the schema's nodes times the value's. Explaining takes memory for each pair, where checking takes only time.
+const MAX_WORK: usize = 100_000_000;
+const MAX_EXPLAINED: usize = 300_000;
 const MAX_PROBLEMS: usize = 20;
 /// The keywords whose value may be an object with a `type`.
 const TAKE_SCHEMAS: [&str; 14] = [
@@ -29,7 +32,10 @@ const TAKE_SCHEMAS: [&str; 14] = [
     "default",
 ];
 
-pub struct Schema(Validator);
+pub struct Schema {
+    validator: Validator,
+    nodes: usize,
+}
 
 impl Schema {
     pub fn new(field: &str, source: &Json) -> Result<Self> {
@@ -37,7 +43,8 @@ impl Schema {
         let invalid = |why: String| Error::invalid(field, check::tame(&why, 500));
         let schema: Value =
             serde_json::from_str(source.as_str()).map_err(|error| invalid(error.to_string()))?;
-        weigh(&schema, &schema, 0, &mut 0).map_err(invalid)?;
+        let mut nodes = 0;
+        weigh(&schema, &schema, 0, &mut nodes).map_err(invalid)?;
         // A map of fields is a schema too, but one that admits anything.
         let is_field = |(key, value): &(&String, &Value)| {
             value["type"].is_string() && !TAKE_SCHEMAS.contains(&&***key) && !key.starts_with("x-")
@@ -49,7 +56,7 @@ impl Schema {
         }
         // This engine does not backtrack.
         let built = jsonschema::options().with_pattern_options(PatternOptions::regex()).build(&schema);
-        built.map(Self).map_err(|error| {
+        built.map(|validator| Self { validator, nodes }).map_err(|error| {
             Error::invalid(
                 format_args!("{field}{}", dotted(error.instance_path().as_str())),
                 check::tame(&format!("is not a JSON Schema: {error}"), 500),
@@ -64,7 +71,15 @@ impl Schema {
                 "{name}: cannot be checked: it has half a surrogate pair, a huge number or too many levels"
             )];
         };
-        let problems = self.0.iter_errors(&value).take(MAX_PROBLEMS).map(|error| {
+        match self.nodes.saturating_mul(count(&value)) {
+            work if work > MAX_WORK => {
+                return vec![format!("{name}: is too large to check against so large a schema")];
+            }
+            _ if self.validator.is_valid(&value) => return Vec::new(),
+            work if work > MAX_EXPLAINED => return vec![format!("{name}: does not fit the schema")],
+            _ => {}
+        }
+        let problems = self.validator.iter_errors(&value).take(MAX_PROBLEMS).map(|error| {
             let path = dotted(error.instance_path().as_str());
             match error.kind() {
                 ValidationErrorKind::Required { property } => {
@@ -87,6 +102,11 @@ impl Schema {
     }
 }
 
+fn count(value: &Value) -> usize {
+    let members = value.as_object().into_iter().flat_map(|members| members.values());
+    1 + value.as_array().into_iter().flatten().chain(members).map(count).sum::<usize>()
+}
+
 fn dotted(pointer: &str) -> String {
     pointer.replace('/', ".").replace("~1", "/").replace("~0", "~")
 }
@@ -101,7 +121,10 @@ fn weigh(root: &Value, node: &Value, depth: usize, nodes: &mut usize) -> Result<
     for (key, value) in members {
         match (key.as_str(), value.as_str()) {
             ("$ref", Some(reference)) => {
-                let target = reference.strip_prefix('#').and_then(|pointer| root.pointer(pointer));
+                let target = reference
+                    .strip_prefix('#')
+                    .filter(|pointer| !pointer.contains('%'))
+                    .and_then(|pointer| root.pointer(pointer));
                 let target =
                     target.ok_or("a `$ref` must point into the schema itself, as `#/$defs/name` does")?;
                 weigh(root, target, depth + 1, nodes)?;
@@ -141,6 +164,15 @@ mod tests {
         problems.sort();
         assert_eq!(problems, [r#"input.tag: it does not match "^v""#, "input.to: is missing"]);
         assert_eq!(schema.input_problems("input", None), ["input.to: is missing"]);
+    }
+
+    #[test]
+    fn the_work_on_a_large_value_is_bounded() {
+        let choices = Vec::from_iter((1..1_500).map(|number| json!({"const": number})));
+        let schema = schema(json!({"items": {"anyOf": choices}})).unwrap();
+        for (length, problem) in [(800, "does not fit"), (50_000, "too large to check")] {
+            assert!(schema.problems("input", Some(&Json::of(&vec![0; length])))[0].contains(problem));
+        }
     }
 
     #[test]

@@ -11,10 +11,12 @@ use crate::hook::signature;
 use crate::{check, egress, task};
 
 /// What `tasks:read` shows. The other families need `audit:read`.
-const WORK: [&str; 4] = ["task", "attempt", "approval", "delivery"];
-const AUDIT: [&str; 11] = [
+const WORK: [&str; 5] = ["task", "attempt", "run", "approval", "delivery"];
+const AUDIT: [&str; 13] = [
     "agent",
     "skill",
+    "workflow",
+    "memory",
     "runner",
     "hook",
     "issuer",
@@ -67,12 +69,28 @@ pub fn check_spec(spec: &SubscriptionSpec) -> Result<Url> {
     for (field, text) in [("context", &spec.context), ("channel", &spec.channel)] {
         text.iter().try_for_each(|text| check::line(field, text, 100))?;
     }
-    check_events(&events(spec))?;
+    check_events("events", &events(spec))?;
     address(spec)
 }
 
-fn check_events(patterns: &[&str]) -> Result<()> {
-    check::range("events (their number)", patterns.len(), 1..=MAX_PATTERNS)?;
+/// Patterns of the events that `tasks:read` shows.
+pub(crate) fn check_work_events(field: &str, patterns: &[String]) -> Result<()> {
+    check_events(field, &Vec::from_iter(patterns.iter().map(String::as_str)))?;
+    match patterns.iter().position(|pattern| pattern == "*" || needs_audit_scope(pattern)) {
+        Some(position) => Err(Error::invalid(
+            format_args!("{field}[{position}]"),
+            format_args!("expected events of {}", WORK.join(", ")),
+        )),
+        None => Ok(()),
+    }
+}
+
+pub(crate) fn fits(pattern: &str, event: &Event) -> bool {
+    pattern.strip_suffix('*').map_or(pattern == event.kind, |prefix| event.kind.starts_with(prefix))
+}
+
+fn check_events(field: &str, patterns: &[&str]) -> Result<()> {
+    check::range(format_args!("{field} (their number)"), patterns.len(), 1..=MAX_PATTERNS)?;
     for (position, pattern) in patterns.iter().enumerate().filter(|(_, pattern)| **pattern != "*") {
         let (family, rest) = pattern.split_once('.').unwrap_or((pattern, ""));
         let is_word = (1..64).contains(&rest.len())
@@ -81,11 +99,11 @@ fn check_events(patterns: &[&str]) -> Result<()> {
             let fix = suggestion(family, WORK.into_iter().chain(AUDIT)).unwrap_or("task");
             let why =
                 format_args!("expected a type such as `task.failed`, a family such as `{fix}.*`, or `*`");
-            return Err(Error::invalid(format_args!("events[{position}]"), why));
+            return Err(Error::invalid(format_args!("{field}[{position}]"), why));
         }
         if family == "task" && rest != "*" && !OF_TASKS.contains(&rest) {
             let why = format!("a task's events are {}", OF_TASKS.join(", "));
-            return Err(Error::invalid(format_args!("events[{position}]"), why));
+            return Err(Error::invalid(format_args!("{field}[{position}]"), why));
         }
     }
     Ok(())
@@ -148,10 +166,7 @@ pub fn needs_audit_scope(kind: &str) -> bool {
 
 /// All but the labels, which the task has.
 pub fn takes(spec: &SubscriptionSpec, event: &Event) -> bool {
-    let fits = |pattern: &&str| {
-        pattern.strip_suffix('*').map_or(*pattern == event.kind, |prefix| event.kind.starts_with(prefix))
-    };
-    events(spec).iter().any(fits)
+    events(spec).iter().any(|pattern| fits(pattern, event))
         && (spec.agent.is_none() || spec.agent == event.agent)
         && (spec.kind == SubscriptionKind::Webhook || event.task_id.is_some())
 }

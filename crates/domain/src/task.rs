@@ -33,7 +33,7 @@ pub fn check_new(task: &CreateTask, max_input_bytes: usize) -> Result<()> {
     task.labels.iter().try_for_each(check_labels)
 }
 
-fn check_workspace(Workspace { repository, commit, branch }: &Workspace) -> Result<()> {
+pub(crate) fn check_workspace(Workspace { repository, commit, branch }: &Workspace) -> Result<()> {
     check::line("workspace.repository", repository, limits::KEY_CHARS)?;
     if ![40, 64].contains(&commit.len()) || !commit.bytes().all(|digit| digit.is_ascii_hexdigit()) {
         return Err(Error::invalid("workspace.commit", "expected a commit's full id: 40 or 64 hex digits"));

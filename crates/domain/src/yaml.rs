@@ -1,6 +1,10 @@
 //! YAML as people write it.
 
+use std::fmt;
+
+use serde::de::{DeserializeSeed, Deserializer, IgnoredAny, MapAccess, Visitor};
 use serde_json::Value;
+use serde_saphyr::Spanned;
 
 /// `no` and `007` stay text, and an error quotes nothing, since a line may hold a secret.
 pub fn parse(text: &str) -> Result<Value, String> {
@@ -30,4 +34,47 @@ pub fn invisible_trouble(text: &str) -> String {
     let line = text.lines().position(|line| line.contains('\u{a0}'));
     line.map(|line| format!("; line {} has a no-break space, which is not a space here", line + 1))
         .unwrap_or_default()
+}
+
+/// The line of a path such as `steps.fix.needs[0]`, or of as much of it as is there.
+pub fn line_of(text: &str, path: &str) -> Option<u64> {
+    let keys = Vec::from_iter(path.split('.').filter_map(|key| key.split(['[', ' ']).next()));
+    let mut line = None;
+    // An error only says that the path leads into something other than a map.
+    let _ = serde_saphyr::with_deserializer_from_str(text, |reader| {
+        Seek { keys: &keys, line: &mut line }.deserialize(reader)
+    });
+    line
+}
+
+struct Seek<'a> {
+    keys: &'a [&'a str],
+    line: &'a mut Option<u64>,
+}
+
+impl<'de> DeserializeSeed<'de> for Seek<'_> {
+    type Value = ();
+
+    fn deserialize<D: Deserializer<'de>>(self, reader: D) -> Result<(), D::Error> {
+        reader.deserialize_map(self)
+    }
+}
+
+impl<'de> Visitor<'de> for Seek<'_> {
+    type Value = ();
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("a map")
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<(), A::Error> {
+        while let Some(key) = map.next_key::<Spanned<String>>()? {
+            if let Some((_, keys)) = self.keys.split_first().filter(|(first, _)| **first == key.value) {
+                *self.line = Some(key.referenced.line());
+                return map.next_value_seed(Seek { keys, line: self.line });
+            }
+            map.next_value::<IgnoredAny>()?;
+        }
+        Ok(())
+    }
 }

@@ -5,7 +5,7 @@ use std::collections::{BTreeSet, HashSet};
 
 use aws_lc_rs::digest::{Context, SHA256};
 use fencepost_domain::check;
-use fencepost_store::{Blob, NewEvent, NewTask, Reader, Subject};
+use fencepost_store::{Blob, NewEvent, NewTask, Reader, Subject, Tx};
 use fencepost_wire::{
     Artifact, AttemptId, Code, Digest, Error, Json, Page, PageQuery, Result, Scope, UploadQuery, limits,
 };
@@ -23,7 +23,15 @@ fn missing() -> Error {
     Error::not_found("artifact")
 }
 
-pub(crate) fn unreadable(position: usize) -> Error {
+pub(crate) async fn check_readable(tx: &mut Tx, caller: &Caller, digests: &[Digest]) -> Result<()> {
+    for (position, digest) in digests.iter().enumerate() {
+        let reader = reader(caller).ok_or_else(|| unreadable(position))?;
+        tx.readable_blob(*digest, reader).await?.ok_or_else(|| unreadable(position))?;
+    }
+    Ok(())
+}
+
+fn unreadable(position: usize) -> Error {
     Error::invalid(
         format_args!("artifacts[{position}]"),
         "there is no such artifact that this token can read",
@@ -31,7 +39,7 @@ pub(crate) fn unreadable(position: usize) -> Error {
 }
 
 /// `None` for a caller who can read no artifact.
-pub(crate) fn reader(caller: &Caller) -> Option<Reader<'_>> {
+fn reader(caller: &Caller) -> Option<Reader<'_>> {
     let worker = (!caller.has(Scope::TasksRead)).then(|| caller.actor());
     (worker.is_none() || caller.has(Scope::TasksWork)).then_some(Reader { reach: caller.reach(), worker })
 }

@@ -369,6 +369,7 @@ impl Operation for Finish {
     fn finish(wakeups: &Wakeups, end: End, verdict: Verdict) -> Finished {
         let Verdict::Ended { ended, wake } = verdict else { return Finished::Before(end.fenced.attempt) };
         wakeups.task_ready(end.fenced.tenant, wake.then_some(&ended.attempt.agent));
+        wakeups.rouse_run_of(end.fenced.tenant, &ended.task);
         wakeups.events_staged();
         Finished::Now(ended)
     }

@@ -86,6 +86,7 @@ impl Engine {
             )));
         }
         let mut open = OpenTask::lock(&mut change, caller, id).await?;
+        let queues_it = matches!(order, Order::Assign(_) | Order::Retry);
         let former_agent = open.task().agent.clone();
         match order {
             Order::Assign(agent) => open.assign(&agent).await?,
@@ -98,6 +99,13 @@ impl Engine {
         }
         approvals::review_if_due(&mut change, id).await?;
         let task = tasks::read(&mut change, caller, id).await?;
+        // Its review has failed it, which is not what was asked for.
+        if queues_it && task.state.is_finished() {
+            return Err(Error::conflict(format!(
+                "the task could not run: {}",
+                task.reason.unwrap_or_default()
+            )));
+        }
         change.commit(self, Json::of(&id)).await?;
         // A task that leaves an agent lets the next one with its key try.
         self.wakeups.task_ready(
@@ -105,6 +113,7 @@ impl Engine {
             former_agent.as_ref().filter(|former| task.agent.as_ref() != Some(former)),
         );
         self.wakeups.task_ready(caller.tenant(), task.agent.as_ref());
+        self.wakeups.rouse_run_of(caller.tenant(), &task);
         Ok(Replayable::fresh(tasks::shown_to(caller, task)))
     }
 

@@ -94,6 +94,7 @@ pub(crate) fn new_task(caller: &Caller, mut fields: CreateTask) -> Result<NewTas
         fields,
         source: None,
         creator: caller.author().clone(),
+        ties: None,
     })
 }
 

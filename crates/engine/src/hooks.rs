@@ -5,7 +5,7 @@ use fencepost_store::Definition;
 use fencepost_wire::{Error, Hook, HookSpec, Name, Page, PageQuery, Result, Scheme, Secret};
 
 use crate::permission::{ReadConfig, WriteConfig};
-use crate::{Caller, Can, Engine, Precondition, Put};
+use crate::{Caller, Can, Engine, Precondition, Put, workflows};
 
 impl Engine {
     pub async fn put_hook(
@@ -37,6 +37,9 @@ impl Engine {
             if !edit.tx.hold_agent(&agent).await? {
                 return Err(agent::unknown(&field, &agent));
             }
+        }
+        for (field, workflow) in Vec::from_iter(hook::named_workflows(&spec)) {
+            workflows::check_exists(&mut edit.tx, &field, workflow).await?;
         }
         edit.put(spec, secrets).await?.try_map(|stored| self.present_hook(caller, stored))
     }

@@ -14,6 +14,7 @@ mod claims;
 mod commands;
 mod create;
 mod definitions;
+mod delegation;
 mod deliveries;
 mod egress;
 mod events;
@@ -25,6 +26,7 @@ mod issuers;
 mod keys;
 mod leases;
 mod logs;
+mod memory;
 mod metrics;
 mod open_task;
 mod outbound;
@@ -38,6 +40,7 @@ mod refusals;
 mod reports;
 mod retention;
 mod runners;
+mod runs;
 mod schedules;
 mod secrets;
 mod skills;
@@ -48,6 +51,7 @@ mod tokens;
 mod versions;
 mod waiting;
 mod wakeups;
+mod workflows;
 
 use std::ops::Deref;
 use std::sync::Arc;
@@ -67,6 +71,7 @@ pub use keys::{MasterKey, OpenError, has_keys};
 pub use logs::LogFeed;
 pub use permission::Can;
 pub use refusals::Refused;
+pub use runs::{Callback, RunCommand, Started};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 pub use versions::{Precondition, Put};
@@ -95,6 +100,7 @@ pub struct Shared {
     issuer_lookups: Lane<definitions::Find<IssuerSpec>>,
     refusals: Lane<refusals::Record>,
     refusal_tally: refusals::Tally,
+    runs: runs::Shared,
     hook_refusals: deliveries::RefusalTally,
     deliveries: Lane<deliveries::Accept>,
     publishing: Lane<events::Publish>,
@@ -144,6 +150,7 @@ impl Engine {
             issuer_lookups: Lane::spawn(&lanes),
             refusals: Lane::spawn(&lanes),
             refusal_tally: refusals::Tally::default(),
+            runs: runs::Shared::new(),
             hook_refusals: deliveries::RefusalTally::default(),
             deliveries: Lane::spawn(&lanes),
             bookmarks: bookmarks::Bookmarks::default(),

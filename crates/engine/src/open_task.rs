@@ -43,9 +43,10 @@ impl<'a> OpenTask<'a> {
 
     fn decide(&self, command: Command) -> Result<TaskState> {
         let LockedTask { task, leased } = &self.locked;
+        let is_step = task.source.as_ref().is_some_and(|source| source.step.is_some());
         lifecycle::decide(
             command,
-            Standing { state: task.state, assigned: task.agent.is_some(), leased: *leased },
+            Standing { state: task.state, assigned: task.agent.is_some(), leased: *leased, is_step },
         )
     }
 

@@ -29,6 +29,8 @@ enum Pass {
     EventLog,
     RollUp,
     Reviews,
+    Runs,
+    Triggers,
     Schedules,
     Subscriptions,
     Wakes,
@@ -41,12 +43,14 @@ enum Pass {
 }
 
 impl Pass {
-    const ALL: [Self; 14] = [
+    const ALL: [Self; 16] = [
         Self::Liveness,
         Self::LeaseExpiry,
         Self::EventLog,
         Self::RollUp,
         Self::Reviews,
+        Self::Runs,
+        Self::Triggers,
         Self::Schedules,
         Self::Subscriptions,
         Self::Wakes,
@@ -66,6 +70,8 @@ impl Pass {
             Self::EventLog => ("event_log", Duration::from_secs(1)),
             Self::RollUp => ("roll_up", Duration::from_secs(5)),
             Self::Reviews => ("reviews", Duration::from_millis(500)),
+            Self::Runs => ("runs", Duration::from_millis(250)),
+            Self::Triggers => ("triggers", Duration::from_millis(500)),
             Self::Schedules => ("schedules", Duration::from_millis(500)),
             Self::Subscriptions => ("subscriptions", Duration::from_millis(500)),
             Self::Wakes => ("wakes", Duration::from_millis(500)),
@@ -90,6 +96,7 @@ impl Engine {
         for pass in Pass::ALL {
             self.spawn(move |engine| async move { engine.repeat(pass).await });
         }
+        self.spawn(|engine| async move { engine.dispatch_runs().await });
         self.spawn(|engine| async move { engine.wakeups.poll_slowly().await });
         self.spawn(|engine| async move { engine.wakeups.send_notices(&engine.store).await });
         if self.store.can_listen() {
@@ -138,13 +145,17 @@ impl Engine {
             Pass::EventLog => self.publish_events().await.map(|()| false)?,
             Pass::RollUp => self.roll_up_all().await?,
             Pass::Reviews => self.review_all(self.store.begin_across_tenants().await?).await?,
+            Pass::Runs => self.rouse_due_runs().await.map(|()| false)?,
+            Pass::Triggers => self.start_runs_for_events().await?,
             Pass::Schedules => self.fire_due_schedules().await?,
             Pass::Subscriptions => self.start_turns().await.map(|()| false)?,
             Pass::Wakes => self.wake_workers().await.map(|()| false)?,
             Pass::Audit => self.seal_all().await?,
             Pass::Refusals => self.summarize_refusals().await.map(|()| false)?,
             Pass::Keys => self.fresh_signers().await.map(|_| false)?,
-            Pass::Retention => self.prune_all().await? | self.sweep_blobs().await?,
+            Pass::Retention => {
+                self.prune_all().await? | self.sweep_blobs().await? | self.sweep_memory().await?
+            }
             Pass::KeyRetention => self.forget_old_keys().await?,
             Pass::Runners => self.forget_silent_runners().await.map(|()| false)?,
         };

@@ -3,13 +3,20 @@
 use fencepost_domain::digest;
 use fencepost_domain::receipt::{self, TaskRecord};
 use fencepost_store::{ApprovalFilter, Position, Tx};
-use fencepost_wire::{ApprovalState, Error, Receipt, ReceiptQuery, Result, TaskId};
+use fencepost_wire::{ApprovalState, Digest, Error, Receipt, ReceiptQuery, Result, Source, TaskId};
 
 use crate::permission::ReadTasks;
 use crate::{Caller, Can, Engine, approvals, compute, tasks};
 
 /// Of attempts, and of approvals. Only endless releases and retries could make more.
-const MAX_LISTED: u32 = 5_000;
+pub(crate) const MAX_LISTED: u32 = 5_000;
+
+/// `None` also once retention has taken the delivery.
+pub(crate) async fn delivery_body(tx: &mut Tx, source: Option<&Source>) -> Result<Option<Digest>> {
+    let Some(delivery) = source.and_then(|source| source.delivery_id) else { return Ok(None) };
+    let request = tx.kept_request(delivery).await?;
+    compute(|| request.map(|request| digest::of(request.body))).await
+}
 
 impl Engine {
     pub async fn task_receipt(
@@ -47,15 +54,12 @@ impl Engine {
         if tx.receipt(id.0, revision).await?.is_some() {
             return Ok(());
         }
-        let request = match task.source.as_ref().and_then(|source| source.delivery_id) {
-            Some(delivery) => tx.kept_request(delivery).await?,
-            None => None,
-        };
-        let filter = ApprovalFilter { states: ApprovalState::ALL, task: Some(id), reach: None };
+        let delivery_body = delivery_body(tx, task.source.as_ref()).await?;
+        let filter = ApprovalFilter { states: ApprovalState::ALL, task: Some(id), run: None, reach: None };
         let mut record = TaskRecord {
             tenant: (caller.tenant(), caller.slug().cloned()),
             revision,
-            delivery_body: None,
+            delivery_body,
             attempts: tx.last_attempts(id, MAX_LISTED).await?,
             artifacts: tx.artifacts_by_attempt(id).await?,
             approvals: tx.approvals(&filter, Position::default(), MAX_LISTED).await?,
@@ -63,10 +67,7 @@ impl Engine {
         };
         record.approvals.reverse();
         let signers = self.keys.signers();
-        let signed = compute(move || {
-            record.delivery_body = request.map(|request| digest::of(request.body));
-            receipt::sign(&signers.evidence.current, &receipt::of_task(&record))
-        });
+        let signed = compute(move || receipt::sign(&signers.evidence.current, &receipt::of_task(&record)));
         Ok(tx.add_receipt(id.0, revision, &signed.await?).await?)
     }
 }

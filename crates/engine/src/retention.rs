@@ -58,11 +58,13 @@ impl Engine {
             more = tx.purge_tenant(BATCH).await?;
         }
         if let Some(seconds) = retention.tasks_seconds.filter(|_| !deleted) {
-            let (deliveries, tasks) = tx.prune_work(seconds, BATCH).await?;
-            more |= deliveries.max(tasks) == BATCH;
-            if deliveries + tasks > 0 {
-                let (author, data) =
-                    (&system_author("retention"), json!({"deliveries": deliveries, "tasks": tasks}));
+            let (deliveries, runs, tasks) = tx.prune_work(seconds, BATCH).await?;
+            more |= deliveries.max(runs).max(tasks) == BATCH;
+            if deliveries + runs + tasks > 0 {
+                let (author, data) = (
+                    &system_author("retention"),
+                    json!({"deliveries": deliveries, "runs": runs, "tasks": tasks}),
+                );
                 tx.stage_event(NewEvent { kind: "tenant.pruned", subject: Subject::None, author, data })
                     .await?;
             }

@@ -1,8 +1,8 @@
-//! Schedules: putting them, and turning their ticks into tasks.
+//! Schedules: putting them, and turning their ticks into tasks and runs.
 
 use chrono::{DateTime, SubsecRound, Utc};
-use fencepost_domain::agent;
 use fencepost_domain::schedule::{self, Due, ON_TIME, Timing};
+use fencepost_domain::{agent, workflow};
 use fencepost_store::{Author, Clock, Created, Definition, NewEvent, NewTask, Spec, Subject, Tx};
 use fencepost_wire::{
     Actor, Error, Json, Name, Page, PageQuery, Result, Schedule, ScheduleSpec, Source, SourceKind, TenantId,
@@ -13,7 +13,8 @@ use serde_json::json;
 use crate::idempotency::Change;
 use crate::paging::{Paging, page_limit};
 use crate::permission::{ReadConfig, ReadStanding, Trigger, WriteConfig};
-use crate::{Caller, Can, Engine, IdempotencyKey, Precondition, Put, Replayable, passes};
+use crate::runs::{Origin, Session, vet_start};
+use crate::{Caller, Can, Engine, IdempotencyKey, Precondition, Put, Replayable, passes, workflows};
 
 const DUE_BATCH: u32 = 200;
 
@@ -30,8 +31,12 @@ impl Engine {
         edit.expect(expected)?;
         edit.check_room(limits::SCHEDULES).await?;
         let (before, now) = (edit.tx.lock_clock(name).await?, edit.tx.now().await?);
-        if !edit.tx.hold_agent(&spec.agent).await? {
-            return Err(agent::unknown("agent", &spec.agent));
+        match (&spec.agent, &spec.workflow) {
+            (Some(agent), _) if !edit.tx.hold_agent(agent).await? => {
+                return Err(agent::unknown("agent", agent));
+            }
+            (_, Some(workflow)) => workflows::check_exists(&mut edit.tx, "workflow", workflow).await?,
+            _ => {}
         }
         // A schedule's templates depend on nothing from outside, so what fails now would fail at every tick.
         schedule::task(name, &spec, now, None)
@@ -142,10 +147,13 @@ impl Engine {
         }
         let stored = within_reach(caller, lock(&mut change, name).await?.map(|(stored, _)| stored))?;
         let now = change.now().await?.trunc_subsecs(0);
-        let tick = fire(&mut change, &stored, now, caller.author(), true).await??;
+        let mut session = Session::new(self, &mut change);
+        let tick = fire(&mut session, &stored, now, caller.author(), true).await??;
+        let aftermath = session.finish().await?;
         record(&mut change, name, &tick, caller.author()).await?;
         change.commit(self, Json::of(&tick)).await?;
-        self.wakeups.task_ready(caller.tenant(), Some(&stored.spec.agent));
+        aftermath.begin(self);
+        self.wakeups.task_ready(caller.tenant(), stored.spec.agent.as_ref());
         Ok(Replayable::fresh(tick))
     }
 
@@ -174,6 +182,7 @@ impl Engine {
             scheduled_for,
             outcome,
             task_id: None,
+            run_id: None,
             detail: Some(detail),
             triggered: false,
         };
@@ -181,19 +190,22 @@ impl Engine {
             let detail = "no server could fire it in time, and `catch_up` covers only later ticks".into();
             record(&mut tx, &name, &unfired(first, TickOutcome::Missed, detail), &author).await?;
         }
+        let mut session = Session::new(self, &mut tx);
         for time in times {
-            let tick = fire(&mut tx, &stored, time, &author, false).await?;
+            let tick = fire(&mut session, &stored, time, &author, false).await?;
             record(
-                &mut tx,
+                session.tx,
                 &name,
                 &tick.unwrap_or_else(|why| unfired(time, TickOutcome::Error, why.detail)),
                 &author,
             )
             .await?;
         }
+        let aftermath = session.finish().await?;
         tx.set_clock(&name, Clock { anchor, next_at: next }).await?;
         self.commit(tx).await?;
-        self.wakeups.task_ready(tenant, Some(&stored.spec.agent));
+        aftermath.begin(self);
+        self.wakeups.task_ready(tenant, stored.spec.agent.as_ref());
         Ok(false)
     }
 }
@@ -206,7 +218,9 @@ fn within_reach(
     caller: &Caller,
     stored: Option<Definition<ScheduleSpec>>,
 ) -> Result<Definition<ScheduleSpec>> {
-    stored.filter(|stored| caller.check_reach(&stored.spec.agent).is_ok()).ok_or_else(missing)
+    stored
+        .filter(|stored| caller.reach().is_none_or(|own| stored.spec.agent.as_ref() == Some(own)))
+        .ok_or_else(missing)
 }
 
 async fn lock(tx: &mut Tx, name: &Name) -> Result<Option<(Definition<ScheduleSpec>, Clock)>> {
@@ -216,7 +230,7 @@ async fn lock(tx: &mut Tx, name: &Name) -> Result<Option<(Definition<ScheduleSpe
 
 /// The inner error says why the task was refused.
 async fn fire(
-    tx: &mut Tx,
+    session: &mut Session<'_>,
     Definition { tenant, name, spec, .. }: &Definition<ScheduleSpec>,
     scheduled_for: DateTime<Utc>,
     author: &Author,
@@ -233,19 +247,32 @@ async fn fire(
         scheduled_for: Some(scheduled_for),
         ..Source::default()
     };
+    let tick = |is_new, task_id, run_id| {
+        let outcome = if is_new { TickOutcome::Fired } else { TickOutcome::Skipped };
+        Tick { scheduled_for, outcome, task_id, run_id, detail: None, triggered }
+    };
+    if let Some(workflow) = &spec.workflow {
+        return Ok(
+            match vet_start(session.tx, workflow, workflow::into_start(fields), Some(source), author).await? {
+                Ok(vetted) => Ok(session
+                    .start(vetted, Origin::default())
+                    .await
+                    .map(|(run, is_new)| tick(is_new, None, Some(run)))?),
+                Err(refusal) => Err(refusal),
+            },
+        );
+    }
     let task = NewTask {
         tenant: *tenant,
         id: crate::new_id(),
         fields,
         source: Some(source),
         creator: author.clone(),
+        ties: None,
     };
-    Ok(crate::group_commit::only(tx.create_tasks(&[&task]).await?).map(|created| {
-        let (outcome, task) = match created {
-            Created::Made { .. } => (TickOutcome::Fired, task.id),
-            Created::Dropped(unfinished) => (TickOutcome::Skipped, unfinished),
-        };
-        Tick { scheduled_for, outcome, task_id: Some(task), detail: None, triggered }
+    Ok(crate::group_commit::only(session.tx.create_tasks(&[&task]).await?).map(|created| match created {
+        Created::Made { .. } => tick(true, Some(task.id), None),
+        Created::Dropped(unfinished) => tick(false, Some(unfinished), None),
     }))
 }
 
@@ -253,7 +280,7 @@ async fn record(tx: &mut Tx, name: &Name, tick: &Tick, author: &Author) -> Resul
     tx.add_tick(name, tick).await?;
     let (kind, data) = (
         &format!("schedule.{}", tick.outcome),
-        json!({"scheduled_for": tick.scheduled_for, "task_id": tick.task_id}),
+        json!({"scheduled_for": tick.scheduled_for, "task_id": tick.task_id, "run_id": tick.run_id}),
     );
     Ok(tx.stage_event(NewEvent { kind, subject: Subject::Named(name), author, data }).await?)
 }
@@ -269,6 +296,7 @@ fn present(
         at: spec.at,
         timezone: spec.timezone,
         agent: spec.agent,
+        workflow: spec.workflow,
         title: spec.title,
         instruction: spec.instruction,
         input: spec.input,

@@ -5,8 +5,8 @@ use fencepost_domain::plan::{self, Library};
 use fencepost_domain::{check, skill};
 use fencepost_store::{Definition, SkillHead, Spec, Tx};
 use fencepost_wire::{
-    AttemptState, Digest, Error, Name, Page, PageQuery, Result, Scope, Skill, SkillBundle, SkillContent,
-    SkillRef, SkillVersion, TaskId, limits,
+    Digest, Error, Name, Page, PageQuery, Result, Skill, SkillBundle, SkillContent, SkillRef, SkillVersion,
+    TaskId, limits,
 };
 
 use crate::paging::Paging;
@@ -110,11 +110,8 @@ impl Engine {
         name: &Name,
     ) -> Result<SkillContent> {
         let mut tx = self.begin(caller).await?;
-        let task = tx.task(id, caller.reach(), false).await?.filter(|task| {
-            let live = task.latest_attempt.as_ref().filter(|attempt| attempt.state == AttemptState::Active);
-            caller.has(Scope::TasksRead) || live.is_some_and(|attempt| attempt.worker == *caller.actor())
-        });
-        let pins = task.ok_or_else(tasks::missing)?.plan.map(|plan| plan.skills).unwrap_or_default();
+        let pins =
+            tasks::read_if_own(&mut tx, caller, id).await?.plan.map(|plan| plan.skills).unwrap_or_default();
         let pin = pins.iter().find(|pin| pin.name == *name).ok_or_else(missing)?;
         tx.skill_content(name, pin.digest).await?.ok_or_else(missing)
     }

@@ -3,7 +3,7 @@
 use fencepost_domain::{check, task};
 use fencepost_store::{Position, TaskFilter, Tx};
 use fencepost_wire::{
-    Attempt, Error, Page, PageQuery, Result, Scope, Task, TaskId, TaskQuery, TaskState, limits,
+    Attempt, AttemptState, Error, Page, PageQuery, Result, Scope, Task, TaskId, TaskQuery, TaskState, limits,
 };
 
 use crate::paging::{Paging, bad_query, in_query};
@@ -49,6 +49,15 @@ pub(crate) fn missing() -> Error {
 
 pub(crate) async fn read(tx: &mut Tx, caller: &Caller, id: TaskId) -> Result<Task> {
     tx.task(id, caller.reach(), true).await?.ok_or_else(missing)
+}
+
+/// Without its input. A caller who cannot read tasks gets only one that it is working on.
+pub(crate) async fn read_if_own(tx: &mut Tx, caller: &Caller, id: TaskId) -> Result<Task> {
+    let is_own = |task: &Task| {
+        let live = task.latest_attempt.as_ref().filter(|attempt| attempt.state == AttemptState::Active);
+        caller.has(Scope::TasksRead) || live.is_some_and(|attempt| attempt.worker == *caller.actor())
+    };
+    tx.task(id, caller.reach(), false).await?.filter(is_own).ok_or_else(missing)
 }
 
 /// A caller who may only write does not get to read other callers' tasks by steering them.

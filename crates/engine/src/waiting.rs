@@ -48,7 +48,7 @@ impl Engine {
         caller: Option<&Caller>,
         wait: Duration,
         read: impl Fn() -> F,
-        is_settled: fn(&T) -> bool,
+        is_settled: impl Fn(&T) -> bool,
     ) -> Option<T> {
         let (signal, began, mut latest) =
             (self.wakeups.subscribe(Topic::Events(tenant)), Instant::now(), None);
@@ -61,7 +61,7 @@ impl Engine {
             let grown = signal.notify.notified();
             latest = read().await.ok().flatten().or(latest);
             let change = async { tokio::join!(grown, sleep((began.elapsed() / 10).min(MAX_PAUSE))) };
-            if latest.as_ref().is_some_and(is_settled)
+            if latest.as_ref().is_some_and(&is_settled)
                 || began.elapsed() >= wait
                 || self.draining.run_until_cancelled(timeout_at(began + wait, change)).await.is_none()
             {

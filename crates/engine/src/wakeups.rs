@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use fencepost_store::Store;
-use fencepost_wire::{AttemptId, Name, TenantId};
+use fencepost_wire::{AttemptId, Name, RunId, Task, TenantId};
 use tokio::sync::Notify;
 use tokio::time::{Instant, sleep, timeout};
 use uuid::Uuid;
@@ -57,6 +57,9 @@ pub(crate) struct Wakeups {
     unsent: Mutex<HashSet<Topic>>,
     has_unsent: Notify,
     pub has_staged_events: Notify,
+    /// The runs that may have something to do. Their alarms say so too, but are looked at less often.
+    roused: Mutex<Vec<(TenantId, RunId)>>,
+    has_roused: Notify,
 }
 
 impl Wakeups {
@@ -67,6 +70,8 @@ impl Wakeups {
             unsent: Mutex::default(),
             has_unsent: Notify::new(),
             has_staged_events: Notify::new(),
+            roused: Mutex::default(),
+            has_roused: Notify::new(),
         }
     }
 
@@ -81,6 +86,28 @@ impl Wakeups {
 
     pub fn events_staged(&self) {
         self.has_staged_events.notify_one();
+    }
+
+    pub fn rouse(&self, runs: impl IntoIterator<Item = (TenantId, RunId)>) {
+        for run in runs {
+            lock(&self.roused).push(run);
+            self.has_roused.notify_one();
+        }
+    }
+
+    /// After a task has ended.
+    pub fn rouse_run_of(&self, tenant: TenantId, task: &Task) {
+        self.rouse(
+            task.source
+                .as_ref()
+                .filter(|source| source.step.is_some())
+                .and_then(|source| Some((tenant, source.run_id?))),
+        );
+    }
+
+    pub async fn roused(&self) -> Vec<(TenantId, RunId)> {
+        self.has_roused.notified().await;
+        std::mem::take(&mut *lock(&self.roused))
     }
 
     pub fn task_ready(&self, tenant: TenantId, agent: Option<&Name>) {

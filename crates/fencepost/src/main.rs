@@ -17,7 +17,7 @@ use std::process::ExitCode;
 use clap::{Parser, Subcommand};
 use commands::{
     Group, apply, approval, artifact, ask, audit, bench, budget, demo, hook, issuer, key, receipt, runner,
-    runtimes, schedule, secret, skill, stats, subscription, task, tenant, token, usage,
+    runtimes, schedule, secret, skill, stats, subscription, task, tenant, token, usage, workflow,
 };
 
 #[global_allocator]
@@ -44,6 +44,10 @@ enum Command {
     Apply(apply::Arguments),
     /// Create, inspect and steer tasks
     Task(Group<task::Action>),
+    /// Start, watch and steer runs of workflows
+    Run(Group<commands::run::Action>),
+    /// Check and inspect workflows; `apply` puts them
+    Workflow(Group<workflow::Action>),
     /// Read what waits for a person, and approve or reject it
     Approval(Group<approval::Action>),
     /// Fetch a receipt, and verify one offline
@@ -121,6 +125,8 @@ async fn run(command: Command) -> anyhow::Result<()> {
         Command::Demo(sources) => server::run(sources.resolve(logging::Level::Warn)?, demo::run).await,
         Command::Apply(arguments) => apply::run(arguments).await,
         Command::Task(arguments) => task::run(arguments).await,
+        Command::Run(arguments) => commands::run::run(arguments).await,
+        Command::Workflow(arguments) => workflow::run(arguments).await,
         Command::Approval(arguments) => approval::run(arguments).await,
         Command::Receipt(arguments) => receipt::run(arguments).await,
         Command::Skill(arguments) => skill::run(arguments).await,

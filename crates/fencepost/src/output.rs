@@ -1,7 +1,7 @@
 //! What the commands print.
 
 use chrono::{DateTime, SecondsFormat, Utc};
-use fencepost_wire::{Json, Page};
+use fencepost_wire::{Json, Page, RunId, TaskId};
 use serde::Serialize;
 
 /// `println!`, but a closed pipe is no error: `| head` has merely seen enough.
@@ -78,4 +78,9 @@ pub fn time(at: DateTime<Utc>) -> String {
 
 pub fn or_dash(value: Option<impl ToString>) -> String {
     value.map_or("-".into(), |value| value.to_string())
+}
+
+/// The id of what a delivery or a tick made.
+pub fn made(task: Option<TaskId>, run: Option<RunId>) -> Option<String> {
+    task.map(|id| id.to_string()).or(run.map(|id| id.to_string()))
 }

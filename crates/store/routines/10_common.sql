@@ -55,6 +55,14 @@ create function routines.ms_between(p_from timestamptz, p_to timestamptz) return
     select greatest(0, date_part('epoch', p_to - p_from) * 1000)::bigint
 $$;
 
+-- What follows if an attempt is cut off: its task's own policy, or else its agent's.
+create function routines.on_expiry_of(p_attempt fencepost.attempts) returns text language sql stable as $$
+    select coalesce(
+        (select t.on_expiry from fencepost.tasks t where t.id = p_attempt.task_id),
+        (select g.on_expiry from fencepost.agents g where g.tenant_id = p_attempt.tenant_id and g.name = p_attempt.agent)
+    )
+$$;
+
 -- An attempt that fell silent ran, as far as anyone knows, until its lease ended.
 create function routines.running_ms(p_attempt fencepost.attempts, p_now timestamptz) returns bigint
 language sql immutable as $$

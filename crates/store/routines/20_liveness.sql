@@ -85,7 +85,7 @@ begin
     return query
     select a.tenant_id, a.id,
         -- Only a cancelled attempt can outlive its agent, and no policy applies to that.
-        coalesce((select g.on_expiry from fencepost.agents g where g.tenant_id = a.tenant_id and g.name = a.agent), 'fail'),
+        coalesce(routines.on_expiry_of(a), 'fail'),
         a.lease_expires_at >= a.timeout_at
     from fencepost.attempts a
     where a.leased and not routines.lease_holds(a.lease_expires_at, v_clock) and (p_task is null or a.task_id = p_task)

@@ -1,9 +1,14 @@
--- Budgets. An owner is '' for the tenant, an agent's name, or `task_owner` of a task. Rows are locked after
+-- Budgets. An owner is '' for the tenant, an agent's name, `task_owner` of a task, or '~~' and a run's id. Rows are locked after
 -- tasks, in the order of their key.
 
 -- No agent's name starts so.
 create function routines.task_owner(p_task uuid) returns text language sql immutable as $$
     select '~' || p_task::text
+$$;
+
+-- A task's own, and those of the runs and tasks above it.
+create function routines.task_owners(p_task uuid) returns text[] language sql stable as $$
+    select routines.task_owner(p_task) || coalesce((select payers from fencepost.tasks where id = p_task), '{}')
 $$;
 
 -- Windows are fixed, and counted from 1970, so that one of 86,400 seconds is a UTC day.
@@ -64,7 +69,8 @@ create function routines.spent_budget(p_tenant uuid, p_owners text[], p_now time
 returns table (detail text, fails boolean, resets_at timestamptz) language sql stable as $$
     select
         format('the %s budget of %s%s is spent',
-            case when (s.budget).owner = '' then 'tenant''s' when (s.budget).owner ^@ '~' then 'task''s' else 'agent''s' end,
+            case when (s.budget).owner = '' then 'tenant''s' when (s.budget).owner ^@ '~~' then 'run''s'
+                when (s.budget).owner ^@ '~' then 'task''s' else 'agent''s' end,
             coalesce(s.exhausted, format('%s attempts', (s.budget).max_attempts)),
             ' per ' || nullif((s.budget).window_seconds, 0) || ' seconds'),
         (s.budget).on_spent = 'fail', case when (s.budget).on_spent = 'hold' then s.resets_at end
@@ -89,7 +95,7 @@ begin
         select * from (
             select s.tenant_id, owner collate "C" as owner, sum(s.tokens) as tokens, sum(s.cost_micros) as cost_micros,
                 sum(s.attempts) as attempts, sum(s.running_ms) as running_ms
-            from unnest(p_spending) s, unnest(array['', s.agent, routines.task_owner(s.task_id)]) owner
+            from unnest(p_spending) s, unnest(array['', s.agent] || routines.task_owners(s.task_id)) owner
             group by 1, 2
         ) total
         where exists (
@@ -124,7 +130,7 @@ begin
         v_budgeted := exists (
             select from (select * from fencepost.attempts where id = any (p_attempts) offset 0) a, lateral (
                 select from fencepost.budgets b
-                where b.tenant_id = a.tenant_id and b.owner = any (array['', a.agent, routines.task_owner(a.task_id)])
+                where b.tenant_id = a.tenant_id and b.owner = any (array['', a.agent] || routines.task_owners(a.task_id))
                 offset 0
             ) budget
         );

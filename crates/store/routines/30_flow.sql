@@ -18,7 +18,7 @@ create function routines.queue_row(p_task fencepost.tasks, p_now timestamptz) re
 language sql stable as $$
     select p_task.id, p_task.tenant_id, case when p_task.ready_at > p_now then p_task.ready_at end, p_task.priority,
         routines.lane_of(p_task.fairness_key),
-        coalesce(p_task.concurrency_key, p_task.fairness_key, p_task.budgets) is not null,
+        coalesce(p_task.concurrency_key, p_task.fairness_key, p_task.budgets, p_task.payers[1]) is not null,
         p_task.agent, p_task.concurrency_key
     where p_task.state = 'ready' and p_task.agent is not null and not p_task.review_due
 $$;
@@ -129,9 +129,9 @@ begin
     if p_task.concurrency_key is not null then
         v_holder := routines.key_holder(p_task.tenant_id, p_task.agent, p_task.concurrency_key);
     end if;
-    if p_task.budgets is not null then
+    if coalesce(p_task.budgets, p_task.payers[1]) is not null then
         select 'budget', detail, resets_at into v_kind, v_detail, v_until
-        from routines.spent_budget(p_task.tenant_id, array[routines.task_owner(p_task.id)], p_now, true);
+        from routines.spent_budget(p_task.tenant_id, routines.task_owners(p_task.id), p_now, true);
     end if;
 
     -- A backoff comes last, because starting a task by its id skips that and nothing else.

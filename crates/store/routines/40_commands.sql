@@ -1,8 +1,16 @@
 -- Changes to tasks that no worker asked for. The caller holds the flow lock and the tasks' locks, and has decided
 -- that their states allow the change.
 
+-- Has the runs that these tasks are steps of look at them again.
+create function routines.tell_runs(p_tasks uuid[]) returns void language plpgsql as $$
+begin
+    insert into fencepost.run_alarms (tenant_id, run_id, at)
+    select distinct tenant_id, parent_id, now() from (select * from fencepost.tasks where id = any (p_tasks) offset 0) t
+    where bond = 'step';
+end $$;
+
 -- Cancels or fails unfinished tasks. A live attempt is cancelled, and keeps its lease, since its worker may still
--- be running.
+-- be running. A cancellation goes down to the children that are not detached, even past those that have finished.
 create function routines.stop_tasks(
     p_tasks uuid[], p_state text, p_reasons text[], p_issuers text[], p_subjects text[], p_requests text[]
 ) returns void language plpgsql as $$
@@ -10,6 +18,7 @@ declare
     v_now timestamptz := clock_timestamp();
     v_tenants uuid[];
     v_live uuid[];
+    v_children uuid[];
     v_events fencepost.staged_event[];
 begin
     select array_agg(tenant_id), array_agg(latest_attempt_id) into v_tenants, v_live
@@ -45,6 +54,24 @@ begin
 
     perform routines.stage(v_events);
     perform routines.unpark_behind(p_tasks);
+    perform routines.tell_runs(p_tasks);
+
+    if p_state = 'cancelled' then
+        with recursive family(id) as (
+            select unnest(p_tasks)
+            union
+            select child.id from family, lateral (
+                select c.id from fencepost.tasks c where c.parent_id = family.id and c.bond = 'child' offset 0
+            ) child
+        )
+        select array_agg(id) into v_children from (select id from family except select unnest(p_tasks)) below;
+    end if;
+    if v_children is not null then
+        perform from fencepost.tasks where id = any (v_children) order by id for no key update;
+        perform routines.stop_as_system(array(
+            select id from (select * from fencepost.tasks where id = any (v_children) offset 0) t where finished_at is null
+        ), 'cancelled', 'its parent was cancelled', 'parent');
+    end if;
 end $$;
 
 -- Stops tasks on the server's own account, all for one reason.
@@ -106,6 +133,7 @@ begin
 
     perform routines.stage(v_events);
     perform routines.unpark_behind(p_tasks);
+    perform routines.tell_runs(p_tasks);
 end $$;
 
 -- Gives a task another agent, or settles an uncertain one.
@@ -116,6 +144,7 @@ declare
 begin
     delete from fencepost.queue where task_id = p_task;
     perform routines.unpark_behind(array[p_task]);
+    perform routines.tell_runs(array[p_task]);
     with changed as (
         update fencepost.tasks t set
             state = p_state, agent = p_agent, result = p_result, reason = p_reason,

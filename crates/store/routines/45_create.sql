@@ -157,7 +157,8 @@ create function routines.create_tasks(
     p_priorities integer[], p_run_ats timestamptz[], p_labels text[], p_references text[], p_sources text[],
     p_issuers text[], p_subjects text[], p_requests text[],
     p_keys text[], p_on_conflicts text[], p_debounces integer[], p_clashes text[], p_fairness_keys text[], p_budgets text[],
-    p_workspaces text[], p_artifacts text[], p_skills text[], p_requires boolean[], p_expected bytea[]
+    p_workspaces text[], p_artifacts text[], p_skills text[], p_requires boolean[], p_expected bytea[],
+    p_ties text[]
 ) returns table (
     item integer, verdict text, holder uuid, created_at timestamptz, blocked_by text, is_waiting boolean
 ) language plpgsql as $$
@@ -174,15 +175,17 @@ declare
     v_events fencepost.staged_event[];
 begin
     perform routines.enter(p_tenants);
-    select refusals, any_gated, demands,
-        array(select tenant_id from fencepost.tenant_limits where tenant_id = any (p_tenants) and max_queued_tasks is not null)
-    into v_verdicts, v_gated, v_demands, v_capped
-    from routines.vet_submissions(p_tenants, p_agents, p_issuers, p_subjects);
-
+    v_capped := array(select tenant_id from fencepost.tenant_limits where tenant_id = any (p_tenants) and max_queued_tasks is not null);
+    -- Before the agents are held, as a change to one does it.
     if v_clashing or v_capped <> '{}' then
         perform routines.lock_flow(v_capped || array(
             select tenant_id from unnest(p_tenants, p_clashes) as item(tenant_id, clash) where clash is not null
         ));
+    end if;
+    select refusals, any_gated, demands into v_verdicts, v_gated, v_demands
+    from routines.vet_submissions(p_tenants, p_agents, p_issuers, p_subjects);
+
+    if v_clashing or v_capped <> '{}' then
         select verdicts, holders into v_verdicts, v_holders
         from routines.admit(p_tenants, p_ids, p_agents, p_keys, p_clashes, v_capped, v_verdicts);
     end if;
@@ -201,12 +204,12 @@ begin
                 unnest(p_run_ats), unnest(p_labels), unnest(p_references), unnest(p_sources), unnest(p_issuers),
                 unnest(p_subjects), unnest(p_requests), unnest(p_keys), unnest(p_on_conflicts), unnest(p_debounces), unnest(p_fairness_keys),
                 unnest(p_budgets), unnest(p_workspaces), unnest(p_artifacts), unnest(v_verdicts),
-                unnest(p_skills), unnest(p_requires), unnest(p_expected), unnest(v_demands),
+                unnest(p_skills), unnest(p_requires), unnest(p_expected), unnest(v_demands), unnest(p_ties)::json,
                 octet_length(unnest(p_inputs)), octet_length(unnest(p_instructions))
         ) item(
             tenant_id, id, agent, title, priority, run_at, labels, reference, source, issuer, subject, request, key,
             on_conflict, debounce_seconds, fairness_key, budgets, workspace, artifacts, verdict,
-            skill, requires, expected, demanded, input_bytes, instruction_bytes
+            skill, requires, expected, demanded, ties, input_bytes, instruction_bytes
         )
         where verdict is null
     ), task as (
@@ -214,14 +217,15 @@ begin
             id, tenant_id, created_at, updated_at, ready_at, run_at, priority, input_bytes, state, agent, title,
             labels, reference, source, creator_issuer, creator_subject,
             concurrency_key, on_conflict, debounce_seconds, fairness_key, budgets, workspace, artifacts,
-            skill, requires_approval, expected_digest, watched, review_due
+            skill, requires_approval, expected_digest, watched, review_due, parent_id, bond, payers, on_expiry, covers
         )
         select id, tenant_id, v_now, v_now, greatest(run_at, v_now, v_now + make_interval(secs => debounce_seconds)),
             run_at, priority, coalesce(input_bytes, 0) + coalesce(instruction_bytes, 0),
             case when requires or demanded then 'waiting' else 'ready' end, agent, title,
             labels, reference, source, issuer, subject, key, on_conflict, debounce_seconds, fairness_key, budgets,
             workspace, artifacts, skill, requires, expected, requires or demanded is true,
-            requires or demanded is true or skill is not null or expected is not null
+            requires or demanded is true or skill is not null or expected is not null,
+            (ties ->> 'parent')::uuid, ties ->> 'bond', string_to_array(ties ->> 'payers', ' '), ties ->> 'on_expiry', ties ->> 'covers'
         from item
         returning t
     ), queued as (

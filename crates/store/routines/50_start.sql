@@ -13,17 +13,17 @@ begin
             state = 'active', version = version + 1, updated_at = v_now,
             attempts_made = attempts_made + 1, latest_attempt_id = routines.new_id(v_now)
         where id = any (p_tasks)
-        returning id, tenant_id, agent, attempts_made, latest_attempt_id, concurrency_key, ready_at,
+        returning id, tenant_id, agent, attempts_made, latest_attempt_id, concurrency_key, ready_at, plan,
             array_position(p_tasks, id) as n
     ), attempt as (
         insert into fencepost.attempts (
             id, tenant_id, task_id, number, agent, concurrency_key, paced, worker_issuer, worker_subject,
-            started_at, lease_seconds, lease_expires_at, timeout_at
+            started_at, lease_seconds, lease_expires_at, timeout_at, plan
         )
         select task.latest_attempt_id, task.tenant_id, task.id, task.attempts_made, task.agent, task.concurrency_key,
             agent.start_limit is not null, p_issuers[task.n], p_subjects[task.n], v_now, agent.lease_seconds,
             v_now + make_interval(secs => least(agent.lease_seconds, agent.timeout_seconds)),
-            v_now + make_interval(secs => agent.timeout_seconds)
+            v_now + make_interval(secs => agent.timeout_seconds), task.plan
         from task cross join lateral (
             select a.lease_seconds, a.timeout_seconds, a.start_limit from fencepost.agents a
             where a.tenant_id = task.tenant_id and a.name = task.agent offset 0
@@ -127,8 +127,8 @@ begin
             continue;
         end if;
 
-        if v_task.budgets is not null then
-            select * into v_spent from routines.spent_budget(v_task.tenant_id, array[routines.task_owner(v_task.id)], v_now, true);
+        if coalesce(v_task.budgets, v_task.payers[1]) is not null then
+            select * into v_spent from routines.spent_budget(v_task.tenant_id, routines.task_owners(v_task.id), v_now, true);
             if v_spent.fails then
                 perform routines.stop_as_system(array[v_task.id], 'failed', v_spent.detail, 'budget');
                 continue;
@@ -152,6 +152,11 @@ begin
         tasks := tasks || v_task.id;
         v_keys := v_keys || v_row.concurrency_key;
         bytes := bytes + v_task.input_bytes + coalesce(octet_length(p_agent.instruction), 0);
+        -- Starts are charged afterwards, so its siblings would not see this one against a cap that they share.
+        exit when v_task.payers is not null and exists (
+            select from fencepost.budgets b
+            where b.tenant_id = v_task.tenant_id and b.owner = any (v_task.payers) and b.max_attempts is not null
+        );
     end loop;
     held_back := true;
 end $$;

@@ -72,11 +72,9 @@ begin
     select i.n, routines.objection(i.attempt, p_generations[i.n], v_clock), i.attempt, overspent.*
     from routines.fenced_items(p_tenants, p_reach, p_attempts) i
     left join lateral (
-        select budget.detail, case when budget.fails then 'fail' else (
-            select a.on_expiry from fencepost.agents a where a.tenant_id = (i.attempt).tenant_id and a.name = (i.attempt).agent
-        ) end
+        select budget.detail, case when budget.fails then 'fail' else routines.on_expiry_of(i.attempt) end
         from routines.spent_budget(
-            (i.attempt).tenant_id, array['', (i.attempt).agent, routines.task_owner((i.attempt).task_id)], v_now, false
+            (i.attempt).tenant_id, array['', (i.attempt).agent] || routines.task_owners((i.attempt).task_id), v_now, false
         ) budget
         where v_budgeted
         offset 0
@@ -120,6 +118,7 @@ declare
     v_keyed boolean;
     v_cancelled uuid[];
     v_requeued uuid[];
+    v_steps uuid[];
     v_events fencepost.staged_event[];
 begin
     perform routines.enter(p_tenants);
@@ -179,7 +178,7 @@ begin
                 where a.tenant_id = t.tenant_id and a.name = t.agent
             )
         where t.id = any (v_tasks) and t.state = 'active'
-        returning t.id, t.tenant_id, t.agent, t.state, t.latest_attempt_id, t.attempts_made,
+        returning t.id, t.tenant_id, t.agent, t.state, t.latest_attempt_id, t.attempts_made, t.bond,
             array_position(v_tasks, t.id) as place
     ), told as (
         select *, format('{"number":%s,"running_ms":%s,"result_bytes":%s}',
@@ -187,7 +186,7 @@ begin
         from moved, lateral (select v_items[place]) winner(n)
     )
     select
-        array_agg(id) filter (where state = 'ready'),
+        array_agg(id) filter (where state = 'ready'), array_agg(id) filter (where bond = 'step' and state <> 'ready'),
         -- `task.succeeded` says all there is to say of its attempt.
         array_agg(routines.event(
             tenant_id, v_now, 'attempt.' || p_states[n], id, agent, latest_attempt_id, p_issuers[n], p_subjects[n], p_requests[n], data
@@ -195,8 +194,11 @@ begin
             tenant_id, v_now, 'task.' || case state when 'ready' then 'requeued' else state end, id, agent,
             latest_attempt_id, p_issuers[n], p_subjects[n], p_requests[n], data
         ))
-    into v_requeued, v_events from told;
+    into v_requeued, v_steps, v_events from told;
     perform routines.stage(v_events);
+    if v_steps is not null then
+        perform routines.tell_runs(v_steps);
+    end if;
 
     if v_requeued is not null then
         insert into fencepost.queue

@@ -6,7 +6,7 @@ create function routines.record_deliveries(
     p_paths text[], p_queries text[], p_headers text[], p_sizes integer[], p_bodies bytea[],
     p_dedupe_keys bytea[], p_replays_of uuid[], p_misses text[],
     p_issuers text[], p_subjects text[], p_requests text[]
-) returns table (item integer, id uuid, outcome text, task_id uuid, detail text) language plpgsql as $$
+) returns table (item integer, id uuid, outcome text, task_id uuid, run_id uuid, detail text) language plpgsql as $$
 #variable_conflict use_column
 declare
     v_refusals text[];
@@ -56,7 +56,7 @@ begin
         ) as id offset 0
     ) chosen
     cross join lateral (
-        select d.id, d.outcome, d.task_id, d.detail from fencepost.deliveries d where d.id = chosen.id offset 0
+        select d.id, d.outcome, d.task_id, d.run_id, d.detail from fencepost.deliveries d where d.id = chosen.id offset 0
     ) kept;
 end $$;
 

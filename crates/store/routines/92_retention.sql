@@ -34,6 +34,33 @@ begin
     delete from fencepost.tasks where id = any (p_tasks);
 end $$;
 
+-- Deletes finished runs, those within a run after it, and their tasks after them. The caller holds the flow lock.
+create function routines.delete_runs(p_tenant uuid, p_before timestamptz, p_limit integer) returns integer
+language plpgsql as $$
+declare
+    v_runs uuid[] := array(
+        select old.id from unnest(array['queued', 'running', 'paused', 'succeeded', 'failed', 'cancelled']) wanted(state), lateral (
+            select r.id from fencepost.runs r
+            where r.record <> '' and r.tenant_id = p_tenant and r.state = wanted.state collate "C" and r.created_at < p_before
+                and (p_before = 'infinity' or (
+                    r.finished_at < p_before and not exists (select from fencepost.runs up where up.id = r.parent_id offset 0)
+                ))
+            order by r.created_at limit p_limit
+        ) old
+        where p_before = 'infinity' or wanted.state in ('succeeded', 'failed', 'cancelled')
+        limit p_limit
+    );
+begin
+    delete from fencepost.budgets where tenant_id = p_tenant and owner = any (array(select '~~' || unnest(v_runs)));
+    delete from fencepost.approvals where run_id = any (v_runs);
+    delete from fencepost.receipts where tenant_id = p_tenant and subject_id = any (v_runs);
+    delete from fencepost.run_alarms where run_id = any (v_runs);
+    delete from fencepost.run_inbox where run_id = any (v_runs);
+    delete from fencepost.run_values where run_id = any (v_runs);
+    delete from fencepost.runs where id = any (v_runs);
+    return cardinality(v_runs);
+end $$;
+
 create function routines.delete_deliveries(p_tenant uuid, p_before timestamptz, p_limit integer) returns integer
 language plpgsql as $$
 declare
@@ -47,9 +74,10 @@ begin
     return v_deleted;
 end $$;
 
--- Deletes old deliveries and finished tasks.
-create function routines.prune_work(p_tenant uuid, p_seconds integer, p_limit integer, out deliveries integer, out tasks integer)
-language plpgsql as $$
+-- Deletes old deliveries, and finished runs and tasks.
+create function routines.prune_work(
+    p_tenant uuid, p_seconds integer, p_limit integer, out deliveries integer, out runs integer, out tasks integer
+) language plpgsql as $$
 declare
     v_summed bigint := coalesce((select position from fencepost.rollup_heads where tenant_id = p_tenant), 0);
     -- Usage is summed by a task's labels, so the task must outlast that.
@@ -59,6 +87,11 @@ declare
     );
     v_tasks uuid[] := '{}';
 begin
+    runs := 0;
+    if exists (select from fencepost.runs where record <> '' and tenant_id = p_tenant) then
+        perform routines.lock_flow(array[p_tenant]);
+        runs := routines.delete_runs(p_tenant, v_before, p_limit);
+    end if;
     -- Deliveries go first, since one may keep its body in its task.
     deliveries := routines.delete_deliveries(p_tenant, v_before, p_limit);
     if deliveries < p_limit then
@@ -67,6 +100,7 @@ begin
                 select t.id from fencepost.tasks t
                 where t.version > 0 and t.tenant_id = p_tenant and t.state = ended.state collate "C"
                     and t.created_at < v_before and t.finished_at < v_before
+                    and not exists (select from fencepost.runs r where r.id = t.parent_id offset 0)
                     -- Attempts are what slots and start rates are counted from.
                     and not exists (
                         select from fencepost.attempts a
@@ -94,10 +128,11 @@ begin
     if v_deleted_at is null then
         return false;
     end if;
+    perform routines.lock_flow(array[p_tenant]);
     v_tasks := array(select id from fencepost.tasks where version > 0 and tenant_id = p_tenant limit p_limit);
     perform from fencepost.tasks where id = any (v_tasks) order by id for no key update;
     perform routines.delete_tasks(p_tenant, v_tasks);
-    if routines.delete_deliveries(p_tenant, 'infinity', p_limit) > 0 or v_tasks <> '{}' then
+    if routines.delete_deliveries(p_tenant, 'infinity', p_limit) + routines.delete_runs(p_tenant, 'infinity', p_limit) > 0 or v_tasks <> '{}' then
         return true;
     end if;
 
@@ -106,6 +141,7 @@ begin
         select c.relname from pg_class c
         where c.relnamespace = 'fencepost'::regnamespace and c.relrowsecurity
             and c.relname not in ('tenants', 'tasks', 'task_inputs', 'attempts', 'queue', 'deliveries', 'approvals')
+            and c.relname not like 'run\_%' and c.relname <> 'runs'
         order by c.relname like '%heads', c.relname = 'events', c.relname
     loop
         -- A late event must not get a position between the log's end and its head's.

@@ -9,7 +9,7 @@ macro_rules! agent_columns {
     () => {
         columns!("a": name description instruction lease_seconds timeout_seconds max_attempts retry_backoff_seconds
             on_expiry max_concurrency start_limit start_seconds submitters budgets wake_url wake_secret_name
-            requires_approval approval paused version created_at updated_at)
+            delegates_to requires_approval approval paused version created_at updated_at)
     };
 }
 
@@ -29,6 +29,7 @@ fn agent(row: &mut Columns<'_>) -> Result<Agent> {
         budgets: row.parsed()?.unwrap_or_default(),
         wake_url: row.next()?,
         wake_secret_name: row.next()?,
+        delegates_to: row.parsed()?.unwrap_or_default(),
         requires_approval: row.next()?,
         approval: row.parsed()?.unwrap_or_default(),
         paused: row.next()?,
@@ -99,7 +100,7 @@ impl Tx {
             ($row:literal) => {
                 columns!($row: description instruction lease_seconds timeout_seconds max_attempts
                     retry_backoff_seconds on_expiry max_concurrency paused start_limit start_seconds submitters budgets
-                    wake_url wake_secret_name requires_approval approval)
+                    wake_url wake_secret_name requires_approval approval delegates_to)
             };
         }
         let (submitters, budgets) = (spec.submitters.as_ref().map(Json::of), Json::of(&spec.budgets));
@@ -113,13 +114,14 @@ impl Tx {
             "insert into fencepost.agents as a (tenant_id, name, description, instruction, lease_seconds,
                 timeout_seconds, max_attempts, retry_backoff_seconds, on_expiry, max_concurrency, paused,
                 start_limit, start_seconds, submitters, submitter_keys, budgets, wake_url, wake_secret_name,
-                requires_approval, approval)
-             values ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16, $17, $18, $19, $20)
+                requires_approval, approval, delegates_to)
+             values ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16, $17, $18, $19, $20, $21)
              on conflict (tenant_id, name) do update set
                 description = $3, instruction = $4, lease_seconds = $5, timeout_seconds = $6, max_attempts = $7,
                 retry_backoff_seconds = $8, on_expiry = $9, max_concurrency = $10, paused = $11,
                 start_limit = $12, start_seconds = $13, submitters = $14, submitter_keys = $15, budgets = $16,
                 wake_url = $17, wake_secret_name = $18, requires_approval = $19, approval = $20,
+                delegates_to = $21,
                 version = a.version + 1, updated_at = now()
              where (",
             policy!("a"),
@@ -147,7 +149,8 @@ impl Tx {
         .bind(&spec.wake_url)
         .bind(rows::name(spec.wake_secret_name.as_ref()))
         .bind(spec.requires_approval)
-        .bind(Json::of(&spec.approval).as_str().to_owned());
+        .bind(Json::of(&spec.approval).as_str().to_owned())
+        .bind(Json::of(&spec.delegates_to).as_str().to_owned());
         let changed = self.calls.optional(upsert, agent).await?;
         self.set_budgets(BudgetOwner::Agent(name), &spec.budgets).await?;
         self.set_wakeable(name, spec.wake_url.is_some()).await?;
@@ -157,7 +160,8 @@ impl Tx {
     /// Waits for whoever holds the agent, so that a later statement sees the tasks that they gave it.
     pub async fn delete_agent(&mut self, name: &Name) -> Result<()> {
         let delete = query(
-            "with turns as (delete from fencepost.turns where tenant_id = $1 and agent = $2)
+            "with turns as (delete from fencepost.turns where tenant_id = $1 and agent = $2),
+                memory as (delete from fencepost.memory where tenant_id = $1 and agent = $2)
              delete from fencepost.agents where tenant_id = $1 and name = $2",
         );
         self.calls.execute(delete.bind(self.tenant.0).bind(name.as_str())).await?;

@@ -1,6 +1,6 @@
 //! Approvals.
 
-use fencepost_wire::{Approval, ApprovalId, ApprovalState, Json, Name, TaskId};
+use fencepost_wire::{Approval, ApprovalId, ApprovalState, Json, Name, RunId, TaskId};
 use sqlx::query;
 use uuid::Uuid;
 
@@ -10,6 +10,7 @@ use crate::{Position, Result, Tx};
 pub struct ApprovalFilter<'a> {
     pub states: &'a [ApprovalState],
     pub task: Option<TaskId>,
+    pub run: Option<RunId>,
     /// The agent that the caller is confined to, if any.
     pub reach: Option<&'a Name>,
 }
@@ -48,17 +49,22 @@ impl Tx {
         before: Position,
         limit: u32,
     ) -> Result<Vec<Approval>> {
-        let select = query(match filter.task {
-            Some(_) => {
+        let select = query(match (filter.task, filter.run) {
+            (Some(_), _) => {
                 "select record from (select * from fencepost.approvals where task_id = $7 offset 0) a
-                 where tenant_id = $1 and state = any ($5) and (created_at, id) < ($2, $3) and ($6::text is null or agent = $6)
+                 where $8::uuid is null and tenant_id = $1 and state = any ($5) and (created_at, id) < ($2, $3) and ($6::text is null or agent = $6)
                  order by created_at desc, id desc limit $4"
             }
-            None => {
+            (_, Some(_)) => {
+                "select record from (select * from fencepost.approvals where run_id = $8 offset 0) a
+                 where $7::uuid is null and tenant_id = $1 and state = any ($5) and (created_at, id) < ($2, $3) and $6::text is null
+                 order by created_at desc, id desc limit $4"
+            }
+            _ => {
                 "select record from unnest($5::text[]) wanted(state) cross join lateral (
                     select * from fencepost.approvals a
                     where record <> '' and tenant_id = $1 and a.state = wanted.state and (created_at, id) < ($2, $3)
-                        and ($6::text is null or agent = $6) and $7::uuid is null
+                        and ($6::text is null or agent = $6) and $7::uuid is null and $8::uuid is null
                     order by created_at desc, id desc limit $4
                  ) newest order by created_at desc, id desc limit $4"
             }
@@ -69,8 +75,17 @@ impl Tx {
         .bind(rows::int(limit))
         .bind(each(filter.states, |state| state.as_str()))
         .bind(rows::name(filter.reach))
-        .bind(filter.task.map(Uuid::from));
+        .bind(filter.task.map(Uuid::from))
+.bind(filter.run.map(Uuid::from));
         self.calls.all(select, |row| Ok(row.next::<Parsed<_>>()?.0)).await
+    }
+
+    /// Those of these that are no longer pending.
+    pub async fn settled_approvals(&mut self, ids: &[ApprovalId]) -> Result<Vec<Approval>> {
+        let select = query(
+            "select record from (select * from fencepost.approvals where id = any ($1) offset 0) a where state <> 'pending'",
+        );
+        self.calls.all(select.bind(each(ids, |id| id.0)), |row| Ok(row.next::<Parsed<_>>()?.0)).await
     }
 
     pub async fn count_approvals(&mut self, task: TaskId) -> Result<u64> {
@@ -86,8 +101,8 @@ impl Tx {
         let record = record(approval);
         let insert = query(
             "with watch as (update fencepost.tasks set watched = true where id = $3 and not watched)
-             insert into fencepost.approvals (id, tenant_id, task_id, created_at, expires_at, state, agent, record, content, report)
-             values ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10)",
+             insert into fencepost.approvals (id, tenant_id, task_id, created_at, expires_at, state, agent, record, content, report, run_id)
+             values ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11)",
         )
         .bind(approval.id.0)
         .bind(self.tenant.0)
@@ -98,7 +113,8 @@ impl Tx {
         .bind(rows::name(approval.agent.as_ref()))
         .bind(record.as_str())
         .bind(rows::json(approval.content.as_ref()))
-        .bind(rows::json(approval.report.as_ref()));
+        .bind(rows::json(approval.report.as_ref()))
+.bind(approval.run_id.map(Uuid::from));
         self.calls.execute(insert).await.map(drop)
     }
 

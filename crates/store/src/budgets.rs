@@ -1,4 +1,4 @@
-use fencepost_wire::{Budget, BudgetStatus, BudgetUse, Json, Name, TaskId};
+use fencepost_wire::{Budget, BudgetStatus, BudgetUse, Json, Name, RunId, TaskId};
 use sqlx::query;
 
 use crate::rows::Columns;
@@ -9,15 +9,17 @@ pub enum BudgetOwner<'a> {
     Tenant,
     Agent(&'a Name),
     Task(TaskId),
+    Run(RunId),
 }
 
 impl BudgetOwner<'_> {
     /// As in the column `owner`.
-    fn key(self) -> String {
+    pub fn key(self) -> String {
         match self {
             Self::Tenant => String::new(),
             Self::Agent(name) => name.to_string(),
             Self::Task(id) => format!("~{}", id.0),
+            Self::Run(id) => format!("~~{}", id.0),
         }
     }
 }
@@ -49,6 +51,14 @@ impl Tx {
         let call = query(concat!("select ", routine!("set_budgets($1, $2, $3)")));
         let call = call.bind(self.tenant.0).bind(owner.key()).bind(Json::of(&budgets).as_str());
         self.calls.execute(call).await.map(drop)
+    }
+
+    /// For a retry.
+    pub async fn refill_budgets(&mut self, owner: BudgetOwner<'_>) -> Result<()> {
+        let update = query(
+            "update fencepost.budgets set tokens = 0, cost_micros = 0, attempts = 0, running_ms = 0 where tenant_id = $1 and owner = $2",
+        );
+        self.calls.execute(update.bind(self.tenant.0).bind(owner.key())).await.map(drop)
     }
 
     /// The shortest window first.

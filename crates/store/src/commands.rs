@@ -58,12 +58,18 @@ impl Tx {
     pub async fn lock_tasks(&mut self, ids: &[TaskId], agent: Option<&Name>) -> Result<Vec<TaskStanding>> {
         let locked = self.lock_rows(ids, agent).await?;
         let select = query(
-            "select id, agent, state, exists (select from fencepost.attempts a where a.task_id = t.id and leased offset 0)
+            "select id, agent, state, exists (select from fencepost.attempts a where a.task_id = t.id and leased offset 0),
+                bond is not distinct from 'step'
              from fencepost.tasks t where id = any ($1) order by created_at desc, id desc",
         );
         let rows = self.calls.all(select.bind(each(&locked, |id| id.0)), |row| {
             let (id, agent): (_, Option<Name>) = (row.next()?, row.next()?);
-            let standing = Standing { state: row.next()?, leased: row.next()?, assigned: agent.is_some() };
+            let standing = Standing {
+                state: row.next()?,
+                leased: row.next()?,
+                is_step: row.next()?,
+                assigned: agent.is_some(),
+            };
             Ok(TaskStanding { id, agent, standing })
         });
         rows.await

@@ -149,6 +149,10 @@ pub struct Tx {
 }
 
 impl Tx {
+    pub fn tenant(&self) -> TenantId {
+        self.tenant
+    }
+
     pub async fn commit(self) -> Result<()> {
         self.calls.commit().await
     }

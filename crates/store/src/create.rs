@@ -4,9 +4,13 @@ use chrono::{DateTime, SubsecRound, Utc};
 use fencepost_domain::budget::{self, Owner};
 use fencepost_domain::flow::{self, Clash};
 use fencepost_wire::{
-    BlockedBy, Budget, CreateTask, Error as Refusal, Json, Source, Task, TaskId, TaskState, TenantId,
+    BlockedBy, Budget, Cover, CreateTask, Error as Refusal, Json, OnExpiry, Source, Task, TaskId, TaskState,
+    TenantId,
 };
+use serde::Serialize;
+use serde_json::json;
 use sqlx::query;
+use uuid::Uuid;
 
 use crate::events::bind_authors;
 use crate::rows::{self, each};
@@ -18,6 +22,36 @@ pub struct NewTask {
     pub fields: CreateTask,
     pub source: Option<Source>,
     pub creator: Author,
+    pub ties: Option<Box<Ties>>,
+}
+
+/// What a task gets from the run or the task that makes it.
+pub struct Ties {
+    pub parent: Uuid,
+    pub bond: Bond,
+    /// The owners of the budgets that it shares.
+    pub payers: Vec<String>,
+    pub on_expiry: Option<OnExpiry>,
+    pub covers: Vec<Cover>,
+}
+
+#[derive(Clone, Copy, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Bond {
+    Step,
+    Child,
+    Detached,
+}
+
+impl Ties {
+    /// One value for the lot, so that other tasks pay for one null.
+    fn packed(&self) -> String {
+        let (payers, covers) = (
+            (!self.payers.is_empty()).then(|| self.payers.join(" ")),
+            Some(&self.covers).filter(|all| !all.is_empty()),
+        );
+        json!({"parent": self.parent, "bond": self.bond, "payers": payers, "on_expiry": self.on_expiry, "covers": covers}).to_string()
+    }
 }
 
 pub enum Created {
@@ -102,7 +136,7 @@ impl Calls {
         let concurrency = each(tasks, |task| task.fields.concurrency.as_ref());
         let call = query(concat!(
             "select item, verdict, holder, created_at, blocked_by, is_waiting from ",
-            routine!("create_tasks($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16, $17, $18, $19, $20, $21, $22, $23, $24, $25)"),
+            routine!("create_tasks($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16, $17, $18, $19, $20, $21, $22, $23, $24, $25, $26)"),
             " order by item"
         ))
         .bind(each(tasks, |task| task.tenant.0))
@@ -127,7 +161,8 @@ impl Calls {
             .bind(each(&artifacts, |artifacts| rows::json(artifacts.as_ref())))
             .bind(each(tasks, |task| task.fields.skill.as_ref().map(ToString::to_string)))
             .bind(each(tasks, |task| task.fields.requires_approval == Some(true)))
-            .bind(each(tasks, |task| task.fields.expected_digest.map(|digest| digest.0)));
+            .bind(each(tasks, |task| task.fields.expected_digest.map(|digest| digest.0)))
+            .bind(each(tasks, |task| task.ties.as_deref().map(Ties::packed)));
         self.all(call, |row| {
             let (task, verdict, holder): (_, Option<String>, _) =
                 (tasks[row.item()?], row.next()?, row.next()?);

@@ -1,9 +1,10 @@
 //! Named things of any kind, each stored as its spec.
 
 use chrono::{DateTime, Utc};
-use fencepost_domain::subscription;
+use fencepost_domain::{canonical, subscription, workflow};
 use fencepost_wire::{
     HookSpec, IssuerSpec, Json, Name, Rate, ScheduleSpec, SecretSpec, SubscriptionSpec, TenantId,
+    WorkflowSpec,
 };
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -57,6 +58,18 @@ impl Spec for SecretSpec {
 
 impl Spec for ScheduleSpec {
     const KIND: &str = "schedule";
+}
+
+impl Spec for WorkflowSpec {
+    const KIND: &str = "workflow";
+
+    fn secret_names(&self) -> Vec<&Name> {
+        workflow::named_secrets(self).map(|(_, name)| name).collect()
+    }
+
+    fn gist(&self) -> Value {
+        json!({"digest": canonical::digest(self)})
+    }
 }
 
 impl Spec for SubscriptionSpec {

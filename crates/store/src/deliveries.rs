@@ -1,5 +1,5 @@
 use fencepost_domain::digest::Digest;
-use fencepost_wire::{Accepted, DeliveryId, DeliveryOutcome, Error as Refusal, Json, Name, TenantId};
+use fencepost_wire::{Accepted, DeliveryId, DeliveryOutcome, Error as Refusal, Json, Name, RunId, TenantId};
 use sqlx::query;
 
 use crate::events::bind_authors;
@@ -49,7 +49,7 @@ impl Calls {
         all: &[&NewDelivery],
     ) -> Result<Vec<Result<Accepted, Refusal>>> {
         let record = query(concat!(
-            "select item, id, outcome, task_id, detail from ",
+            "select item, id, outcome, task_id, run_id, detail from ",
             routine!("record_deliveries($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16, $17, $18, $19, $20, $21, $22)"),
             " order by item"
         ))
@@ -77,6 +77,7 @@ impl Calls {
                 delivery_id: row.next()?,
                 outcome: row.next()?,
                 task_id: row.next()?,
+                run_id: row.next()?,
                 detail: row.next()?,
                 challenge: None,
                 task: None,
@@ -130,14 +131,23 @@ impl Calls {
         Ok(outcomes)
     }
 
+    /// For a delivery of this transaction.
+    pub async fn set_delivery_run(&mut self, id: DeliveryId, run: RunId) -> Result<()> {
+        self.execute(
+            query("update fencepost.deliveries set run_id = $2 where id = $1").bind(id.0).bind(run.0),
+        )
+        .await
+        .map(drop)
+    }
+
     /// A mere resend conflicts on its sender's id, and leaves nothing.
     async fn keep_duplicate(&mut self, new: &NewDelivery, first: &Accepted) -> Result<()> {
         let insert = query(
             "insert into fencepost.deliveries (
                 tenant_id, id, hook, id_key, body_key, route, agent, event, path, query, headers, body, body_bytes,
-                replay_of, misses, task_id, outcome, received_at
+                replay_of, misses, task_id, run_id, outcome, received_at
              )
-             values ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, length($12), $13, $14, $15, 'duplicate', clock_timestamp())
+             values ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, length($12), $13, $14, $15, $16, 'duplicate', clock_timestamp())
              on conflict do nothing",
         )
         .bind(new.tenant.0)
@@ -154,7 +164,8 @@ impl Calls {
         .bind(&new.body[..])
         .bind(new.replay_of.map(|id| id.0))
         .bind(rows::json(new.misses.as_ref()))
-        .bind(first.task_id.map(|id| id.0));
+        .bind(first.task_id.map(|id| id.0))
+.bind(first.run_id.map(|id| id.0));
         self.execute(insert).await.map(drop)
     }
 }

@@ -19,7 +19,7 @@ macro_rules! select_deliveries {
     ($rest:literal) => {
         concat!(
             "select ",
-            columns!("d": id hook path event outcome route agent task_id detail received_at),
+            columns!("d": id hook path event outcome route agent task_id run_id detail received_at),
             ", d.body_bytes, d.misses, d.replay_of from fencepost.deliveries d where tenant_id = $1 and ($2::text is null or agent = $2) ",
             $rest
         )
@@ -36,6 +36,7 @@ fn delivery(row: &mut Columns<'_>) -> Result<Delivery> {
         route: row.next()?,
         agent: row.next()?,
         task_id: row.next()?,
+        run_id: row.next()?,
         detail: row.next()?,
         received_at: row.next()?,
         body_bytes: row.next()?,

@@ -2,8 +2,8 @@ use std::ops::Deref;
 use std::sync::Arc;
 
 use fencepost_wire::{
-    Actor, Approval, ApprovalId, AttemptId, DeliveryId, Event, EventId, EventOutcome, Json, Name, TaskId,
-    TenantId, TokenId,
+    Actor, Approval, ApprovalId, AttemptId, DeliveryId, Event, EventId, EventOutcome, Json, Name, RunId,
+    TaskId, TenantId, TokenId,
 };
 use sqlx::query;
 use uuid::Uuid;
@@ -42,6 +42,7 @@ pub(crate) fn bind_authors<'q, I>(
 pub enum Subject<'a> {
     Task { id: TaskId, agent: Option<&'a Name>, attempt: Option<AttemptId> },
     Approval(&'a Approval),
+    Run(RunId),
     Token(TokenId),
     Named(&'a Name),
     None,
@@ -60,7 +61,7 @@ pub struct EventFilter {
     pub agent: Option<Name>,
     pub kind: Option<String>,
     pub kind_prefix: Option<String>,
-    /// Leave out what only an auditor may read: all but tasks, attempts, approvals and deliveries.
+    /// Leave out what only an auditor may read: all but tasks, attempts, runs, approvals and deliveries.
     pub work_only: bool,
 }
 
@@ -91,7 +92,7 @@ macro_rules! select_events {
              where tenant_id = $1 and position > $2 and position <= $3
                 and ($5::text is null or agent = $5) and ($6::text is null or type = $6)
                 and ($7::text is null or starts_with(type, $7))
-                and (not $8 or task_id is not null or starts_with(type, 'delivery.'))
+                and (not $8 or task_id is not null or split_part(type, '.', 1) in ('delivery', 'run', 'approval'))
              order by position limit $9"
         )
     };
@@ -103,6 +104,7 @@ fn event(row: &mut Columns<'_>) -> Result<Event> {
     let subject_id = row.next::<Option<Uuid>>()?.map(|id| match kind.split('.').next() {
         Some("approval") => ApprovalId(id).to_string(),
         Some("delivery") => DeliveryId(id).to_string(),
+        Some("run") => RunId(id).to_string(),
         Some("token") => TokenId(id).to_string(),
         _ => AttemptId(id).to_string(),
     });
@@ -163,6 +165,7 @@ impl Calls {
         let subjects = each(events, |(_, event)| match event.subject {
             Subject::Task { id, agent, attempt } => (Some(id.0), attempt.map(Uuid::from), agent, None),
             Subject::Approval(one) => (one.task_id.map(Uuid::from), Some(one.id.0), one.agent.as_ref(), None),
+            Subject::Run(id) => (None, Some(id.0), None, None),
             Subject::Token(id) => (None, Some(id.0), None, None),
             Subject::Named(name) => (None, None, None, Some(name)),
             Subject::None => (None, None, None, None),

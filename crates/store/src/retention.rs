@@ -52,10 +52,10 @@ impl Tx {
     }
 
     /// Returns how many deliveries and tasks it deleted, up to `limit` of each.
-    pub async fn prune_work(&mut self, seconds: u32, limit: u32) -> Result<(u32, u32)> {
-        let call = query(concat!("select deliveries, tasks from ", routine!("prune_work($1, $2, $3)")));
+    pub async fn prune_work(&mut self, seconds: u32, limit: u32) -> Result<(u32, u32, u32)> {
+        let call = query(concat!("select deliveries, runs, tasks from ", routine!("prune_work($1, $2, $3)")));
         let call = call.bind(self.tenant.0).bind(rows::int(seconds)).bind(rows::int(limit));
-        self.calls.one(call, |row| Ok((row.next()?, row.next()?))).await
+        self.calls.one(call, |row| Ok((row.next()?, row.next()?, row.next()?))).await
     }
 
     /// Deletes up to `limit` tokens that expired this long ago, and returns how many.

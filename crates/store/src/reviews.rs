@@ -18,7 +18,7 @@ pub struct ReviewNotes {
 macro_rules! select_planned {
     ($rest:literal) => {
         concat!(
-            "select id from fencepost.tasks where (watched or skill is not null) and finished_at is null and tenant_id = $1 and ",
+            "select id from fencepost.tasks where (watched or plan is not null) and finished_at is null and tenant_id = $1 and ",
             $rest
         )
     };
@@ -45,7 +45,7 @@ impl Tx {
             "(select tenant_id, id from fencepost.tasks where review_due limit $1)
              union
              (select tenant_id, task_id from fencepost.approvals
-              where state = 'pending' and expires_at <= now() and task_id is not null order by expires_at limit $1)
+              where state = 'pending' and expires_at <= now() and run_id is null order by expires_at limit $1)
              order by id",
         );
         self.calls.all(select.bind(rows::int(limit)), |row| Ok((row.next()?, row.next()?))).await
@@ -77,7 +77,7 @@ impl Tx {
         self.calls.all(select.bind(self.tenant.0).bind(name.as_str()).bind(watched), |row| row.next()).await
     }
 
-    /// Of an agent's unfinished tasks: all, or those that approvals bear on. It waits for those that are being made.
+    /// Of an agent's unfinished tasks: all, or those that have a plan. It waits for those that are being made.
     pub async fn tasks_to_review_for(&mut self, agent: &Name, all: bool) -> Result<Vec<TaskId>> {
         let lock = query("select from fencepost.agents where tenant_id = $1 and name = $2 for update");
         self.calls.execute(lock.bind(self.tenant.0).bind(agent.as_str())).await?;
@@ -85,7 +85,7 @@ impl Tx {
             "select id from fencepost.tasks
              where version > 0 and tenant_id = $1 and agent = $2 and state in ('waiting', 'ready', 'active', 'uncertain')"
         } else {
-            select_planned!("watched and agent = $2")
+            select_planned!("agent = $2")
         });
         self.calls.all(select.bind(self.tenant.0).bind(agent.as_str()), |row| row.next()).await
     }

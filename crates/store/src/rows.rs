@@ -143,11 +143,11 @@ macro_rules! from_column {
     )+};
 }
 
-from_column!(Self, |raw| raw; bool, i32, i64, f64, String, Uuid, DateTime<Utc>, NaiveDate, Vec<u8>, Vec<Vec<u8>>);
+from_column!(Self, |raw| raw; bool, i32, i64, f64, String, Uuid, DateTime<Utc>, NaiveDate, Vec<u8>, Vec<Vec<u8>>, Vec<String>);
 from_column!(i64, |raw| raw.try_into()?; u64);
 from_column!(i32, |raw| raw.try_into()?; u32);
-from_column!(Uuid, |raw| raw.into(); TenantId, TokenId, TaskId, AttemptId, ApprovalId, DeliveryId, DispatchId, InstanceId);
-from_column!(String, |raw| raw.parse()?; Name, SkillRef, TaskState, AttemptState, OnExpiry, OnConflict, OnSpent, DeliveryOutcome, KeyPurpose, DispatchState, LogKind);
+from_column!(Uuid, |raw| raw.into(); TenantId, TokenId, TaskId, AttemptId, RunId, ApprovalId, DeliveryId, DispatchId, InstanceId);
+from_column!(String, |raw| raw.parse()?; Name, SkillRef, RunState, TaskState, AttemptState, OnExpiry, OnConflict, OnSpent, DeliveryOutcome, KeyPurpose, DispatchState, LogKind);
 from_column!([u8; 32], |raw| Digest(raw); Digest);
 from_column!(String, |raw| Json::parse(raw)?; Json);
 from_column!(Vec<String>, |raw| raw.iter().map(|scope| scope.parse()).collect::<Result<_, _>>()?; Vec<Scope>);

@@ -2,6 +2,7 @@
 
 use fencepost_wire::{Name, Task, TaskId, TaskState};
 use sqlx::query;
+use uuid::Uuid;
 
 use crate::rows::{self, Statement, each};
 use crate::{Position, Result, Tx};
@@ -10,6 +11,15 @@ pub struct TaskFilter<'a> {
     pub states: &'a [TaskState],
     pub agent: Option<&'a Name>,
     pub labels: &'a [(&'a str, &'a str)],
+}
+
+/// Where a task stands among those that were delegated.
+pub struct Family {
+    pub depth: u32,
+    /// Of the topmost task.
+    pub descendants: u32,
+    /// The owners of the budgets that its children share.
+    pub payers: Vec<String>,
 }
 
 /// A query of a page of tasks, whose `id` and `created_at` come between `$before` and `$after`.
@@ -79,6 +89,34 @@ impl Tx {
         );
         let select = self.bind_page(text, filter, before, limit);
         self.calls.all(select, rows::task_summary).await
+    }
+
+    /// Those that a run or a task made, oldest first, with their results and without their inputs.
+    pub async fn tasks_under(
+        &mut self,
+        parent: Uuid,
+        after: Option<TaskId>,
+        limit: u32,
+    ) -> Result<Vec<Task>> {
+        let select = query(concat!(
+            "select ",
+            task_columns!(),
+            " from (select id from fencepost.tasks where parent_id = $1 and id > $2 order by parent_id, id limit $3) page, ",
+            routine!("read_task(page.id, null) r"),
+            " order by page.id"
+        ));
+        let select =
+            select.bind(parent).bind(after.map(Uuid::from).unwrap_or_default()).bind(rows::int(limit));
+        self.calls.all(select, |row| rows::task(row, false)).await
+    }
+
+    pub async fn family_of(&mut self, id: TaskId) -> Result<Family> {
+        let call = query(concat!("select depth, descendants, payers from ", routine!("family_of($1)")));
+        self.calls
+            .one(call.bind(id.0), |row| {
+                Ok(Family { depth: row.next()?, descendants: row.next()?, payers: row.next()? })
+            })
+            .await
     }
 
     /// Where the tasks of that list are.

@@ -25,7 +25,7 @@ text_enum! {
 }
 
 /// Who did something. The issuer is `fencepost` for a tenant's token, `operator` for the installation's, `hook` for a
-/// signed webhook, `schedule`, `system` for the server itself, and otherwise an outside token's `iss`.
+/// signed webhook, `schedule`, `workflow`, `system` for the server itself, and otherwise an outside token's `iss`.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, ToSchema)]
 pub struct Actor {
     #[schema(value_type = String)]
@@ -39,8 +39,11 @@ impl Actor {
     pub const OWN_ISSUER: &str = "fencepost";
     /// Stands for it where the token is the installation's, so that no tenant's token can pass for one.
     pub const OPERATORS: &str = "operator";
+    /// A run makes its tasks as this issuer, with its workflow's name as the subject.
+    pub const WORKFLOWS: &str = "workflow";
     /// No outside issuer may have one of these names, or its callers could pose as insiders.
-    pub const INSIDE_ISSUERS: [&str; 5] = [Self::OWN_ISSUER, Self::OPERATORS, "hook", "schedule", "system"];
+    pub const INSIDE_ISSUERS: [&str; 6] =
+        [Self::OWN_ISSUER, Self::OPERATORS, "hook", "schedule", Self::WORKFLOWS, "system"];
 }
 
 #[derive(Debug, Serialize, Deserialize, ToSchema)]

@@ -47,6 +47,9 @@ pub struct AgentSpec {
     pub wake_url: Option<String>,
     /// The name of the secret that signs those calls, as Standard Webhooks.
     pub wake_secret_name: Option<Name>,
+    /// The agents besides itself for which its workers may make child tasks.
+    #[schema(max_items = 200)]
+    pub delegates_to: Vec<Name>,
     /// Each of its tasks waits for an approval.
     pub requires_approval: bool,
     /// For its tasks' approvals and its workers' questions.
@@ -71,6 +74,7 @@ impl Default for AgentSpec {
             budgets: Vec::new(),
             wake_url: None,
             wake_secret_name: None,
+            delegates_to: Vec::new(),
             requires_approval: false,
             approval: ApprovalPolicy::default(),
             paused: false,
@@ -95,6 +99,7 @@ pub struct Agent {
     pub budgets: Vec<Budget>,
     pub wake_url: Option<String>,
     pub wake_secret_name: Option<Name>,
+    pub delegates_to: Vec<Name>,
     pub requires_approval: bool,
     pub approval: ApprovalPolicy,
     pub paused: bool,

@@ -2,12 +2,16 @@ use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 
-use crate::{Actor, ApprovalId, AttemptId, Digest, Json, LossyText, Name, Submitter, TaskId, Workspace};
+use crate::{
+    Actor, ApprovalId, AttemptId, Digest, Json, LossyText, Name, RunId, Submitter, TaskId, Workspace,
+};
 
 text_enum! {
-    /// `task` holds a task back until it is approved. The others come from a running attempt.
+    /// `task` holds a task back until it is approved. A workflow asks for a `step` or a `question`, and a running
+    /// attempt for a `question` or for `permission`.
     ApprovalKind {
         Task = "task",
+        Step = "step",
         Question = "question",
         Permission = "permission",
     }
@@ -67,6 +71,8 @@ pub struct Approval {
     /// If it is set, approving takes an `answer` that fits it.
     pub answer_schema: Option<Json>,
     pub task_id: Option<TaskId>,
+    pub run_id: Option<RunId>,
+    pub step: Option<String>,
     /// The attempt that asks.
     pub attempt_id: Option<AttemptId>,
     pub agent: Option<Name>,
@@ -139,6 +145,7 @@ pub struct AskQuestion {
 pub struct ApprovalQuery {
     pub state: Option<ApprovalState>,
     pub task_id: Option<TaskId>,
+    pub run_id: Option<RunId>,
     /// The most items to return.
     #[param(minimum = 1, maximum = 200, default = 50)]
     pub limit: Option<u32>,

@@ -4,7 +4,7 @@ use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use crate::{CreateTask, DeliveryId, Json, Name, Source, TaskId, TaskState};
+use crate::{CreateTask, DeliveryId, Json, Name, RunId, Source, StartRun, TaskId, TaskState};
 
 text_enum! {
     /// What became of a verified webhook.
@@ -24,6 +24,8 @@ pub struct Accepted {
     pub outcome: DeliveryOutcome,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub task_id: Option<TaskId>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub run_id: Option<RunId>,
     /// What went wrong, when the outcome is `error`, or was for the first copy.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub detail: Option<String>,
@@ -65,6 +67,7 @@ pub struct Delivery {
     pub route: Option<u32>,
     pub agent: Option<Name>,
     pub task_id: Option<TaskId>,
+    pub run_id: Option<RunId>,
     /// What went wrong, when the outcome is `error`.
     pub detail: Option<String>,
     pub body_bytes: u32,
@@ -108,6 +111,8 @@ pub struct Forecast {
     pub misses: Vec<Miss>,
     pub detail: Option<String>,
     pub task: Option<CreateTask>,
+    pub workflow: Option<Name>,
+    pub run: Option<StartRun>,
     pub source: Option<Source>,
     pub dedupe_key: Option<String>,
 }

@@ -79,6 +79,9 @@ pub struct Route {
     /// Accept the delivery and make no task.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub ignore: bool,
+    /// Start a run instead of making a task.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub workflow: Option<Name>,
     /// The hook's `default_agent` if left out.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub agent: Option<String>,

@@ -88,6 +88,7 @@ id!(TenantId, "ten_");
 id!(TokenId, "tok_");
 id!(TaskId, "task_");
 id!(AttemptId, "att_");
+id!(RunId, "run_");
 id!(ApprovalId, "apr_");
 id!(DeliveryId, "dlv_");
 id!(DispatchId, "dsp_");

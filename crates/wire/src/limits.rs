@@ -36,6 +36,22 @@ pub const SCHEMA_BYTES: usize = 64 * KIB;
 /// A task that has this many approvals can ask no more.
 pub const QUESTIONS: usize = 1_000;
 
+pub const WORKFLOWS: usize = 1_000;
+pub const WORKFLOW_BYTES: usize = 256 * KIB;
+pub const STEPS: usize = 200;
+pub const FOR_EACH_ITEMS: usize = 100_000;
+/// For the list that a `for_each` takes, and for the one that it gives.
+pub const FOR_EACH_BYTES: usize = 8 * MIB;
+/// That wait in one run for their steps.
+pub const SIGNALS: usize = 1_000;
+/// Of runs within runs, and of tasks that tasks delegated.
+pub const NESTING: u32 = 5;
+/// That one task may lead to, by delegation.
+pub const DESCENDANTS: usize = 1_000;
+pub const MEMORY_BYTES: usize = 64 * KIB;
+/// For a tenant, and for each agent.
+pub const MEMORY_KEYS: usize = 10_000;
+
 pub const TITLE_CHARS: usize = 200;
 pub const DESCRIPTION_CHARS: usize = 2_000;
 pub const REASON_CHARS: usize = 4_000;

@@ -4,7 +4,7 @@ use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 
-use crate::{Json, Name, TaskId};
+use crate::{Json, Name, RunId, TaskId};
 
 text_enum! {
     /// What a tick does while an earlier tick's task is unfinished.
@@ -31,7 +31,9 @@ pub struct ScheduleSpec {
     pub at: Option<DateTime<Utc>>,
     /// For `cron`: an IANA name. UTC by default.
     pub timezone: Option<String>,
-    pub agent: Name,
+    pub agent: Option<Name>,
+    /// Instead of an agent.
+    pub workflow: Option<Name>,
     pub title: Option<String>,
     pub instruction: Option<String>,
     pub input: Option<Json>,
@@ -63,7 +65,9 @@ pub struct Schedule {
     pub every_seconds: Option<u32>,
     pub at: Option<DateTime<Utc>>,
     pub timezone: Option<String>,
-    pub agent: Name,
+    pub agent: Option<Name>,
+    /// Instead of an agent.
+    pub workflow: Option<Name>,
     pub title: Option<String>,
     pub instruction: Option<String>,
     pub input: Option<Json>,
@@ -115,6 +119,8 @@ pub struct Tick {
     pub outcome: TickOutcome,
     /// The task that it made, or that it was skipped for.
     pub task_id: Option<TaskId>,
+    /// The same, for a workflow.
+    pub run_id: Option<RunId>,
     pub detail: Option<String>,
     /// Someone asked for it.
     pub triggered: bool,

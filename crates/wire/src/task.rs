@@ -5,8 +5,8 @@ use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 
 use crate::{
-    Actor, ApprovalId, Attempt, BlockedBy, Budget, Concurrency, DeliveryId, Digest, Json, LossyText, Name,
-    Outcome, Plan, Scheme, SkillRef, TaskId, Usage,
+    Actor, ApprovalId, Attempt, BlockedBy, Budget, Concurrency, DeliveryId, Digest, EventId, Json, LossyText,
+    Name, Outcome, Plan, RunId, Scheme, SkillRef, TaskId, Usage,
 };
 
 text_enum! {
@@ -83,10 +83,13 @@ text_enum! {
         #[default]
         Hook = "hook",
         Schedule = "schedule",
+        Run = "run",
+        Task = "task",
+        Event = "event",
     }
 }
 
-/// What made a task, when it was not a direct call.
+/// What made a task or a run, when it was not a direct call. Steps and children inherit it.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct Source {
     pub kind: SourceKind,
@@ -109,6 +112,22 @@ pub struct Source {
     pub schedule: Option<Name>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub scheduled_for: Option<DateTime<Utc>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub event_id: Option<EventId>,
+    /// The run that it is part of, or that it repeats.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub run_id: Option<RunId>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub step: Option<String>,
+    /// Its place in a `for_each`, from 0.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub item: Option<u32>,
+    /// The same for every try at this step, so that a worker can tell work that it has done before.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub effect_key: Option<String>,
+    /// The task that delegated it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub parent_task_id: Option<TaskId>,
 }
 
 #[derive(Clone, Serialize, Deserialize, ToSchema)]
@@ -159,7 +178,7 @@ pub struct Task {
 }
 
 /// Keeps a field that is null apart from one that is absent.
-mod present {
+pub(crate) mod present {
     use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
     pub fn serialize<T: Serialize, S: Serializer>(value: &T, serializer: S) -> Result<S::Ok, S::Error> {
@@ -219,6 +238,19 @@ pub struct ResolveTask {
     pub usage: Option<Usage>,
     /// The same.
     pub observed: Option<Json>,
+}
+
+/// A child of the task that the worker holds.
+#[derive(Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+#[schema(examples(json!({"fence": "f1_9c41e07b5d2a48f3a6e1c0d7b8925f34", "task": {"title": "Review the fix"}})))]
+pub struct Delegate {
+    pub fence: String,
+    /// For the worker's own agent by default.
+    pub task: CreateTask,
+    /// It is not cancelled with its parent.
+    #[serde(default)]
+    pub detached: bool,
 }
 
 /// The body of a POST that takes no fields.

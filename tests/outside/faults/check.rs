@@ -16,6 +16,8 @@ pub enum Rule {
     ExpiredEarly,
     NeverEnded,
     GapInFeed,
+    WrongRun,
+    StepMadeTwice,
 }
 
 pub fn violations(record: &Record) -> Vec<(Rule, String)> {
@@ -29,6 +31,7 @@ pub fn violations(record: &Record) -> Vec<(Rule, String)> {
     tasks(record, &mut require);
     fences(record, &mut require);
     feed(record, &mut require);
+    runs(record, &mut require);
     found
 }
 
@@ -122,6 +125,27 @@ fn feed(record: &Record, require: &mut impl FnMut(bool, Rule, &str)) {
     }
 }
 
+fn runs(record: &Record, require: &mut impl FnMut(bool, Rule, &str)) {
+    let (starts, mut seen) = (&record.history.starts, HashSet::new());
+    require(record.runs.len() == starts.len(), Rule::WrongRun, "their number");
+    for start in starts {
+        let run = record.runs.get(&start.run);
+        require(
+            run.is_some_and(|run| run["state"] == "succeeded" && run["output"] == start.output),
+            Rule::WrongRun,
+            &start.run,
+        );
+    }
+    for key in &record.effects {
+        require(seen.insert(key), Rule::StepMadeTwice, key);
+    }
+    require(
+        record.effects.len() == starts.iter().map(|start| start.tasks).sum::<usize>(),
+        Rule::StepMadeTwice,
+        "their number",
+    );
+}
+
 /// Spoils a good record in each way that the checker is there to notice.
 pub fn assert_that_each_rule_can_fail(good: &Record) {
     let is_retried = |call: &&Call| call.accepted && call.result.is_some() && call.epoch.0 > 1;
@@ -153,6 +177,8 @@ pub fn assert_that_each_rule_can_fail(good: &Record) {
     spoil(Rule::StaleFenceAccepted, &|record| {
         record.history.calls.push(Call { epoch: (1, 1), first_sent: Instant::now(), ..success.clone() });
     });
+    spoil(Rule::WrongRun, &|record| record.history.starts[0].output += 1);
+    spoil(Rule::StepMadeTwice, &|record| record.effects[0] = good.effects[1].clone());
     spoil(Rule::GapInFeed, &|record| drop(record.history.paged.remove(9)));
     spoil(Rule::GapInFeed, &|record| record.history.streamed.swap(9, 10));
     spoil(Rule::GapInFeed, &|record| set(record, "/attempts/0/generation", json!(99)));

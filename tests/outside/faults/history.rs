@@ -22,6 +22,15 @@ pub struct Submission {
     pub task: String,
 }
 
+/// An acknowledged start of a run, with what must come of it.
+#[derive(Clone)]
+pub struct Start {
+    pub run: String,
+    pub output: u64,
+    /// With its child's.
+    pub tasks: usize,
+}
+
 #[derive(Clone)]
 pub struct Grant {
     pub task: String,
@@ -46,6 +55,7 @@ pub struct Call {
 #[derive(Clone, Default)]
 pub struct History {
     pub submissions: Vec<Submission>,
+    pub starts: Vec<Start>,
     pub grants: Vec<Grant>,
     pub calls: Vec<Call>,
     /// The ids of the events, as a reader of pages and a reader of the stream got them during the run.
@@ -61,19 +71,24 @@ pub struct Record {
     pub history: History,
     /// By id, each with its `attempts`, oldest first.
     pub tasks: BTreeMap<String, Value>,
+    /// By id, without the child runs.
+    pub runs: BTreeMap<String, Value>,
+    /// The effect key of each task that a step made.
+    pub effects: Vec<String>,
     pub log: Vec<Value>,
 }
 
 impl fmt::Display for Record {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let History { calls, failures, replays, .. } = &self.history;
-        let (tasks, events) = (self.tasks.len(), self.log.len());
+        let (tasks, runs, steps, events) =
+            (self.tasks.len(), self.runs.len(), self.effects.len(), self.log.len());
         let attempts: usize =
             self.tasks.values().map(|task| task["attempts"].as_array().unwrap().len()).sum();
         let refused = calls.iter().filter(|call| !call.accepted).count();
         write!(
             f,
-            "{tasks} tasks, {attempts} attempts, {events} events; {failures} requests failed, \
+            "{tasks} tasks, {attempts} attempts, {runs} runs with {steps} more tasks, {events} events; {failures} requests failed, \
              {replays} replays, {refused} stale fences refused"
         )
     }

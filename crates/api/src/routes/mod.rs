@@ -5,6 +5,7 @@ mod agents;
 mod approvals;
 mod artifacts;
 mod batch;
+mod delegation;
 mod deliveries;
 mod events;
 mod health;
@@ -12,9 +13,11 @@ mod hooks;
 mod issuers;
 mod keys;
 mod logs;
+mod memory;
 mod metrics;
 mod receipts;
 mod runners;
+mod runs;
 mod schedules;
 mod secrets;
 mod skills;
@@ -23,6 +26,7 @@ mod tasks;
 mod tenants;
 mod usage;
 mod work;
+mod workflows;
 
 pub(crate) use deliveries::INGRESS;
 use utoipa_axum::router::OpenApiRouter;
@@ -36,6 +40,7 @@ pub(crate) fn all() -> Routes {
         approvals::routes,
         artifacts::routes,
         batch::routes,
+        delegation::routes,
         deliveries::routes,
         events::routes,
         health::routes,
@@ -43,9 +48,11 @@ pub(crate) fn all() -> Routes {
         issuers::routes,
         keys::routes,
         logs::routes,
+        memory::routes,
         metrics::routes,
         receipts::routes,
         runners::routes,
+        runs::routes,
         schedules::routes,
         secrets::routes,
         skills::routes,
@@ -54,6 +61,7 @@ pub(crate) fn all() -> Routes {
         tenants::routes,
         usage::routes,
         work::routes,
+        workflows::routes,
     ]
     .into_iter()
     .fold(Routes::new(), |all, routes| all.merge(routes()))

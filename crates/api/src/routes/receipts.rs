@@ -1,6 +1,6 @@
 use axum::Json;
 use fencepost_engine::permission::ReadTasks;
-use fencepost_wire::{Receipt, ReceiptQuery, TaskId};
+use fencepost_wire::{Receipt, ReceiptQuery, RunId, TaskId};
 use utoipa_axum::routes;
 
 use super::Routes;
@@ -8,7 +8,7 @@ use crate::extract::{Auth, Params, Target};
 use crate::reply::Reply;
 
 pub(super) fn routes() -> Routes {
-    Routes::new().routes(routes!(task_receipt))
+    Routes::new().routes(routes!(task_receipt)).routes(routes!(run_receipt))
 }
 
 /// Get a task's receipt
@@ -23,4 +23,20 @@ async fn task_receipt(
     Params(query): Params<ReceiptQuery>,
 ) -> Reply<Json<Receipt>> {
     Ok(Json(engine.task_receipt(&caller, id, &query).await?))
+}
+
+/// Get a run's receipt
+///
+/// It commits to the receipts of the run's tasks and child runs.
+#[utoipa::path(get, path = "/api/v1/runs/{id}/receipt", tag = "evidence", security(("bearer" = ["tasks:read"])),
+    params(("id" = RunId, Path), ReceiptQuery), responses(
+    (status = 200, description = "The same bytes on every request.", body = Receipt),
+    (status = 409, description = "The run is not finished."),
+))]
+async fn run_receipt(
+    Auth(engine, caller): Auth<ReadTasks>,
+    Target(id): Target<RunId>,
+    Params(query): Params<ReceiptQuery>,
+) -> Reply<Json<Receipt>> {
+    Ok(Json(engine.run_receipt(&caller, id, &query).await?))
 }

@@ -10,7 +10,7 @@ mod source;
 use http::HeaderMap;
 pub use payload::{most_inflated, signed_bytes};
 pub use routing::{Decision, Routed, route};
-pub use settings::{check_secret, check_secrets, check_spec, named_agents};
+pub use settings::{check_secret, check_secrets, check_spec, named_agents, named_workflows};
 
 /// A webhook request, as it arrived.
 #[derive(Clone, Copy)]

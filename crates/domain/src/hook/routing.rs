@@ -5,14 +5,14 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use fencepost_wire::{
-    Conditions, CreateTask, DeliveryId, HookSpec, Json, Miss, Name, Result, Route, Source, limits,
+    Conditions, CreateTask, DeliveryId, HookSpec, Json, Miss, Name, Result, Route, Source, StartRun, limits,
 };
 use minijinja::value::{Enumerator, Object, ValueKind};
 use minijinja::{Value, context};
 
 use super::source::{self, lookup};
 use super::{Request, payload, sender};
-use crate::{check, report, task_template, template};
+use crate::{check, report, task_template, template, workflow};
 
 pub(super) const VARIABLES: [&str; 6] = ["body", "headers", "path", "query", "event", "source"];
 
@@ -29,6 +29,11 @@ pub struct Routed {
 pub enum Decision {
     Task {
         task: Box<(CreateTask, Source)>,
+        dedupe_key: Option<String>,
+    },
+    Run {
+        workflow: Name,
+        run: Box<(StartRun, Source)>,
         dedupe_key: Option<String>,
     },
     /// Slack's ping has a challenge, which the reply must repeat.
@@ -93,16 +98,22 @@ pub fn route(hook: &Name, spec: &HookSpec, delivery: DeliveryId, request: Reques
         };
         let mut task = CreateTask {
             title: default_title(hook, event.as_deref(), &source),
-            agent: spec.default_agent.clone(),
+            // For the checks on concurrency keys, a workflow stands where an agent would.
+            agent: route.workflow.clone().or(spec.default_agent.clone()),
             input: Some(payload),
             ..CreateTask::default()
         };
         task_template::render(route, &context, &mut task)?;
         let key = route.dedupe_key.as_ref().map(|key| template::key(key, &context, limits::PAYLOAD_BYTES));
         let key = key.transpose().map_err(|why| format!("dedupe_key: {why}"))?.flatten();
-        Ok(Decision::Task {
-            task: Box::new((task, source.clone())),
-            dedupe_key: key.filter(|key| !key.trim().is_empty()),
+        let dedupe_key = key.filter(|key| !key.trim().is_empty());
+        Ok(match route.workflow.clone() {
+            Some(workflow) => Decision::Run {
+                workflow,
+                run: Box::new((workflow::into_start(task), source.clone())),
+                dedupe_key,
+            },
+            None => Decision::Task { task: Box::new((task, source.clone())), dedupe_key },
         })
     };
     let decision = decide().unwrap_or_else(|why: String| {

@@ -63,6 +63,13 @@ pub fn named_agents(spec: &HookSpec) -> impl Iterator<Item = (String, Name)> {
     spec.default_agent.iter().map(|agent| ("default_agent".into(), agent.clone())).chain(in_routes)
 }
 
+pub fn named_workflows(spec: &HookSpec) -> impl Iterator<Item = (String, &Name)> {
+    let routes = spec.routes.iter().enumerate();
+    routes.filter_map(|(position, route)| {
+        Some((format!("routes[{position}].workflow"), route.workflow.as_ref()?))
+    })
+}
+
 fn check_route(route: &Route, has_default_agent: bool) -> Result<()> {
     check_conditions(&route.conditions)?;
     if let Some(condition) = &route.when {
@@ -81,11 +88,23 @@ fn check_route(route: &Route, has_default_agent: bool) -> Result<()> {
             Err(Error::invalid("ignore", "cannot be set with a task's fields"))
         };
     }
+    let of_tasks = [
+        ("agent", route.agent.is_some()),
+        ("instruction", route.instruction.is_some()),
+        ("priority", route.priority.is_some()),
+        ("fairness_key", route.fairness_key.is_some()),
+        ("workspace", route.workspace.is_some()),
+        ("skill", route.skill.is_some()),
+        ("requires_approval", route.requires_approval),
+    ];
+    if let Some((field, _)) = of_tasks.iter().find(|(_, is_set)| *is_set && route.workflow.is_some()) {
+        return Err(Error::invalid(field, "is a task's field, and cannot be set with `workflow`"));
+    }
     match &route.agent {
-        None if !has_default_agent => {
+        None if !has_default_agent && route.workflow.is_none() => {
             return Err(Error::invalid(
                 "agent",
-                "is needed, unless the route has `ignore` or the hook `default_agent`",
+                "is needed, unless the route has `workflow` or `ignore`, or the hook `default_agent`",
             ));
         }
         Some(agent) if template::is_literal(agent) => {

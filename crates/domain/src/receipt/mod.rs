@@ -2,10 +2,13 @@
 
 mod statement;
 
+use std::collections::BTreeMap;
+
 use data_encoding::{BASE64, BASE64URL};
 use fencepost_wire::{Digest, Json, Receipt, ReceiptSignature, limits};
+use serde::Deserialize;
 use serde_json::Value;
-pub use statement::{TaskRecord, of_task};
+pub use statement::{Member, RunRecord, TaskRecord, of_run, of_task};
 
 use crate::jose::{PublicKey, SigningKey};
 use crate::{canonical, digest};
@@ -27,12 +30,52 @@ pub fn sign(key: &SigningKey, statement: &Value) -> Receipt {
     }
 }
 
+/// What a run's receipt commits to this one by.
+pub fn digest_of(receipt: &Receipt) -> Option<Digest> {
+    decode("payload", &receipt.payload).ok().map(digest::of)
+}
+
+/// The receipts that this one commits to. Nothing is verified.
+pub fn members(receipt: &Receipt) -> Vec<Member> {
+    let statement: Value =
+        serde_json::from_slice(&decode("payload", &receipt.payload).unwrap_or_default()).unwrap_or_default();
+    Vec::deserialize(&statement["predicate"]["receipts"]).unwrap_or_default()
+}
+
+/// Verifies the first receipt, and that the others are exactly those that it commits to, and they to. Returns their
+/// statements.
+pub fn verify_tree(receipts: &[Receipt], keys: &[PublicKey]) -> Result<Vec<Value>, String> {
+    let which =
+        |place: usize, why| if receipts.len() > 1 { format!("receipt {}: {why}", place + 1) } else { why };
+    let statements: Result<Vec<_>, _> = receipts
+        .iter()
+        .enumerate()
+        .map(|(place, one)| verify(one, keys).map_err(|why| which(place, why)))
+        .collect();
+    let statements = statements?;
+    let mut unclaimed: BTreeMap<_, _> = receipts.iter().skip(1).map(|one| (digest_of(one), one)).collect();
+    let mut wanted = receipts.first().map(members).unwrap_or_default();
+    while let Some(Member { id, digest, .. }) = wanted.pop().filter(|_| receipts.len() > 1) {
+        wanted.extend(members(
+            unclaimed
+                .remove(&Some(digest))
+                .ok_or(format!("the receipt of {id} is missing, or is another one"))?,
+        ));
+    }
+    if unclaimed.is_empty() {
+        Ok(statements)
+    } else {
+        Err("it has a receipt that the first does not commit to".into())
+    }
+}
+
+fn decode(field: &str, text: &str) -> Result<Vec<u8>, String> {
+    let decoded = BASE64.decode(text.as_bytes()).or_else(|_| BASE64URL.decode(text.as_bytes()));
+    decoded.map_err(|_| format!("its `{field}` is not base64, so it has been changed"))
+}
+
 /// Returns the statement, read from the very bytes that were verified.
 pub fn verify(receipt: &Receipt, keys: &[PublicKey]) -> Result<Value, String> {
-    let decode = |field: &str, text: &String| {
-        let decoded = BASE64.decode(text.as_bytes()).or_else(|_| BASE64URL.decode(text.as_bytes()));
-        decoded.map_err(|_| format!("its `{field}` is not base64, so it has been changed"))
-    };
     let [ReceiptSignature { keyid, sig }] = &receipt.signatures[..] else {
         return Err("it must have exactly one signature".into());
     };
@@ -51,18 +94,19 @@ pub fn verify(receipt: &Receipt, keys: &[PublicKey]) -> Result<Value, String> {
     serde_json::from_slice(&payload).ok().filter(is_receipt).ok_or("it is signed, but is no receipt".into())
 }
 
-/// The names of the statement's subjects that this file is: by its bytes or, if it is JSON, by its value.
+/// The names of the statement's subjects that this file is: by its bytes or by its value, as JSON or as a string.
 pub fn subjects_of(statement: &Value, content: &[u8]) -> Vec<String> {
     let json =
         serde_json::from_slice::<Json>(content.strip_prefix("\u{feff}".as_bytes()).unwrap_or(content)).ok();
     // A result may be wrapped in a level or two.
     let value =
         json.filter(|json| json.depth() <= 2 * limits::JSON_DEPTH).map(|json| canonical::digest(&json));
+    let values = [value, str::from_utf8(content).ok().map(canonical::digest)];
     let (bytes, subjects) = (digest::of(content), statement["subject"].as_array().into_iter().flatten());
     let name_if_it_is = |subject: &Value| {
         let (name, digest) =
             (subject["name"].as_str()?, subject["digest"]["sha256"].as_str()?.parse::<Digest>().ok()?);
-        (digest == bytes || (subject["mediaType"] == statement::JSON && Some(digest) == value))
+        (digest == bytes || (subject["mediaType"] == statement::JSON && values.contains(&Some(digest))))
             .then(|| name.into())
     };
     subjects.filter_map(name_if_it_is).collect()

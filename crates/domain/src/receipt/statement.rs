@@ -1,9 +1,11 @@
 //! What a receipt says. Whatever a user or a worker wrote appears only as a digest.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
-use fencepost_wire::{Approval, Attempt, AttemptId, Digest, Json, Name, Source, Task, TenantId, Usage};
-use serde::Deserialize;
+use fencepost_wire::{
+    Approval, Attempt, AttemptId, Digest, Json, Name, Plan, Run, Source, Task, TenantId, Usage,
+};
+use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use crate::{canonical, digest};
@@ -19,8 +21,8 @@ pub struct TaskRecord {
     pub task: Task,
     /// Of the body of the delivery that made it, unless retention has taken that.
     pub delivery_body: Option<Digest>,
-    /// Without their results, which may be large.
-    pub attempts: Vec<Attempt>,
+    /// Each with the plan that it ran.
+    pub attempts: Vec<(Attempt, Option<Plan>)>,
     pub artifacts: BTreeMap<AttemptId, Vec<Digest>>,
     pub approvals: Vec<Approval>,
 }
@@ -28,32 +30,36 @@ pub struct TaskRecord {
 pub fn of_task(record: &TaskRecord) -> Value {
     let TaskRecord { tenant: (tenant, slug), task, attempts, .. } = record;
     let (input, result) = (canonical::digest(&task.input), canonical::digest(&task.result));
-    let skills = task.plan.as_ref().map_or(&[][..], |plan| &plan.skills);
+    let ran = attempts.iter().filter_map(|(_, plan)| plan.as_ref()).flat_map(|plan| &plan.skills);
+    let skills: BTreeSet<_> = ran.map(|pin| (&pin.name, pin.digest)).collect();
+    let outline =
+        |plan: &Option<Plan>| plan.as_ref().map(|plan| json!({"digest": plan.digest, "skills": plan.skills}));
 
     let mut subjects = vec![json_subject("input", input), json_subject("result", result)];
-    subjects.extend(skills.iter().map(|pin| subject(&format!("skill {}", pin.name), pin.digest)));
+    subjects.extend(skills.iter().map(|(name, digest)| subject(&format!("skill {name}"), *digest)));
     subjects.extend(task.artifacts.iter().map(|digest| subject("given artifact", *digest)));
     let made = |attempt: &Attempt| record.artifacts.get(&attempt.id).into_iter().flatten().copied();
-    for attempt in attempts {
+    for (attempt, _) in attempts {
         subjects.extend(
             made(attempt).map(|digest| subject(&format!("artifact of attempt {}", attempt.number), digest)),
         );
     }
 
-    let describe = |attempt: &Attempt| {
+    let describe = |(attempt, plan): &(Attempt, Option<Plan>)| {
         json!({
             "id": attempt.id, "number": attempt.number, "generation": attempt.generation, "state": attempt.state,
             "agent": attempt.agent, "worker": attempt.worker, "started_at": attempt.started_at,
             "finished_at": attempt.finished_at, "reason": attempt.reason.as_ref().map(digest::of), "usage": attempt.usage,
             "artifacts": Vec::from_iter(made(attempt)), "observed": attempt.observed.as_ref().map(observed),
+            "plan": outline(plan),
         })
     };
     let total = |figure: fn(&Usage) -> Option<u64>| {
-        attempts.iter().filter_map(|attempt| figure(&attempt.usage)).sum::<u64>()
+        attempts.iter().filter_map(|(attempt, _)| figure(&attempt.usage)).sum::<u64>()
     };
     let last = attempts.last();
     // A person who resolves an uncertain task speaks after its last attempt has ended.
-    let is_late = last.is_some_and(|last| last.finished_at < task.finished_at);
+    let is_late = last.is_some_and(|(last, _)| last.finished_at < task.finished_at);
     let predicate = json!({
         "tenant": {"id": tenant, "slug": slug},
         "revision": record.revision,
@@ -64,7 +70,7 @@ pub fn of_task(record: &TaskRecord) -> Value {
             "input": input, "result": result, "reason": task.reason.as_ref().map(digest::of),
             "workspace": task.workspace.as_ref().map(|workspace| json!({"digest": canonical::digest(workspace), "commit": workspace.commit})),
         },
-        "plan": task.plan.as_ref().map(|plan| json!({"digest": plan.digest, "skills": plan.skills})),
+        "plan": outline(&task.plan),
         "source": task.source.as_ref().map(|source| describe_source(source, record.delivery_body)),
         "attempts": Vec::from_iter(attempts.iter().map(describe)),
         "approvals": Vec::from_iter(record.approvals.iter().map(describe_approval)),
@@ -75,6 +81,56 @@ pub fn of_task(record: &TaskRecord) -> Value {
         "reported": task.result.as_ref().map(reported),
     });
     statement("task", subjects, predicate)
+}
+
+/// A receipt that a run's commits to.
+#[derive(Serialize, Deserialize)]
+pub struct Member {
+    /// A task's or a run's.
+    pub id: String,
+    pub revision: u32,
+    /// Of its envelope's payload.
+    pub digest: Digest,
+}
+
+pub struct RunRecord {
+    pub tenant: (TenantId, Option<Name>),
+    pub revision: u32,
+    /// With its input, output and steps.
+    pub run: Run,
+    /// Of each step's output, as it is stored.
+    pub outputs: BTreeMap<String, Digest>,
+    pub delivery_body: Option<Digest>,
+    pub approvals: Vec<Approval>,
+    pub members: Vec<Member>,
+}
+
+pub fn of_run(record: &RunRecord) -> Value {
+    let RunRecord { tenant: (tenant, slug), run, .. } = record;
+    let (input, output) = (canonical::digest(&run.input), canonical::digest(&run.output));
+    let steps = run.steps.iter().flatten().map(|(id, step)| {
+        let facts = json!({
+            "kind": step.kind, "state": step.state, "round": step.round, "items": step.items, "output": record.outputs.get(id),
+            "reason": step.reason.as_ref().map(digest::of), "task_id": step.task_id, "run_id": step.run_id,
+            "approval_id": step.approval_id, "started_at": step.started_at, "finished_at": step.finished_at,
+        });
+        (id.clone(), facts)
+    });
+    let predicate = json!({
+        "tenant": {"id": tenant, "slug": slug},
+        "revision": record.revision,
+        "run": {
+            "id": run.id, "state": run.state, "parent_run_id": run.parent_run_id, "created_by": run.created_by,
+            "created_at": run.created_at, "finished_at": run.finished_at, "title": digest::of(&run.title),
+            "input": input, "output": output, "reason": run.reason.as_ref().map(digest::of),
+        },
+        "workflow": {"name": run.workflow, "version": run.workflow_version, "digest": run.workflow_digest},
+        "source": run.source.as_ref().map(|source| describe_source(source, record.delivery_body)),
+        "steps": Value::from_iter(steps),
+        "approvals": Vec::from_iter(record.approvals.iter().map(describe_approval)),
+        "receipts": record.members,
+    });
+    statement("run", vec![json_subject("input", input), json_subject("output", output)], predicate)
 }
 
 fn statement(kind: &str, subjects: Vec<Value>, predicate: Value) -> Value {
@@ -98,6 +154,7 @@ fn describe_source(source: &Source, body: Option<Digest>) -> Value {
     json!({
         "kind": source.kind, "hook": source.hook, "sender": source.sender, "delivery_id": source.delivery_id,
         "body": body, "schedule": source.schedule, "scheduled_for": source.scheduled_for,
+        "event_id": source.event_id, "run_id": source.run_id, "step": source.step, "parent_task_id": source.parent_task_id,
     })
 }
 

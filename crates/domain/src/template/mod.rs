@@ -7,6 +7,8 @@ use std::{fmt, io};
 
 use fencepost_wire::{Json, limits};
 pub use json::value_of;
+/// What a template sees.
+pub use minijinja::Value as Context;
 use minijinja::machinery::{self, Instruction};
 use minijinja::syntax::SyntaxConfig;
 use minijinja::value::ValueKind;
@@ -86,7 +88,7 @@ fn check_filters_and_tests(template: &Template<'_, '_>) -> Result<()> {
 
 pub fn check_condition(source: &str, variables: &[&str]) -> Result<()> {
     CONDITIONS.compile_expression(bare(source)).map_err(describe)?;
-    check(&format!("{{{{ {} }}}}", bare(source)), variables)
+    check(&braced(source), variables)
 }
 
 pub fn holds(source: &str, context: &Value) -> Result<bool> {
@@ -97,6 +99,30 @@ pub fn holds(source: &str, context: &Value) -> Result<bool> {
 /// A condition may be written with braces or without.
 fn bare(condition: &str) -> &str {
     lone_expression(condition.trim()).map_or(condition, |(inner, _)| inner)
+}
+
+/// The variables that a template reads, each with the fields that it names, such as `steps.fix.output`.
+pub fn reads(source: &str) -> Vec<String> {
+    let template = ENVIRONMENT.template_from_str(source);
+    let mut all =
+        template.map(|template| Vec::from_iter(template.undeclared_variables(true))).unwrap_or_default();
+    all.sort();
+    all
+}
+
+/// An expression as a template, whether it was written with braces or without.
+pub fn braced(expression: &str) -> String {
+    format!("{{{{ {} }}}}", bare(expression))
+}
+
+/// The strings in a JSON value that are templates.
+pub fn within(source: &Json) -> Vec<String> {
+    let mut found = Vec::new();
+    let _ = json::map_strings(source, &mut Output::new(usize::MAX), &mut |text, _| {
+        found.push(text.into());
+        Ok(())
+    });
+    found
 }
 
 /// Checks every string in a JSON value.

@@ -4,7 +4,7 @@ use chrono::TimeDelta;
 use fencepost_store::{Author, NewEvent, Subject, Tx};
 use fencepost_wire::{
     Actor, Approval, ApprovalKind, ApprovalPolicy, ApprovalState, AttemptId, Digest, Drift, Json, Name,
-    Result, TaskId, Workspace,
+    Result, RunId, TaskId, Workspace,
 };
 use serde_json::json;
 
@@ -22,6 +22,7 @@ pub(crate) struct Petition {
     pub answer_schema: Option<Json>,
     pub task_id: Option<TaskId>,
     pub attempt_id: Option<AttemptId>,
+    pub step: Option<(RunId, String)>,
     pub agent: Option<Name>,
     pub requested_by: Actor,
 }
@@ -46,6 +47,8 @@ pub(crate) async fn open(
         answer_schema: petition.answer_schema,
         task_id: petition.task_id,
         attempt_id: petition.attempt_id,
+        run_id: petition.step.as_ref().map(|(run, _)| *run),
+        step: petition.step.map(|(_, step)| step),
         agent: petition.agent,
         requested_by: petition.requested_by,
         created_at: now,
@@ -91,6 +94,6 @@ async fn tell(tx: &mut Tx, approval: &Approval, author: &Author) -> Result<()> {
         ApprovalState::Expired => "approval.expired",
         ApprovalState::Void => "approval.voided",
     };
-    let data = json!({"kind": approval.kind, "digest": approval.digest, "drift": approval.drift});
+    let data = json!({"kind": approval.kind, "digest": approval.digest, "run_id": approval.run_id, "drift": approval.drift});
     Ok(tx.stage_event(NewEvent { kind, subject: Subject::Approval(approval), author, data }).await?)
 }

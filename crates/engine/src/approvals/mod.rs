@@ -1,13 +1,13 @@
 //! Approvals: reading and deciding them, and a worker's questions. `review` says what each means for its task.
 
-mod ledger;
+pub(crate) mod ledger;
 mod review;
 
 use std::time::Duration;
 
 use fencepost_domain::approval::{self, Decider};
 use fencepost_domain::{canonical, check, digest, plan};
-use fencepost_store::{ApprovalFilter, Position, Tx};
+use fencepost_store::{ApprovalFilter, Author, Position, Tx};
 use fencepost_wire::{
     Approval, ApprovalId, ApprovalKind, ApprovalPolicy, ApprovalQuery, ApprovalState, AskQuestion, AttemptId,
     Decide, Error, Json, Name, Page, Result, Scope, WaitQuery, limits,
@@ -20,6 +20,7 @@ use crate::idempotency::Change;
 use crate::open_task::OpenTask;
 use crate::paging::{Paging, in_query};
 use crate::permission::{DecideApprovals, ReadOwnWork, ReadTasks, Work};
+use crate::runs::Session;
 use crate::{Caller, Can, Engine, IdempotencyKey, Replayable, artifacts, compute};
 
 fn missing() -> Error {
@@ -34,6 +35,23 @@ async fn read(tx: &mut Tx, caller: &Caller, id: ApprovalId, whole: bool) -> Resu
 async fn policy_of(tx: &mut Tx, agent: Option<&Name>) -> Result<ApprovalPolicy> {
     let Some(name) = agent else { return Ok(ApprovalPolicy::default()) };
     Ok(tx.agent(name).await?.map(|agent| agent.approval).unwrap_or_default())
+}
+
+/// Locks what waits for the approval, and brings that up to date.
+async fn catch_up(
+    session: &mut Session<'_>,
+    caller: &Caller,
+    approval: &Approval,
+    decider: Option<&Author>,
+) -> Result<()> {
+    if let Some(task) = approval.task_id {
+        OpenTask::lock(session.tx, caller, task).await?;
+        review::review(session.tx, task, decider).await?;
+    }
+    match approval.run_id {
+        Some(run) => session.advance(run).await,
+        None => Ok(()),
+    }
 }
 
 impl Engine {
@@ -77,7 +95,7 @@ impl Engine {
         let paging = Paging::new(query.limit, query.cursor.as_deref())?;
         self.catch_up_on_reviews(caller).await;
         let states = if query.state.is_some() { query.state.as_slice() } else { ApprovalState::ALL };
-        let filter = ApprovalFilter { states, task: query.task_id, reach: caller.reach() };
+        let filter = ApprovalFilter { states, task: query.task_id, run: query.run_id, reach: caller.reach() };
         let found = self
             .begin(caller)
             .await?
@@ -86,7 +104,7 @@ impl Engine {
         Ok(paging.page(found, |approval| Position { at: approval.created_at, id: approval.id.0 }))
     }
 
-    /// Under the task's lock, so that racing decisions have one outcome.
+    /// Under the lock of its task or run, so that racing decisions have one outcome.
     pub async fn decide(
         &self,
         caller: &Can<DecideApprovals>,
@@ -96,20 +114,23 @@ impl Engine {
     ) -> Result<Replayable<Approval>> {
         let (key, whole) = (key.bind(caller, "decide", &(id, &request)), caller.has(Scope::TasksRead));
         let (mut change, memo) = Change::begin::<()>(self.begin(caller).await?, key).await?;
-        let task = read(&mut change, caller, id, false).await?.task_id.ok_or_else(missing)?;
-        OpenTask::lock(&mut change, caller, task).await?;
-        review::review(&mut change, task, None).await?;
+        let asked = read(&mut change, caller, id, false).await?;
+        let mut session = Session::new(self, &mut change);
+        catch_up(&mut session, caller, &asked, None).await?;
 
-        let approval = read(&mut change, caller, id, whole).await?;
+        let approval = read(session.tx, caller, id, whole).await?;
         if memo.is_some() {
             return Ok(Replayable::replay(approval));
         }
-        let policy = policy_of(&mut change, approval.agent.as_ref()).await?;
+        let policy = match approval.run_id.zip(approval.step.as_ref()) {
+            Some((run, step)) => session.policy_of(run, step).await?,
+            None => policy_of(session.tx, approval.agent.as_ref()).await?,
+        };
         let decider = Decider { actor: caller.actor(), minters: caller.minters() };
         let Some(state) = approval::decide(&approval, &policy, &decider, &request)? else {
             return Ok(Replayable::replay(approval));
         };
-        let (decided_by, decided_at) = (Some(caller.actor().clone()), Some(change.now().await?));
+        let (decided_by, decided_at) = (Some(caller.actor().clone()), Some(session.tx.now().await?));
         let decided = Approval {
             state,
             decided_by,
@@ -118,9 +139,11 @@ impl Engine {
             answer: request.answer,
             ..approval
         };
-        ledger::record(&mut change, &decided, caller.author()).await?;
-        review::review(&mut change, task, Some(caller.author())).await?;
+        ledger::record(session.tx, &decided, caller.author()).await?;
+        catch_up(&mut session, caller, &decided, Some(caller.author())).await?;
+        let aftermath = session.finish().await?;
         change.commit(self, Json::null()).await?;
+        aftermath.begin(self);
         self.wakeups.task_ready(caller.tenant(), decided.agent.as_ref());
         Ok(Replayable::fresh(decided))
     }
@@ -144,10 +167,7 @@ impl Engine {
             change.count_approvals(attempt.task_id).await? as usize + 1,
             limits::QUESTIONS,
         )?;
-        for (position, digest) in question.artifacts.iter().enumerate() {
-            let reader = artifacts::reader(caller).ok_or_else(missing)?;
-            change.readable_blob(*digest, reader).await?.ok_or_else(|| artifacts::unreadable(position))?;
-        }
+        artifacts::check_readable(&mut change, caller, &question.artifacts).await?;
         let policy = policy_of(&mut change, Some(&attempt.agent)).await?;
         let (AskQuestion { kind, title, content, artifacts, answer_schema, .. }, asker) =
             (question, caller.actor().clone());
@@ -163,6 +183,7 @@ impl Engine {
                 workspace: None,
                 task_id: Some(attempt.task_id),
                 attempt_id: Some(id),
+                step: None,
                 agent: Some(attempt.agent),
                 requested_by: asker,
                 kind,

@@ -5,8 +5,8 @@ use fencepost_domain::plan::{self, Request};
 use fencepost_domain::{approval, check};
 use fencepost_store::{self as store, ApprovalFilter, Author, NewEvent, Position, Subject, Tx};
 use fencepost_wire::{
-    Approval, ApprovalId, ApprovalKind, ApprovalState, AttemptState, Cover, Digest, Json, Result, SkillPin,
-    Task, TaskId, TaskState, TenantId, limits,
+    Actor, Approval, ApprovalId, ApprovalKind, ApprovalState, AttemptState, Cover, Digest, Json, Result,
+    SkillPin, Task, TaskId, TaskState, TenantId, limits,
 };
 use serde::{Deserialize, Serialize};
 use serde_json::json;
@@ -110,8 +110,12 @@ fn is_open(approval: &&mut Approval) -> bool {
 
 impl Review<'_> {
     async fn end_what_is_overtaken(&mut self) -> Result<()> {
-        let filter =
-            ApprovalFilter { states: &[ApprovalState::Pending], task: Some(self.task.id), reach: None };
+        let filter = ApprovalFilter {
+            states: &[ApprovalState::Pending],
+            task: Some(self.task.id),
+            run: None,
+            reach: None,
+        };
         let live = self.task.latest_attempt.as_ref().filter(|attempt| attempt.state == AttemptState::Active);
         for mut approval in self.tx.approvals(&filter, Position::default(), limits::QUESTIONS as u32).await? {
             if approval.attempt_id.is_some_and(|asker| live.is_none_or(|live| live.id != asker)) {
@@ -184,12 +188,22 @@ impl Review<'_> {
             answer_schema: None,
             task_id: Some(self.task.id),
             attempt_id: None,
+            step: None,
             agent: request.agent,
-            requested_by: self.task.created_by.clone(),
+            requested_by: self.requester().await?,
         };
         let policy = agent.map(|agent| agent.approval).unwrap_or_default();
         self.task.approval_id = Some(ledger::open(self.tx, petition, &policy, &self.author).await?.id);
         Ok(())
+    }
+
+    /// A run asks in the name of whoever started it.
+    async fn requester(&mut self) -> Result<Actor> {
+        let run = match self.task.source.as_ref().and_then(|source| source.run_id) {
+            Some(id) => self.tx.run(id).await?,
+            None => None,
+        };
+        Ok(run.map_or(self.task.created_by.clone(), |run| run.record.lineage.requester))
     }
 
     async fn move_to(&mut self, state: TaskState) -> Result<()> {

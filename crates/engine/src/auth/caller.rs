@@ -82,6 +82,17 @@ impl Caller {
         Ok(asked.or(self.reach()))
     }
 
+    /// For what is no one agent's, as runs and the tenant's memory are.
+    pub(crate) fn check_unbound(&self) -> Result<()> {
+        let refusal = |own| {
+            Error::new(
+                Code::InsufficientScope,
+                format!("the token is bound to the agent `{own}`, and reaches only its tasks"),
+            )
+        };
+        self.reach().map(refusal).map_or(Ok(()), Err)
+    }
+
     pub(crate) fn check_reach(&self, agent: &Name) -> Result<()> {
         match self.reach() {
             Some(own) if own != agent => Err(Error::new(

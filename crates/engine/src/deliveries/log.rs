@@ -93,15 +93,20 @@ impl Engine {
             hook.ok_or_else(|| Error::conflict(format!("the hook `{}` has been deleted", original.hook)))?;
         let incoming = Incoming::new(&original.path, &query, header_map(headers)?, body.into());
         let replayer = Caller::clone(caller);
-        let (routed, _) = incoming
+        let super::Routed { delivery: routed, start, .. } = incoming
             .process(move |incoming| prepare(&hook, replayer.author().clone(), Some(&replayer), incoming))
             .await?;
 
-        // What has made no task yet makes one, however often it is replayed.
+        // What has made no task or run yet makes one, however often it is replayed.
         let first = original.replay_of.unwrap_or(id);
-        let once = (original.task_id.is_none() && routed.task.is_some())
+        let once = (original.task_id.is_none()
+            && original.run_id.is_none()
+            && routed.outcome == DeliveryOutcome::Routed)
             .then(|| digest::of_parts(&[first.0.as_bytes()]));
         let replay = NewDelivery { id_key: once, body_key: None, replay_of: Some(first), ..routed };
+        if let Some(start) = start {
+            return self.accept_for_run(key.bind(caller, "replay_delivery_as_run", &id), replay, start).await;
+        }
         Ok(match self.deliveries.submit_one(key.bind(caller, "replay_delivery", &id), replay).await? {
             Outcome::Fresh(accepted) => Replayable::fresh(accepted),
             Outcome::Recalled(accepted) => Replayable::replay(accepted),
@@ -133,15 +138,35 @@ impl Engine {
             misses,
             detail: None,
             task: None,
+            workflow: None,
+            run: None,
             source: None,
             dedupe_key: None,
         };
+        let sender = match scheme {
+            Scheme::Bearer => caller.actor().clone(),
+            _ => Actor { issuer: "hook".into(), subject: name.as_str().into() },
+        };
         match decision {
+            hook::Decision::Run { workflow, run, dedupe_key } => {
+                let (author, (request, source)) =
+                    (fencepost_store::Author { actor: sender, request_id: None }, *run);
+                match crate::runs::vet_start(
+                    &mut self.begin(caller).await?,
+                    &workflow,
+                    request.clone(),
+                    Some(source.clone()),
+                    &author,
+                )
+                .await?
+                {
+                    Ok(_) => forecast.outcome = DeliveryOutcome::Routed,
+                    Err(refusal) => forecast.detail = Some(refusal.detail),
+                }
+                (forecast.workflow, forecast.run, forecast.source, forecast.dedupe_key) =
+                    (Some(workflow), Some(request), Some(source), dedupe_key);
+            }
             hook::Decision::Task { task, dedupe_key } => {
-                let sender = match scheme {
-                    Scheme::Bearer => caller.actor().clone(),
-                    _ => Actor { issuer: "hook".into(), subject: name.as_str().into() },
-                };
                 if let Some(agent) = &task.0.agent {
                     match self.begin(caller).await?.vet_submission(agent, &sender).await? {
                         Ok(()) => forecast.outcome = DeliveryOutcome::Routed,

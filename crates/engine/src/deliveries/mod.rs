@@ -1,6 +1,7 @@
 //! Webhooks arriving: verify, route, and commit the delivery together with its task.
 
 mod log;
+mod runs;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -12,7 +13,7 @@ use fencepost_domain::{check, digest};
 use fencepost_store::{self as store, Author, Calls, Definition, Found, NewDelivery, NewTask};
 use fencepost_wire::{
     Accepted, Actor, Awaited, DeliveryOutcome, Error, HookSpec, Json, Name, Result, Scheme, Secret,
-    SecretSpec, TenantId,
+    SecretSpec, Source, StartRun, TenantId,
 };
 use http::HeaderMap;
 pub(crate) use log::RefusalTally;
@@ -105,9 +106,12 @@ impl Engine {
             let author = engine.verify(&inbox, incoming.request())?;
             prepare(&inbox.found.definition, author, inbox.sender.as_ref(), incoming)
         });
-        let (delivery, challenge) = prepared.await?;
+        let Routed { delivery, start, challenge } = prepared.await?;
         // Only now that it is verified, or anyone could use up a tenant's requests.
         self.count_request(delivery.tenant, request_rate).await?;
+        if let Some(start) = start {
+            return Ok(Box::pin(self.accept_for_run(None, delivery, start)).await?.value);
+        }
         Ok(Accepted { challenge, ..self.deliveries.submit_unkeyed(delivery).await? })
     }
 
@@ -150,13 +154,21 @@ impl Engine {
     }
 }
 
-/// Routes a request whose sender is known. Also returns a challenge that the reply must repeat.
+struct Routed {
+    delivery: NewDelivery,
+    /// If its route names a workflow.
+    start: Option<Box<(Name, StartRun, Source)>>,
+    /// The reply must repeat it.
+    challenge: Option<String>,
+}
+
+/// Routes a request whose sender is known.
 fn prepare(
     Definition { tenant, name, spec, .. }: &Definition<HookSpec>,
     author: Author,
     caller: Option<&Caller>,
     incoming: Incoming,
-) -> Result<(NewDelivery, Option<String>)> {
+) -> Result<Routed> {
     let (id, request) = (crate::new_id(), incoming.request());
     let routed = hook::route(name, spec, id, request)?;
     let key = |scope: &str, bytes: &[u8]| {
@@ -183,6 +195,7 @@ fn prepare(
         body: incoming.body,
         author,
     };
+    let (mut start, mut challenge) = (None, None);
     match routed.decision {
         Decision::Task { task, dedupe_key } => {
             let (fields, source) = *task;
@@ -191,18 +204,30 @@ fn prepare(
                 .into_iter()
                 .try_for_each(|(caller, agent)| caller.check_reach(agent))?;
             let creator = delivery.author.clone();
-            delivery.task =
-                Some(NewTask { tenant: *tenant, id: crate::new_id(), fields, source: Some(source), creator });
+            delivery.task = Some(NewTask {
+                tenant: *tenant,
+                id: crate::new_id(),
+                fields,
+                source: Some(source),
+                creator,
+                ties: None,
+            });
             delivery.dedupe_key = dedupe_key.map(|text| key("", text.as_bytes()));
             delivery.outcome = DeliveryOutcome::Routed;
         }
-        Decision::Ignored { challenge } => {
-            return Ok((NewDelivery { outcome: DeliveryOutcome::Ignored, ..delivery }, challenge));
+        Decision::Run { workflow, run, dedupe_key } => {
+            caller.into_iter().try_for_each(Caller::check_unbound)?;
+            start = Some(Box::new((workflow, run.0, run.1)));
+            delivery.dedupe_key = dedupe_key.map(|text| key("", text.as_bytes()));
+            delivery.outcome = DeliveryOutcome::Routed;
+        }
+        Decision::Ignored { challenge: asked } => {
+            (delivery.outcome, challenge) = (DeliveryOutcome::Ignored, asked)
         }
         Decision::Unmatched => {}
         Decision::Error(why) => (delivery.outcome, delivery.detail) = (DeliveryOutcome::Error, Some(why)),
     }
-    Ok((delivery, None))
+    Ok(Routed { delivery, start, challenge })
 }
 
 pub(crate) enum Accept {}

@@ -4,8 +4,8 @@ use anyhow::{Result, bail, ensure};
 use fencepost_client::Client;
 use fencepost_domain::canonical;
 use fencepost_wire::{
-    Approval, ApprovalId, ApprovalQuery, ApprovalState, Decide, Digest, Json, SkillPin, TaskId, Verdict,
-    WaitQuery,
+    Approval, ApprovalId, ApprovalQuery, ApprovalState, Decide, Digest, Json, RunId, SkillPin, TaskId,
+    Verdict, WaitQuery,
 };
 use serde::Deserialize;
 
@@ -26,6 +26,8 @@ pub enum Action {
         all: bool,
         #[arg(long, value_name = "ID")]
         task: Option<TaskId>,
+        #[arg(long, value_name = "ID", conflicts_with = "task")]
+        run: Option<RunId>,
         #[command(flatten)]
         paging: Paging,
     },
@@ -36,7 +38,7 @@ pub enum Action {
     Approve {
         #[command(flatten)]
         decision: Decision,
-        /// For a question: JSON, or plain text
+        /// For a question: JSON, or plain text. Text that looks like a number needs double quotes
         #[arg(long)]
         answer: Option<String>,
     },
@@ -57,9 +59,10 @@ pub struct Decision {
 pub async fn run(Group { action, output, remote }: Group<Action>) -> Result<()> {
     let client = remote.client()?;
     match action {
-        Action::List { state, all, task, paging: Paging { limit, cursor } } => {
+        Action::List { state, all, task, run, paging: Paging { limit, cursor } } => {
             let state = state.or((!all).then_some(ApprovalState::Pending));
-            let approvals = client.approvals(&ApprovalQuery { state, task_id: task, limit, cursor }).await?;
+            let approvals =
+                client.approvals(&ApprovalQuery { state, task_id: task, run_id: run, limit, cursor }).await?;
             output.page(
                 &approvals,
                 ["ID", "KIND", "STATE", "AGENT", "ASKED BY", "EXPIRES", "TITLE"],
@@ -173,18 +176,26 @@ async fn in_full(client: &Client, approval: &Approval) -> Result<String> {
         let lines: String = text.lines().map(|line| format!("  {line}\n")).collect();
         format!("{}:\n{lines}\n", name.replace(['\n', '\r'], " "))
     };
-    Ok(sections.iter().map(section).collect::<String>() + &summary(approval))
+    Ok(with_nothing_hidden(&(sections.iter().map(section).collect::<String>() + &summary(approval))))
 }
 
 fn readable(content: Vec<u8>) -> String {
-    // A stray byte must not hide a diff.
-    if content.contains(&0)
-        && str::from_utf8(&content).is_err()
-        && !content.windows(11).any(|start| start == b"diff --git ")
-    {
+    // Stray bytes must not hide a diff or a script.
+    let text = String::from_utf8_lossy(&content);
+    let is_mostly_binary = text.matches(['\0', char::REPLACEMENT_CHARACTER]).count() > content.len() / 4;
+    if is_mostly_binary && !text.starts_with("#!") && !text.contains("diff --git ") {
         return format!("({} bytes that are not text)", content.len());
     }
-    String::from_utf8_lossy(&content).into()
+    text.into()
+}
+
+/// A model reads the characters that a terminal does not show.
+fn with_nothing_hidden(text: &str) -> String {
+    let is_invisible = |c: char| {
+        matches!(c, '\u{ad}' | '\u{34f}' | '\u{61c}' | '\u{115f}'..='\u{1160}' | '\u{180b}'..='\u{180f}' | '\u{200b}'..='\u{200f}')
+            || matches!(c, '\u{2060}'..='\u{206f}' | '\u{3164}' | '\u{fe00}'..='\u{fe0f}' | '\u{feff}' | '\u{e0000}'..='\u{e0fff}')
+    };
+    text.chars().map(|c| if is_invisible(c) { c.escape_unicode().to_string() } else { c.into() }).collect()
 }
 
 fn summary(approval: &Approval) -> String {
@@ -194,7 +205,7 @@ fn summary(approval: &Approval) -> String {
         ("title", Some(approval.title.clone())),
         ("state", Some(approval.state.to_string())),
         ("reason", approval.reason.clone()),
-        ("task", approval.task_id.map(|id| id.to_string())),
+        ("for", crate::output::made(approval.task_id, approval.run_id)),
         ("asked", Some(format!("{} by {}", time(approval.created_at), approval.requested_by.subject))),
         ("expires", (approval.state == ApprovalState::Pending).then(|| time(approval.expires_at))),
         ("decided", decided.map(|(by, at)| format!("{} by {}", time(at), by.subject))),

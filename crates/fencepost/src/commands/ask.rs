@@ -1,3 +1,5 @@
+use std::collections::BTreeMap;
+
 use anyhow::Result;
 use fencepost_runner::{Question, ask_runner};
 use fencepost_wire::Json;
@@ -20,8 +22,11 @@ pub struct Arguments {
 
 /// Exits with 1, and the person's note, if the question is rejected.
 pub async fn run(Arguments { question, content, schema, output }: Arguments) -> Result<()> {
-    // A title is short, so a long question is its own content.
-    let content = content.or_else(|| Some(Json::of(&question)));
+    // A title is short, so the content has the question whole.
+    let content = Some(match content {
+        Some(content) => Json::of(&BTreeMap::from([("question", Json::of(&question)), ("details", content)])),
+        None => Json::of(&question),
+    });
     let given = ask_runner(&Question { title: question, content, answer_schema: schema })
         .await
         .map_err(anyhow::Error::msg)?;

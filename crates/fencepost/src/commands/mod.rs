@@ -10,6 +10,7 @@ pub mod hook;
 pub mod issuer;
 pub mod key;
 pub mod receipt;
+pub mod run;
 pub mod runner;
 pub mod runtimes;
 pub mod schedule;
@@ -21,6 +22,7 @@ pub mod task;
 pub mod tenant;
 pub mod token;
 pub mod usage;
+pub mod workflow;
 
 use crate::output::Output;
 use crate::remote::Remote;

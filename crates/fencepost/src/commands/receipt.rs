@@ -1,9 +1,11 @@
+use std::collections::VecDeque;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, ensure};
+use fencepost_client::Client;
 use fencepost_domain::jose::PublicKey;
 use fencepost_domain::receipt;
-use fencepost_wire::{Json, Receipt, ReceiptQuery, TaskId, decode};
+use fencepost_wire::{Json, Receipt, ReceiptQuery};
 use serde_json::{Value, json};
 
 use super::Group;
@@ -13,10 +15,10 @@ use crate::{files, misuse};
 
 #[derive(clap::Subcommand)]
 pub enum Action {
-    /// Print a finished task's receipt
+    /// Print a finished task's receipt, or a run's and then all that it commits to, one on each line
     Get {
-        id: TaskId,
-        /// From 1, for a task that was retried [default: the latest]
+        id: String,
+        /// From 1, for one that was retried [default: the latest]
         #[arg(long, value_name = "N")]
         revision: Option<u32>,
     },
@@ -37,22 +39,45 @@ pub enum Action {
 
 pub async fn run(Group { action, output, remote }: Group<Action>) -> Result<()> {
     match action {
-        Action::Get { id, revision } => {
-            say!(
-                "{}",
-                Json::of(&remote.client()?.task_receipt(id, &ReceiptQuery { revision }).await?).as_str()
-            )
-        }
+        Action::Get { id, revision } => fetch_tree(&remote.client()?, id, revision)
+            .await?
+            .iter()
+            .for_each(|receipt| say!("{}", Json::of(receipt).as_str())),
         Action::Keys => say!("{}", Json::of(&remote.perhaps_anonymous()?.jwks().await?).as_str()),
         Action::Verify { receipt, jwks, files } => {
             let (keys, shown) = (keys(jwks.as_deref(), &remote).await?, receipt.display());
-            let envelope: Receipt = decode(files::read_text(&receipt)?.as_bytes()).map_err(|error| {
-                anyhow!("{shown} is no receipt: {}", error.detail.replace("the body", "it"))
-            })?;
-            let statement = receipt::verify(&envelope, &keys).map_err(|why| anyhow!("{shown}: {why}"))?;
+            let text = files::read_text(&receipt)?;
+            let envelopes: Result<Vec<Receipt>, _> =
+                serde_json::Deserializer::from_str(&text).into_iter().collect();
+            let envelopes = envelopes.map_err(|error| anyhow!("{shown} is no receipt: {error}"))?;
+            let statements =
+                receipt::verify_tree(&envelopes, &keys).map_err(|why| anyhow!("{shown}: {why}"))?;
+            let (statement, others) =
+                statements.split_first().with_context(|| format!("{shown} is empty"))?;
+            let verdict = match (
+                others.len(),
+                statement["predicate"]["receipts"].as_array().map_or(0, Vec::len),
+            ) {
+                (0, 0) => "The receipt verifies.".into(),
+                (0, named) => format!(
+                    "The receipt verifies. The {named} that it commits to are not here; `receipt get` fetches them too."
+                ),
+                (others, _) => format!("The receipt verifies, and so do all {others} that it commits to."),
+            };
             let mut matches = String::new();
             for path in files {
-                let subjects = receipt::subjects_of(&statement, &files::read_bytes(&path)?);
+                let content = files::read_bytes(&path)?;
+                let of_tasks = others.iter().flat_map(|other| {
+                    let owner = ["task", "run"]
+                        .iter()
+                        .find_map(|kind| other["predicate"][kind]["id"].as_str())
+                        .unwrap_or_default();
+                    receipt::subjects_of(other, &content)
+                        .into_iter()
+                        .map(move |name| format!("{name} in {owner}"))
+                });
+                let subjects =
+                    Vec::from_iter(receipt::subjects_of(statement, &content).into_iter().chain(of_tasks));
                 ensure!(
                     !subjects.is_empty(),
                     "the receipt verifies, but {} is nothing that it names",
@@ -60,12 +85,28 @@ pub async fn run(Group { action, output, remote }: Group<Action>) -> Result<()> 
                 );
                 matches += &format!("\n{} is its {}.", path.display(), subjects.join(", and its "));
             }
-            output.one(&statement, |statement| {
-                format!("The receipt verifies.\n{}{matches}", describe(&statement["predicate"]))
+            output.one(statement, |statement| {
+                format!("{verdict}\n{}{matches}", describe(&statement["predicate"]))
             });
         }
     }
     Ok(())
+}
+
+/// The first is the one that was asked for.
+pub async fn fetch_tree(client: &Client, id: String, revision: Option<u32>) -> Result<Vec<Receipt>> {
+    let (mut wanted, mut receipts) = (VecDeque::from([(id, revision)]), Vec::new());
+    while let Some((id, revision)) = wanted.pop_front() {
+        let receipt = match (id.parse(), id.parse()) {
+            (Ok(task), _) => client.task_receipt(task, &ReceiptQuery { revision }).await?,
+            (_, Ok(run)) => client.run_receipt(run, &ReceiptQuery { revision }).await?,
+            _ => return Err(misuse("expected the id of a task or of a run")),
+        };
+        wanted
+            .extend(receipt::members(&receipt).into_iter().map(|member| (member.id, Some(member.revision))));
+        receipts.push(receipt);
+    }
+    Ok(receipts)
 }
 
 /// From a file, or else from the server.
@@ -92,6 +133,10 @@ fn describe(predicate: &Value) -> String {
             ("task", "/task/id"),
             ("state", "/task/state"),
             ("finished", "/task/finished_at"),
+            ("run", "/run/id"),
+            ("workflow", "/workflow/name"),
+            ("state", "/run/state"),
+            ("finished", "/run/finished_at"),
             ("revision", "/revision"),
             ("delivery", "/source/delivery_id"),
             ("digest", "/plan/digest"),

@@ -4,7 +4,7 @@ use fencepost_wire::{Name, Schedule, Tick, UpcomingQuery, parse_time};
 use serde_json::json;
 
 use super::Group;
-use crate::output::{or_dash, table, time};
+use crate::output::{made, or_dash, table, time};
 use crate::remote::Paging;
 
 #[derive(clap::Subcommand)]
@@ -42,7 +42,7 @@ pub async fn run(Group { action, output, remote }: Group<Action>) -> Result<()> 
     match action {
         Action::List(paging) => output.page(
             &client.schedules(&paging.into()).await?,
-            ["NAME", "AGENT", "WHEN", "NEXT"],
+            ["NAME", "FOR", "WHEN", "NEXT"],
             schedule_row,
         ),
         Action::Upcoming { name, after, limit } => {
@@ -77,13 +77,18 @@ fn schedule_row(schedule: &Schedule) -> [String; 4] {
     let when =
         cron.or(schedule.every_seconds.map(|seconds| format!("every {seconds} s"))).or(schedule.at.map(time));
     let next = if schedule.paused { "paused".into() } else { or_dash(schedule.next_at.map(time)) };
-    [schedule.name.to_string(), schedule.agent.to_string(), or_dash(when), next]
+    [
+        schedule.name.to_string(),
+        or_dash(schedule.agent.as_ref().or(schedule.workflow.as_ref())),
+        or_dash(when),
+        next,
+    ]
 }
 
 fn tick_row(tick: &Tick) -> [String; 3] {
     [
         time(tick.scheduled_for),
         tick.outcome.to_string(),
-        or_dash(tick.task_id.map(|task| task.to_string()).or(tick.detail.clone())),
+        or_dash(made(tick.task_id, tick.run_id).or(tick.detail.clone())),
     ]
 }

@@ -59,7 +59,7 @@ pub(crate) async fn publish(
         |cover: &&Cover| cover.workspace.as_ref() == Some(workspace) && cover.artifacts.contains(&digest);
     let Some(approval) = approvals.iter().find(covers) else {
         return Err(Failure::for_good(format!(
-            "nobody has approved this diff for this repository, branch and commit; give the agent `{}` `requires_approval`",
+            "nobody has approved this diff for this repository, branch and commit; put an `approval` step with the same `workspace` and `artifacts` before this one, or give the agent `{}` `requires_approval`",
             run.agent
         )));
     };

@@ -3,6 +3,7 @@
 mod caller;
 mod producers;
 mod readers;
+mod runs;
 mod workers;
 
 use std::collections::BTreeMap;
@@ -50,7 +51,9 @@ impl Load {
         let policy =
             json!({"lease_seconds": LEASE_SECONDS, "max_attempts": 1_000, "retry_backoff_seconds": 0});
         api.agent(WORKERS, policy.clone()).await;
-        api.agent(RUNNERS, policy).await;
+        api.agent(RUNNERS, policy.clone()).await;
+        api.agent(runs::STEPS, policy).await;
+        runs::put_workflows(api).await;
         let route = json!({"agent": WORKERS, "title": "{{ body.key }}"});
         let hook = json!({"scheme": "github", "secrets": [HOOK_SECRET], "routes": [route]});
         api.put("/hooks/ci", hook).await.expect(201);
@@ -63,6 +66,10 @@ impl Load {
             producers.members.spawn(producers::deliver(caller(), producers.stop.clone()));
         }
         producers.members.spawn(producers::create(caller(), RUNNERS, 1_000, producers.stop.clone()));
+        for _ in 0..2 {
+            producers.members.spawn(runs::start(caller(), producers.stop.clone()));
+            others.members.spawn(runs::work(caller(), others.stop.clone()));
+        }
         for _ in 0..16 {
             others.members.spawn(workers::work(caller(), others.stop.clone()));
         }
@@ -87,6 +94,8 @@ impl Load {
         while unfinished > 0 && progressed.elapsed() < PATIENCE {
             let backlog = &caller.get("/stats").await["backlog"];
             let now = backlog["ready"].as_u64().unwrap() + backlog["active"].as_u64().unwrap();
+            let now = now
+                + caller.get("/runs?state=running&limit=200").await["items"].as_array().unwrap().len() as u64;
             if std::mem::replace(&mut unfinished, now) > now {
                 progressed = Instant::now();
             }
@@ -102,13 +111,21 @@ impl Load {
         drop(runners);
 
         let listed = api.all("/tasks?limit=200").await;
-        let read = stream::iter(listed.as_array().unwrap()).map(async |listed| {
+        let (steps, listed): (Vec<_>, Vec<_>) =
+            listed.as_array().unwrap().iter().partition(|task| task["agent"] == runs::STEPS);
+        let effects =
+            steps.iter().map(|task| task["source"]["effect_key"].as_str().unwrap().to_owned()).collect();
+        let mut runs = BTreeMap::new();
+        for run in api.all("/runs?workflow=parent&limit=200").await.as_array().unwrap() {
+            runs.insert(id(run).to_owned(), api.reread(run).await);
+        }
+        let read = stream::iter(listed).map(async |listed| {
             let mut task = api.task(listed).await;
             task["attempts"] = api.all(&format!("/tasks/{}/attempts?", id(listed))).await;
             (id(listed).to_owned(), task)
         });
         let tasks: BTreeMap<_, _> = read.buffer_unordered(4).collect().await;
-        Record { history: caller.history().clone(), tasks, log }
+        Record { history: caller.history().clone(), tasks, runs, effects, log }
     }
 }
 

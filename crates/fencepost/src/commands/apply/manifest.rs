@@ -1,17 +1,21 @@
 //! Reads an `apply` file, and checks all that can be checked without a server.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::Path;
 
 use anyhow::{Context, Result, bail};
-use fencepost_domain::{agent, budget, hook, issuer, schedule, secret, subscription};
+use fencepost_domain::workflow::{self, Problems};
+use fencepost_domain::{agent, budget, hook, issuer, schedule, secret, subscription, yaml};
 use fencepost_wire::{
     AgentSpec, Budget, HookSpec, IssuerSpec, Json, Name, ScheduleSpec, Secret, SecretSpec, SubscriptionSpec,
-    decode,
+    WorkflowSpec, decode,
 };
 use serde::Deserialize;
 
+use crate::{files, misuse};
+
 const SECTIONS: &str =
-    "`agents:`, `hooks:`, `schedules:`, `subscriptions:`, `issuers:`, `secrets:` or `budgets:`";
+    "`agents:`, `hooks:`, `workflows:`, `schedules:`, `subscriptions:`, `issuers:`, `secrets:` or `budgets:`";
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -19,6 +23,10 @@ pub struct Manifest {
     /// A name with nothing after it takes the defaults.
     pub agents: Option<BTreeMap<Name, Option<AgentSpec>>>,
     pub hooks: Option<BTreeMap<Name, HookSpec>>,
+    /// As they are written. `checked_workflows` has them read.
+    workflows: Option<Json>,
+    #[serde(skip)]
+    pub checked_workflows: Option<BTreeMap<Name, WorkflowSpec>>,
     pub schedules: Option<BTreeMap<Name, ScheduleSpec>>,
     pub subscriptions: Option<BTreeMap<Name, SubscriptionSpec>>,
     pub issuers: Option<BTreeMap<Name, IssuerSpec>>,
@@ -27,12 +35,47 @@ pub struct Manifest {
     pub budgets: Option<Vec<Budget>>,
 }
 
-pub fn read(text: &str, is_json_file: bool) -> Result<Manifest, String> {
+/// A file's text, and the same as JSON.
+pub fn document(path: &Path) -> Result<(String, Json)> {
+    let (text, is_json_file) =
+        (files::read_text(path)?, path.extension().is_some_and(|ending| ending == "json"));
     // JSON is read as such, which keeps every digit of its numbers.
-    let json = serde_json::from_str::<Json>(text).or_else(|as_json| {
-        yaml_to_json(text)
+    let json = serde_json::from_str::<Json>(&text).or_else(|as_json| {
+        yaml_to_json(&text)
             .map_err(|as_yaml| if is_json_file { format!("it is not JSON: {as_json}") } else { as_yaml })
-    })?;
+    });
+    Ok((text, json.map_err(|why| misuse(format!("{}: {why}", path.display())))?))
+}
+
+/// The error has every problem, each with its line. `prefix` is the workflow's path in the file.
+pub fn workflow(text: &str, prefix: &str, source: &Json) -> Result<WorkflowSpec, String> {
+    workflow::read(source).map_err(|Problems(all)| {
+        let placed = all.iter().map(|problem| {
+            (yaml::line_of(text, &format!("{prefix}{}", problem.path)).unwrap_or(1), problem.to_string())
+        });
+        let lines = BTreeSet::from_iter(placed)
+            .into_iter()
+            .map(|(line, problem)| format!("\n  line {line}: {prefix}{problem}"));
+        lines.collect()
+    })
+}
+
+pub fn workflows(text: &str, section: &Json) -> Result<BTreeMap<Name, WorkflowSpec>, String> {
+    let (sources, mut all, mut problems): (BTreeMap<Name, Json>, _, _) = (
+        decode(section.as_str().as_bytes()).map_err(|error| format!("workflows: {error}"))?,
+        BTreeMap::new(),
+        String::new(),
+    );
+    for (name, source) in sources {
+        match workflow(text, &format!("workflows.{name}."), &source) {
+            Ok(spec) => drop(all.insert(name, spec)),
+            Err(lines) => problems += &lines,
+        }
+    }
+    if problems.is_empty() { Ok(all) } else { Err(problems) }
+}
+
+pub fn read(text: &str, json: &Json) -> Result<Manifest, String> {
     if !json.as_str().starts_with('{') {
         return Err(format!("expected a map with {SECTIONS}"));
     }
@@ -45,7 +88,10 @@ pub fn read(text: &str, is_json_file: bool) -> Result<Manifest, String> {
         }
         detail => detail,
     })?;
+    manifest.checked_workflows =
+        manifest.workflows.as_ref().map(|section| workflows(text, section)).transpose()?;
     if size(&manifest.agents)
+        + size(&manifest.checked_workflows)
         + size(&manifest.hooks)
         + size(&manifest.schedules)
         + size(&manifest.subscriptions)
@@ -85,7 +131,7 @@ fn size<T>(section: &Option<BTreeMap<Name, T>>) -> usize {
 
 fn yaml_to_json(text: &str) -> Result<Json, String> {
     // `no` and `on` stay words, and an error does not quote the lines around it, where secrets may be.
-    let json = Json::of(&fencepost_domain::yaml::parse(text)?);
+    let json = Json::of(&yaml::parse(text)?);
     check_yaml_slips(text, json.as_str())?;
     Ok(json)
 }

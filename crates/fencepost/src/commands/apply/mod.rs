@@ -1,20 +1,20 @@
 //! Puts what a file describes. The whole file is checked before anything is changed.
 
-mod manifest;
+pub mod manifest;
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
 use fencepost_client::{Client, Error};
-use fencepost_domain::hook;
+use fencepost_domain::{hook, workflow};
 use fencepost_wire::{Code, Name, TenantBudgets, suggestion};
 use manifest::Manifest;
 use serde::Serialize;
 
+use crate::misuse;
 use crate::output::{Output, or_dash, table};
 use crate::remote::Remote;
-use crate::{files, misuse};
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -45,9 +45,8 @@ impl Applied {
 
 pub async fn run(Arguments { file, output, remote }: Arguments) -> Result<()> {
     let shown = file.display();
-    let manifest =
-        manifest::read(&files::read_text(&file)?, file.extension().is_some_and(|ending| ending == "json"))
-            .map_err(|why| misuse(format!("{shown}: {why}")))?;
+    let (text, document) = manifest::document(&file)?;
+    let manifest = manifest::read(&text, &document).map_err(|why| misuse(format!("{shown}: {why}")))?;
     let client = remote.client()?;
     check_references(&client, &manifest).await.map_err(|why| misuse(format!("{shown}: {why}")))?;
     let explain = |kind: &str, name: &Name, error: Error| match error {
@@ -88,6 +87,13 @@ pub async fn run(Arguments { file, output, remote }: Arguments) -> Result<()> {
                 .map_err(|error| explain("subscriptions", &name, error))?;
             applied.push(Applied::named("subscription", name, created, subscription.version));
         }
+        for (name, spec) in manifest.checked_workflows.into_iter().flatten() {
+            let (workflow, created) = client
+                .put_workflow(&name, &spec)
+                .await
+                .map_err(|error| explain("workflows", &name, error))?;
+            applied.push(Applied::named("workflow", name, created, workflow.version));
+        }
         for (name, spec) in manifest.schedules.into_iter().flatten() {
             let (schedule, created) = client
                 .put_schedule(&name, &spec)
@@ -122,7 +128,20 @@ pub async fn run(Arguments { file, output, remote }: Arguments) -> Result<()> {
 
 /// Finds what the server would refuse halfway through the file. A token that cannot read goes without.
 async fn check_references(client: &Client, manifest: &Manifest) -> Result<(), String> {
-    let (mut agents, mut secrets) = (Vec::new(), Vec::new());
+    let (mut agents, mut secrets, mut workflows) = (Vec::new(), Vec::new(), Vec::new());
+    for (name, spec) in manifest.checked_workflows.iter().flatten() {
+        agents.extend(
+            workflow::named_agents(spec).map(|(field, agent)| (format!("workflows.{name}.{field}"), agent)),
+        );
+        secrets.extend(
+            workflow::named_secrets(spec)
+                .map(|(field, secret)| (format!("workflows.{name}.{field}"), secret)),
+        );
+        let children = spec.steps.iter().filter_map(|(id, step)| {
+            Some((format!("workflows.{name}.steps.{id}.workflow"), step.workflow.as_ref()?))
+        });
+        workflows.extend(children);
+    }
     for (name, spec) in manifest.agents.iter().flatten() {
         let named = spec.iter().flat_map(|spec| &spec.wake_secret_name);
         secrets.extend(named.map(|secret| (format!("agents.{name}.wake_secret_name"), secret)));
@@ -131,12 +150,17 @@ async fn check_references(client: &Client, manifest: &Manifest) -> Result<(), St
         agents
             .extend(hook::named_agents(spec).map(|(field, agent)| (format!("hooks.{name}.{field}"), agent)));
         secrets.extend(spec.secret_names.iter().map(|secret| (format!("hooks.{name}.secret_names"), secret)));
+        workflows.extend(
+            hook::named_workflows(spec).map(|(field, workflow)| (format!("hooks.{name}.{field}"), workflow)),
+        );
         if spec.secrets.is_none() && client.hook(name).await.is_err_and(|error| error.is(Code::NotFound)) {
             hook::check_secrets(spec, &[]).map_err(|error| format!("hooks.{name}.{error}"))?;
         }
     }
     for (name, spec) in manifest.schedules.iter().flatten() {
-        agents.push((format!("schedules.{name}.agent"), spec.agent.clone()));
+        agents.extend(spec.agent.clone().map(|agent| (format!("schedules.{name}.agent"), agent)));
+        workflows
+            .extend(spec.workflow.as_ref().map(|workflow| (format!("schedules.{name}.workflow"), workflow)));
     }
     for (name, spec) in manifest.subscriptions.iter().flatten() {
         agents.extend(spec.agent.clone().map(|agent| (format!("subscriptions.{name}.agent"), agent)));
@@ -146,6 +170,10 @@ async fn check_references(client: &Client, manifest: &Manifest) -> Result<(), St
 
     for (field, agent) in agents {
         check_reference(&field, "agent", &agent, &manifest.agents, client.agent(&agent)).await?;
+    }
+    for (field, workflow) in workflows {
+        check_reference(&field, "workflow", workflow, &manifest.checked_workflows, client.workflow(workflow))
+            .await?;
     }
     for (field, secret) in secrets {
         check_reference(&field, "secret", secret, &manifest.secrets, client.secret(secret)).await?;

@@ -87,7 +87,9 @@ pub async fn run(Group { action, output, remote }: Group<Action>) -> Result<()> 
         Action::Deliveries { hook, paging } => {
             let deliveries = remote.client()?.deliveries(&hook, &paging.into()).await?;
             output.page(&deliveries, ["ID", "RECEIVED", "EVENT", "OUTCOME", "TASK OR ERROR"], |delivery| {
-                let made = or_dash(delivery.task_id.map(|task| task.to_string()).or(delivery.detail.clone()));
+                let made = or_dash(
+                    crate::output::made(delivery.task_id, delivery.run_id).or(delivery.detail.clone()),
+                );
                 [
                     delivery.id.to_string(),
                     time(delivery.received_at),
@@ -102,8 +104,8 @@ pub async fn run(Group { action, output, remote }: Group<Action>) -> Result<()> 
 }
 
 fn tell(output: Output, accepted: Accepted) -> Result<()> {
-    output.one(&accepted, |Accepted { delivery_id, outcome, task_id, .. }| {
-        let made = match (task_id, outcome) {
+    output.one(&accepted, |Accepted { delivery_id, outcome, task_id, run_id, .. }| {
+        let made = match (crate::output::made(*task_id, *run_id), outcome) {
             (Some(task), _) => format!(", task {task}"),
             (None, DeliveryOutcome::Duplicate) => {
                 format!(", which made no task; to try again: fencepost hook replay {delivery_id}")
@@ -121,7 +123,7 @@ fn verdict(outcome: DeliveryOutcome, route: Option<u32>, misses: &[Miss]) -> Str
 }
 
 fn describe(delivery: &Delivery) -> String {
-    let made = or_dash(delivery.task_id.map(|task| task.to_string()).or(delivery.detail.clone()));
+    let made = or_dash(crate::output::made(delivery.task_id, delivery.run_id).or(delivery.detail.clone()));
     let headers =
         table(delivery.headers.iter().flatten().map(|(name, value)| [format!("{name}:"), value.clone()]));
     let body = delivery.body.as_deref().unwrap_or("(The body is not text. --json has it.)");

@@ -2,7 +2,7 @@ mod bulk;
 mod create;
 mod describe;
 mod logs;
-mod prepare;
+pub mod prepare;
 mod watch;
 
 use std::collections::BTreeMap;
@@ -90,7 +90,7 @@ pub fn label(text: &str) -> Result<(String, String), &'static str> {
 }
 
 /// A task has one value for each name, so a repeat would silently lose one.
-fn label_map(labels: Vec<(String, String)>) -> Result<BTreeMap<String, String>> {
+pub fn label_map(labels: Vec<(String, String)>) -> Result<BTreeMap<String, String>> {
     let mut map = BTreeMap::new();
     for (name, value) in labels {
         if map.insert(name.clone(), value).is_some() {
@@ -104,7 +104,9 @@ pub async fn run(Group { action, output, remote }: Group<Action>) -> Result<()> 
     let client = remote.client()?;
     let task = match action {
         Action::Create(create) => return create.run(&client, output).await,
-        Action::Prepare(fields) => return prepare::run(&client, fields.into_request()?, output).await,
+        Action::Prepare(fields) => {
+            return prepare::show(&client.prepare(&fields.into_request()?).await?, output);
+        }
         Action::List { state, agent, labels, paging: Paging { limit, cursor } } => {
             let label = labels.iter().map(|(name, value)| format!("{name}:{value}")).collect();
             let tasks = client.tasks(&TaskQuery { state, agent, label, limit, cursor }).await?;

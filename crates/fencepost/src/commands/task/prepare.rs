@@ -1,12 +1,10 @@
 use anyhow::{Result, ensure};
-use fencepost_client::Client;
-use fencepost_wire::{CreateTask, Prepared, Readiness};
+use fencepost_wire::{Prepared, Readiness};
 
 use crate::output::{Output, or_dash, table};
 
-pub async fn run(client: &Client, request: CreateTask, output: Output) -> Result<()> {
-    let report = client.prepare(&request).await?;
-    output.one(&report, describe);
+pub fn show(report: &Prepared, output: Output) -> Result<()> {
+    output.one(report, describe);
     ensure!(report.status == Readiness::Ready, "the request is blocked");
     Ok(())
 }

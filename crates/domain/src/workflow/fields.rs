@@ -1,0 +1,107 @@
+//! Which fields each kind of step has, and which of them are templates.
+
+use std::collections::BTreeMap;
+
+use fencepost_wire::{Json, Step, StepKind};
+
+use crate::template;
+
+pub(super) const OF_ANY_STEP: [&str; 14] = [
+    "kind",
+    "description",
+    "needs",
+    "run_on",
+    "when",
+    "for_each",
+    "max_parallel",
+    "repeat_until",
+    "repeat_from",
+    "max_rounds",
+    "retry",
+    "timeout_seconds",
+    "on_error",
+    "output_schema",
+];
+/// What is rendered for each item and try.
+const TEMPLATES: [&str; 21] = [
+    "agent",
+    "title",
+    "instruction",
+    "input",
+    "priority",
+    "labels",
+    "skill",
+    "workspace",
+    "artifacts",
+    "concurrency",
+    "fairness_key",
+    "content",
+    "seconds",
+    "until",
+    "url",
+    "headers",
+    "body",
+    "value",
+    "reason",
+    "key",
+    "if_version",
+];
+
+/// Those that it needs, and those that it may have.
+pub(super) fn of_kind(kind: StepKind) -> (&'static [&'static str], &'static [&'static str]) {
+    match kind {
+        StepKind::Task => (
+            &["agent"],
+            &[
+                "title",
+                "instruction",
+                "input",
+                "priority",
+                "labels",
+                "skill",
+                "workspace",
+                "artifacts",
+                "requires_approval",
+                "concurrency",
+                "fairness_key",
+                "budgets",
+                "on_replay",
+            ],
+        ),
+        StepKind::Approval => {
+            (&[], &["title", "content", "workspace", "artifacts", "approvers", "allow_self_approval"])
+        }
+        StepKind::Ask => (&["title"], &["content", "artifacts", "approvers"]),
+        StepKind::Sleep => (&[], &["seconds", "until"]),
+        StepKind::Signal => (&[], &["name"]),
+        StepKind::Callback => (&[], &[]),
+        StepKind::Http => (&["url"], &["method", "headers", "secret_headers", "body", "on_replay"]),
+        StepKind::Workflow => (&["workflow"], &["title", "input"]),
+        StepKind::Set => (&["value"], &[]),
+        StepKind::Fail => (&[], &["reason"]),
+        StepKind::Memory => (&["action", "key"], &["agent", "value", "ttl_seconds", "if_version"]),
+    }
+}
+
+pub(super) fn given(step: &Step) -> BTreeMap<String, Json> {
+    serde_json::from_str(Json::of(step).as_str()).unwrap_or_default()
+}
+
+/// Each with its field.
+pub(super) fn templates(step: &Step) -> Vec<(String, String)> {
+    let fields = given(step).into_iter().filter(|(field, _)| TEMPLATES.contains(&field.as_str()));
+    fields
+        .flat_map(|(field, value)| {
+            template::within(&value).into_iter().map(move |text| (field.clone(), text))
+        })
+        .collect()
+}
+
+/// As a JSON template, also if it was written as a bare expression.
+pub(super) fn for_each(step: &Step) -> Option<Json> {
+    let list = step.for_each.clone()?;
+    Some(
+        serde_json::from_str::<String>(list.as_str())
+            .map_or(list, |expression| Json::of(&template::braced(&expression))),
+    )
+}

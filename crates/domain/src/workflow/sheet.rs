@@ -1,0 +1,221 @@
+//! Where each step of a run stands, and what follows from that.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use chrono::{DateTime, Utc};
+use fencepost_wire::{ApprovalId, Cover, RunId, RunOn, StepKind, StepState, TaskId};
+use serde::{Deserialize, Serialize};
+use uuid::Uuid;
+
+use super::graph::{Graph, Node};
+
+/// It has only what is in flight of a `for_each`, so its size does not grow with the list.
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Sheet(BTreeMap<String, Progress>);
+
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Progress {
+    pub state: StepState,
+    /// It was skipped because of a failure, and not as an untaken branch.
+    pub is_tainted: bool,
+    /// How often it has been done anew. Its effect key changes with this alone.
+    pub cycle: u32,
+    /// How often its own `repeat_until` has gone round.
+    pub repeats: u32,
+    pub is_exhausted: bool,
+    pub reason: Option<String>,
+    pub started_at: Option<DateTime<Utc>>,
+    pub finished_at: Option<DateTime<Utc>>,
+    /// Of a `for_each`: the length of its list.
+    pub total: Option<u32>,
+    /// The first item that has not been begun.
+    pub next: u32,
+    pub done: u32,
+    pub output_bytes: usize,
+    pub units: Vec<Unit>,
+    pub task_id: Option<TaskId>,
+    pub run_id: Option<RunId>,
+    pub approval_id: Option<ApprovalId>,
+    /// The approvals that it got, which cover the tasks after it.
+    pub covers: Vec<Cover>,
+    /// By item, the child runs that a retry of this run takes up again.
+    pub unfinished: BTreeMap<u32, RunId>,
+}
+
+/// One item of a step, or all of a step without `for_each`.
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub struct Unit {
+    pub item: u32,
+    /// That have failed.
+    pub tries: u32,
+    pub replays: u32,
+    pub deadline: Option<DateTime<Utc>>,
+    pub wait: Wait,
+}
+
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Wait {
+    /// It has yet to be started, and not before this.
+    Start(DateTime<Utc>),
+    Task {
+        id: TaskId,
+        is_uncertain: bool,
+    },
+    Run(RunId),
+    Approval {
+        id: ApprovalId,
+        expires_at: DateTime<Utc>,
+    },
+    Timer(DateTime<Utc>),
+    /// For a signal or a callback.
+    Inbox,
+    /// A replica is making the call. With no `until`, it never told what came of that.
+    Call {
+        id: Uuid,
+        until: Option<DateTime<Utc>>,
+    },
+}
+
+#[derive(Debug, PartialEq)]
+pub enum Fate {
+    Wait,
+    Run,
+    Skip { is_tainted: bool },
+}
+
+impl Unit {
+    pub fn is_uncertain(&self) -> bool {
+        matches!(self.wait, Wait::Task { is_uncertain: true, .. } | Wait::Call { until: None, .. })
+    }
+}
+
+impl Progress {
+    pub fn shown_state(&self) -> StepState {
+        if self.units.iter().any(Unit::is_uncertain) { StepState::Uncertain } else { self.state }
+    }
+
+    fn spoils(&self, node: &Node) -> bool {
+        self.is_tainted
+            || self.state == StepState::Cancelled
+            || (self.state == StepState::Failed && !node.is_tolerant())
+    }
+}
+
+impl Sheet {
+    pub fn new(graph: &Graph) -> Self {
+        Self(graph.nodes.iter().map(|node| (node.id.clone(), Progress::default())).collect())
+    }
+
+    pub fn of(&self, node: &Node) -> &Progress {
+        &self.0[&node.id]
+    }
+
+    pub fn edit(&mut self, node: &Node) -> &mut Progress {
+        self.0.entry(node.id.clone()).or_default()
+    }
+
+    pub fn units(&self) -> impl Iterator<Item = &Unit> {
+        self.0.values().flat_map(|progress| &progress.units)
+    }
+
+    pub fn is_over(&self) -> bool {
+        self.0.values().all(|progress| progress.state.is_finished())
+    }
+
+    /// For a pending step, before its `when`.
+    pub fn fate(&self, graph: &Graph, node: &Node) -> Fate {
+        let before: Vec<_> =
+            node.needs.iter().filter_map(|id| Some((graph.node(id)?, self.0.get(id)?))).collect();
+        let is_spoiled = before.iter().any(|(need, progress)| progress.spoils(need));
+        // One that `on_replay` skipped had been taken.
+        let is_untaken = |(_, progress): &(&Node, &Progress)| {
+            progress.state == StepState::Skipped && progress.started_at.is_none()
+        };
+        let is_taken = match node.run_on() {
+            _ if before.iter().any(|(_, progress)| !progress.state.is_finished()) => return Fate::Wait,
+            RunOn::Success if is_spoiled => return Fate::Skip { is_tainted: true },
+            RunOn::Success => before.is_empty() || !before.iter().all(is_untaken),
+            RunOn::Failure => {
+                is_spoiled || before.iter().any(|(_, progress)| progress.state == StepState::Failed)
+            }
+            RunOn::Always => true,
+        };
+        if is_taken { Fate::Run } else { Fate::Skip { is_tainted: false } }
+    }
+
+    /// The first step whose failure fails the run.
+    pub fn failure<'a>(&self, graph: &'a Graph) -> Option<&'a Node> {
+        let failed =
+            graph.nodes.iter().filter(|node| self.of(node).state == StepState::Failed && !node.is_tolerant());
+        failed.min_by_key(|node| self.of(node).finished_at)
+    }
+
+    /// Whether the step only waits, in a run that is sure to fail. It has no work to lose, and could wait for ever.
+    pub fn waits_in_vain(&self, graph: &Graph, node: &Node) -> bool {
+        use StepKind::*;
+        let may_go_round = |failed: &Node| {
+            graph.nodes.iter().any(|end| end.round.contains(&failed.id) && !self.of(end).state.is_finished())
+        };
+        let is_handler = |one: &Node| {
+            one.run_on() != RunOn::Success && (one.id == node.id || node.upstream.contains(&one.id))
+        };
+        matches!(node.kind, Approval | Ask | Sleep | Signal | Callback)
+            && self.failure(graph).is_some_and(|failed| !may_go_round(failed))
+            && !graph.nodes.iter().any(is_handler)
+    }
+
+    /// When time alone will next change something.
+    pub fn alarm(&self, is_paused: bool) -> Option<DateTime<Utc>> {
+        let due = |unit: &Unit| match unit.wait {
+            Wait::Start(at) => Some(at).filter(|_| !is_paused),
+            Wait::Timer(at) | Wait::Approval { expires_at: at, .. } => Some(at),
+            Wait::Call { until, .. } => until,
+            _ => None,
+        };
+        self.units()
+            .flat_map(|unit| [due(unit), unit.deadline.filter(|_| !unit.is_uncertain())])
+            .flatten()
+            .min()
+    }
+
+    /// Makes these steps pending, to be done anew.
+    pub fn renew(&mut self, ids: &BTreeSet<String>) {
+        for (_, progress) in self.0.iter_mut().filter(|(id, _)| ids.contains(*id)) {
+            *progress = Progress {
+                cycle: progress.cycle + u32::from(progress.started_at.is_some()),
+                ..Progress::default()
+            };
+        }
+    }
+
+    /// For a retry of the run. The steps that broke it go on where they were, and those after them are done anew.
+    /// Returns the latter.
+    pub fn reopen(&mut self, graph: &Graph) -> BTreeSet<String> {
+        let broken = graph.nodes.iter().filter(|node| self.of(node).spoils(node));
+        let (broken, mut anew) = (Vec::from_iter(broken), BTreeSet::new());
+        for node in &broken {
+            anew.extend(graph.downstream(&node.id).map(|later| later.id.clone()));
+            anew.extend(node.round.iter().filter(|_| self.of(node).is_exhausted).cloned());
+        }
+        self.renew(&anew);
+        for node in broken.into_iter().filter(|node| !anew.contains(&node.id)) {
+            let Progress {
+                cycle, repeats, total, done, output_bytes, started_at, covers, unfinished, ..
+            } = self.of(node).clone();
+            *self.edit(node) = Progress {
+                cycle,
+                repeats,
+                total,
+                done,
+                output_bytes,
+                started_at,
+                covers,
+                unfinished,
+                ..Progress::default()
+            };
+        }
+        anew
+    }
+}

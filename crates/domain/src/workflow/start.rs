@@ -1,0 +1,134 @@
+//! The ways in which a run starts.
+
+use fencepost_wire::{
+    Actor, Code, Concurrency, CreateTask, Error, Event, EventTrigger, Json, Name, Repeat, Result, RunState,
+    Source, StartRun, WorkflowSpec, limits,
+};
+use minijinja::{Value, context};
+
+use super::action::MAX_SECONDS;
+use crate::schema::Schema;
+use crate::{check, flow, subscription, task, template};
+
+pub(super) const OF_LAST_RUN: [&str; 3] = ["input", "output", "state"];
+/// Of workflows that have started one another by events.
+const MAX_CHAIN: usize = 8;
+
+/// A run's fields are a task's, and are rendered and checked as those.
+pub fn into_start(
+    CreateTask { title, input, labels, reference, run_at, concurrency, budgets, .. }: CreateTask,
+) -> StartRun {
+    StartRun {
+        title: Some(title),
+        input,
+        labels,
+        reference,
+        run_at,
+        concurrency,
+        budgets,
+        ..StartRun::default()
+    }
+}
+
+pub fn check_start(workflow: &Name, request: &StartRun) -> Result<()> {
+    let StartRun { title, input, labels, reference, concurrency, budgets, timeout_seconds, .. } =
+        request.clone();
+    check::range("timeout_seconds", timeout_seconds.unwrap_or(1), 1..=MAX_SECONDS)?;
+    let (title, agent) = (title.unwrap_or(workflow.to_string()), Some(workflow.clone()));
+    let fields =
+        CreateTask { title, agent, input, labels, reference, concurrency, budgets, ..CreateTask::default() };
+    task::check_new(&fields, limits::PAYLOAD_BYTES)
+}
+
+/// Holds a request to its workflow, and gives it the workflow's budgets, timeout and concurrency key.
+pub fn settle_start(
+    name: &Name,
+    spec: &WorkflowSpec,
+    mut request: StartRun,
+    source: Option<&Source>,
+    by: &Actor,
+) -> Result<StartRun> {
+    let is_its_own = *by.issuer == *Actor::WORKFLOWS && *by.subject == *name.as_str();
+    if !is_its_own && !flow::admits(spec.submitters.as_deref(), by) {
+        let detail = format!("`{}` is not among the `submitters` of the workflow `{name}`", by.subject);
+        return Err(Error::new(Code::InsufficientScope, detail));
+    }
+    if spec.budgets.iter().flatten().next().is_some() {
+        if request.budgets.iter().flatten().next().is_some() {
+            return Err(Error::invalid(
+                "budgets",
+                format_args!("the workflow `{name}` has its own, which a run cannot replace"),
+            ));
+        }
+        request.budgets.clone_from(&spec.budgets);
+    }
+    request.timeout_seconds = request.timeout_seconds.into_iter().chain(spec.timeout_seconds).min();
+    if let Some(schema) = &spec.inputs {
+        let problems = Schema::new("inputs", schema)?.input_problems("input", request.input.as_ref());
+        if !problems.is_empty() {
+            return Err(Error::new(Code::InvalidRequest, problems.join("; ")));
+        }
+    }
+    if let (None, Some(concurrency)) = (&request.concurrency, &spec.concurrency) {
+        let context = context! { input => value_of(request.input.as_ref()), source => template::value_of(&Json::of(&source)) };
+        let key = template::key(&concurrency.key, &context, limits::PAYLOAD_BYTES);
+        let key = key
+            .map_err(|why| Error::invalid("the workflow's concurrency.key", why))?
+            .filter(|key| !key.is_empty());
+        key.iter()
+            .try_for_each(|key| check::line("the workflow's concurrency.key", key, limits::KEY_CHARS))?;
+        request.concurrency = key.map(|key| Concurrency { key, ..*concurrency });
+    }
+    Ok(request)
+}
+
+/// `chain` has the workflows whose runs led to an event. One that is there already would go round for ever.
+pub fn may_follow(workflow: &Name, chain: &[Name]) -> bool {
+    !chain.contains(workflow) && chain.len() < MAX_CHAIN
+}
+
+/// The run's input, or `None` if the event starts none.
+pub fn for_event(trigger: &EventTrigger, event: &Event) -> Result<Option<Json>, String> {
+    let fits = trigger.types.iter().any(|pattern| subscription::fits(pattern, event));
+    if !fits || trigger.agent.as_ref().is_some_and(|agent| event.agent.as_ref() != Some(agent)) {
+        return Ok(None);
+    }
+    let whole = Json::of(event);
+    input_if(&trigger.when, &trigger.input, &context! { event => template::value_of(&whole) }, whole)
+}
+
+/// The next run's input, or `None` if this was the last.
+pub fn for_repeat(
+    repeat: &Repeat,
+    state: RunState,
+    input: Json,
+    output: Option<&Json>,
+) -> Result<Option<Json>, String> {
+    let context =
+        context! { state => state.as_str(), input => template::value_of(&input), output => value_of(output) };
+    input_if(&repeat.when, &repeat.input, &context, input)
+}
+
+fn input_if(
+    when: &Option<String>,
+    source: &Option<Json>,
+    context: &Value,
+    default: Json,
+) -> Result<Option<Json>, String> {
+    if !when
+        .as_ref()
+        .map_or(Ok(true), |when| template::holds(when, context))
+        .map_err(|why| format!("when: {why}"))?
+    {
+        return Ok(None);
+    }
+    let Some(source) = source else { return Ok(Some(default)) };
+    let input =
+        template::json(source, context, limits::PAYLOAD_BYTES).map_err(|why| format!("input: {why}"))?;
+    check::json("input", Some(&input), limits::PAYLOAD_BYTES).map_err(|error| error.detail)?;
+    Ok(Some(input))
+}
+
+fn value_of(json: Option<&Json>) -> Value {
+    json.map_or(Value::from(()), template::value_of)
+}

@@ -1,0 +1,182 @@
+//! How a run gets its turn, ends, and is taken up again.
+
+use chrono::TimeDelta;
+use fencepost_domain::check;
+use fencepost_domain::workflow::{self, Node, Wait};
+use fencepost_store::{BudgetOwner, RunRecord};
+use fencepost_wire::{
+    Drift, Result, RunId, RunState, Source, SourceKind, StartRun, StepState, WorkflowSpec, limits,
+};
+use serde_json::json;
+
+use super::start::Origin;
+use super::triggers;
+use super::walk::Walk;
+
+/// Of the runs that wait for one key, how many are looked through for one that is due.
+const RIVALS: u32 = 100;
+
+impl Walk<'_, '_> {
+    pub async fn has_its_turn(&mut self) -> Result<bool> {
+        let run = &self.record.run;
+        if run.run_at.is_some_and(|at| at > self.now) {
+            return Ok(false);
+        }
+        let (id, Some(concurrency)) = (run.id, &run.concurrency) else { return Ok(true) };
+        Ok(!self.session.tx.is_key_held(&run.workflow, &concurrency.key).await?
+            && self.next_in_line().await?.is_none_or(|next| next >= id))
+    }
+
+    async fn next_in_line(&mut self) -> Result<Option<RunId>> {
+        let run = &self.record.run;
+        let Some(concurrency) = &run.concurrency else { return Ok(None) };
+        let rivals = self
+            .session
+            .tx
+            .rival_runs(&run.workflow, Some(&concurrency.key), RIVALS)
+            .await?
+            .into_iter()
+            .map(|rival| rival.run);
+        let mut due =
+            rivals.filter(|rival| rival.id != run.id && rival.run_at.is_none_or(|at| at <= self.now));
+        Ok(due.next().map(|rival| rival.id))
+    }
+
+    /// Every step has ended.
+    pub async fn conclude(&mut self) -> Result<()> {
+        let output = match self.sheet.failure(self.graph) {
+            Some(node) => Err(format!(
+                "the step `{}` failed: {}",
+                node.id,
+                self.sheet.of(node).reason.as_deref().unwrap_or_default()
+            )),
+            None => self.scope_with(&self.graph.output_reads, &[]).await?.output(self.graph),
+        };
+        self.output = output.as_ref().ok().cloned();
+        self.end(if output.is_ok() { RunState::Succeeded } else { RunState::Failed }, output.err()).await
+    }
+
+    /// Stops all that is in flight, and runs no further step.
+    pub async fn abort(&mut self, state: RunState, reason: Option<String>, drift: Vec<Drift>) -> Result<()> {
+        let cause = match (state, &reason) {
+            (RunState::Cancelled, reason) => format!(
+                "its run was cancelled{}",
+                reason.iter().map(|why| format!(": {why}")).collect::<String>()
+            ),
+            (_, reason) => reason.clone().unwrap_or_default(),
+        };
+        // What has succeeded meanwhile is kept for a retry.
+        self.record_endings().await?;
+        for node in &self.graph.nodes {
+            let later =
+                Vec::from_iter(self.graph.downstream(&node.id).map(|later| self.sheet.of(later).state));
+            let is_unused = !self.sheet.of(node).covers.is_empty()
+                && !later.is_empty()
+                && !later.contains(&StepState::Succeeded);
+            if is_unused {
+                for cover in std::mem::take(&mut self.sheet.edit(node).covers) {
+                    self.void(cover.id, &cause, &drift).await?;
+                }
+                self.session.tx.renew_step(self.record.run.id, &node.id, None).await?;
+                self.sheet.renew(&[node.id.clone()].into());
+            }
+            if !self.sheet.of(node).state.is_finished() {
+                self.cancel_step(node, &cause, &drift).await?;
+            }
+        }
+        self.end(state, reason).await
+    }
+
+    pub async fn cancel_step(&mut self, node: &Node, reason: &str, drift: &[Drift]) -> Result<()> {
+        let (progress, reason) = (self.sheet.edit(node), check::tame(reason, limits::REASON_CHARS));
+        let units = std::mem::take(&mut progress.units);
+        progress.unfinished.extend(units.iter().filter_map(|unit| match unit.wait {
+            Wait::Run(child) => Some((unit.item, child)),
+            _ => None,
+        }));
+        progress.reason = Some(reason.clone());
+        self.close(node, StepState::Cancelled);
+        self.stop(&units, &reason, drift).await
+    }
+
+    async fn end(&mut self, state: RunState, reason: Option<String>) -> Result<()> {
+        let run = &mut self.record.run;
+        (run.state, run.reason, run.finished_at) =
+            (state, reason.map(|why| check::tame(&why, limits::REASON_CHARS)), Some(self.now));
+        self.session.tell(
+            &format!("run.{state}"),
+            run,
+            json!({"parent_run_id": run.parent_run_id}),
+            state == RunState::Cancelled,
+        );
+        let parent = run.parent_run_id;
+        for other in parent.into_iter().chain(self.next_in_line().await?) {
+            self.session.rouse(other);
+        }
+        if parent.is_none() && state != RunState::Cancelled && self.graph.spec.repeat.is_some() {
+            self.repeat().await?;
+        }
+        Ok(())
+    }
+
+    /// By the workflow as it is now, so that taking `repeat` out ends the series.
+    async fn repeat(&mut self) -> Result<()> {
+        self.session.lock().await?;
+        let (RunRecord { run, lineage, .. }, author, tx) =
+            (self.record.clone(), self.author(), &mut *self.session.tx);
+        let Some(repeat) =
+            tx.definition::<WorkflowSpec>(&run.workflow).await?.and_then(|now| now.spec.repeat)
+        else {
+            return Ok(());
+        };
+        let key = run.concurrency.as_ref().map(|concurrency| &*concurrency.key);
+        if tx.rival_runs(&run.workflow, key, 2).await?.iter().any(|rival| rival.run.id != run.id) {
+            return Ok(());
+        }
+        let input =
+            workflow::for_repeat(&repeat, run.state, tx.run_payloads(run.id).await?.0, self.output.as_ref());
+        let request = input.map(|input| {
+            input.map(|input| StartRun {
+                input: Some(input),
+                title: Some(run.title),
+                labels: Some(run.labels),
+                run_at: Some(self.now + TimeDelta::seconds(repeat.after_seconds.into())),
+                // This run still stands in the table as unfinished, and must be neither replaced nor given way to.
+                concurrency: run.concurrency.map(|own| fencepost_wire::Concurrency {
+                    key: own.key,
+                    on_conflict: Default::default(),
+                    debounce_seconds: None,
+                }),
+                ..StartRun::default()
+            })
+        });
+        let (source, origin) = (
+            Source { kind: SourceKind::Run, run_id: Some(run.id), ..Source::default() },
+            Origin { parent: None, chain: lineage.chain },
+        );
+        triggers::start_unasked(self.session, &run.workflow, request, source, &author, origin).await
+    }
+
+    /// For a retry. What has succeeded is kept, unless it came after a step that broke.
+    pub async fn reopen(&mut self) -> Result<()> {
+        let id = self.record.run.id;
+        for node in self
+            .graph
+            .nodes
+            .iter()
+            .filter(|node| self.sheet.of(node).is_exhausted && !node.is_tolerant())
+            .collect::<Vec<_>>()
+        {
+            self.keep_last_round(&node.round).await?;
+        }
+        for step in self.sheet.reopen(self.graph) {
+            self.session.tx.renew_step(id, &step, None).await?;
+        }
+        self.session.tx.refill_budgets(BudgetOwner::Run(id)).await?;
+        self.record.revision += 1;
+        let run = &mut self.record.run;
+        (run.state, run.reason, run.finished_at, run.deadline_at) = (RunState::Queued, None, None, None);
+        self.session.tell("run.retried", run, json!({}), true);
+        Ok(())
+    }
+}

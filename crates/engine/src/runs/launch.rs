@@ -1,0 +1,259 @@
+//! Starting a step's units.
+
+use std::collections::HashMap;
+
+use chrono::TimeDelta;
+use fencepost_domain::workflow::{Action, Asking, Fault, Node, Unit, Wait};
+use fencepost_domain::{digest, plan};
+use fencepost_store::{Author, Bond, Created, NewTask, Order, Ties};
+use fencepost_wire::{
+    Actor, Approval, ApprovalKind, Code, CreateTask, Digest, Json, Name, Result, RunId, RunState, Source,
+    SourceKind, StartRun, StepKind, TaskState, limits,
+};
+use serde_json::json;
+
+use super::calls::{self, Placed};
+use super::start::{Origin, vet_start};
+use super::units::{Outcome, failed};
+use super::walk::Walk;
+use crate::approvals::ledger::{self, Petition};
+use crate::{approvals, memory};
+
+const QUEUE_FULL_PAUSE: TimeDelta = TimeDelta::seconds(5);
+
+impl Walk<'_, '_> {
+    /// Takes the step's units that are due, and starts them. `values` has those of their items that are at hand.
+    pub async fn launch(
+        &mut self,
+        node: &Node,
+        mut values: HashMap<u32, Json>,
+    ) -> Result<Vec<(Unit, Option<Outcome>)>> {
+        let (id, now, mut launched, mut tasks) = (self.record.run.id, self.now, Vec::new(), Vec::new());
+        let is_due = |unit: &Unit| matches!(unit.wait, Wait::Start(at) if at <= now);
+        if !self.sheet.of(node).units.iter().any(is_due) || !self.may_start() {
+            return Ok(launched);
+        }
+        let (scope, progress) = (self.scope(node, &node.unit_reads).await?, self.sheet.edit(node));
+        let due = Vec::from_iter(progress.units.extract_if(.., |unit| is_due(unit)).take(self.fuel as usize));
+        let (cycle, has_items) = (progress.cycle, progress.total.is_some());
+        self.fuel -= due.len() as u32;
+        for mut unit in due {
+            if has_items && !values.contains_key(&unit.item) {
+                values.extend(self.session.tx.open_items(id, &node.id, unit.item, 1).await?);
+            }
+            let key = format!("{id}.{}.{}.{}", node.id, cycle + 1, unit.item);
+            let source = Source {
+                run_id: Some(id),
+                step: Some(node.id.clone()),
+                item: has_items.then_some(unit.item),
+                effect_key: Some(key.clone()),
+                ..self
+                    .record
+                    .run
+                    .source
+                    .clone()
+                    .unwrap_or(Source { kind: SourceKind::Run, ..Source::default() })
+            };
+            // A call and an approval have their own ways to run out.
+            let timeout = node
+                .step
+                .timeout_seconds
+                .filter(|_| !matches!(node.kind, StepKind::Http | StepKind::Approval | StepKind::Ask));
+            unit.deadline = timeout.map(|seconds| now + TimeDelta::seconds(seconds.into()));
+            let action = node.render(
+                &self.record.run,
+                &scope.for_unit(&key, unit.item, values.get(&unit.item)),
+                &key,
+                now,
+            );
+            let outcome = match self.vet(action).await? {
+                Action::Task(fields) => {
+                    tasks.push((unit, self.new_task(node, *fields, source)));
+                    continue;
+                }
+                action => self.act(node, &mut unit, action, source).await?,
+            };
+            launched.push((unit, outcome));
+        }
+        if !tasks.is_empty() {
+            launched.extend(self.create_tasks(node, tasks).await?);
+        }
+        Ok(launched)
+    }
+
+    /// What cannot be done becomes a failure.
+    async fn vet(&mut self, action: Result<Action, String>) -> Result<Action> {
+        let artifacts: &[Digest] = match &action {
+            Ok(Action::Task(task)) => task.artifacts.as_deref().unwrap_or_default(),
+            Ok(Action::Ask(asking)) => &asking.artifacts,
+            _ => &[],
+        };
+        for digest in artifacts {
+            if !self.session.tx.run_has_artifact(self.record.lineage.root, *digest).await? {
+                return Ok(Action::End(Err(Fault::for_good(format!(
+                    "artifacts: no task of this run has {digest}"
+                )))));
+            }
+        }
+        Ok(action.unwrap_or_else(|why| Action::End(Err(Fault::for_good(why)))))
+    }
+
+    pub fn author(&self) -> Author {
+        Author {
+            actor: Actor {
+                issuer: Actor::WORKFLOWS.into(),
+                subject: self.record.run.workflow.as_str().into(),
+            },
+            request_id: None,
+        }
+    }
+
+    fn new_task(&self, node: &Node, fields: CreateTask, source: Source) -> NewTask {
+        let upstream = node.upstream.iter().filter_map(|id| self.graph.node(id));
+        let ties = Ties {
+            parent: self.record.run.id.0,
+            bond: Bond::Step,
+            payers: self.record.lineage.payers.clone(),
+            on_expiry: node.on_expiry(),
+            covers: upstream.flat_map(|before| self.sheet.of(before).covers.clone()).collect(),
+        };
+        let (tenant, creator) = (self.session.tx.tenant(), self.author());
+        NewTask {
+            tenant,
+            id: crate::new_id(),
+            fields,
+            source: Some(source),
+            creator,
+            ties: Some(Box::new(ties)),
+        }
+    }
+
+    async fn create_tasks(
+        &mut self,
+        node: &Node,
+        all: Vec<(Unit, NewTask)>,
+    ) -> Result<Vec<(Unit, Option<Outcome>)>> {
+        let tasks = Vec::from_iter(all.iter().map(|(_, task)| task));
+        let (verdicts, mut launched) = (self.session.tx.create_tasks(&tasks).await?, Vec::new());
+        for ((mut unit, NewTask { id, fields, .. }), verdict) in all.into_iter().zip(verdicts) {
+            let mut outcome = None;
+            match verdict {
+                Ok(created) => {
+                    if fields.skill.is_some()
+                        || matches!(created, Created::Made { state: TaskState::Waiting, .. })
+                    {
+                        self.session.lock().await?;
+                        approvals::review_if_due(self.session.tx, id).await?;
+                    }
+                    self.session.aftermath.agents.extend(fields.agent);
+                    (unit.wait, self.sheet.edit(node).task_id) =
+                        (Wait::Task { id, is_uncertain: false }, Some(id));
+                }
+                Err(refusal) if refusal.code == Code::QuotaExceeded => {
+                    (unit.wait, unit.deadline) = (Wait::Start(self.now + QUEUE_FULL_PAUSE), None)
+                }
+                Err(refusal) => outcome = failed(Fault::new(refusal.detail)),
+            }
+            launched.push((unit, outcome));
+        }
+        Ok(launched)
+    }
+
+    async fn act(
+        &mut self,
+        node: &Node,
+        unit: &mut Unit,
+        action: Action,
+        source: Source,
+    ) -> Result<Option<Outcome>> {
+        unit.wait = match action {
+            Action::Task(_) => return Ok(None),
+            Action::End(ended) => return Ok(Some(Outcome::Ended(ended))),
+            Action::Memory(step) => {
+                let author = self.author();
+                let done = memory::perform(self.session.tx, step, &author).await?;
+                return Ok(Some(Outcome::Ended(done.map_err(|refusal| Fault::new(refusal.detail)))));
+            }
+            Action::Sleep(until) => Wait::Timer(until),
+            Action::Receive => Wait::Inbox,
+            Action::Ask(asking) => self.ask(node, asking).await?,
+            Action::Call(call) => {
+                let (id, until) = (crate::new_id(), Some(self.now + calls::lease(&call)));
+                self.session.aftermath.calls.push(Placed { run: self.record.run.id, id, call: *call });
+                Wait::Call { id, until }
+            }
+            Action::Run { workflow, title, input } => {
+                let request = StartRun {
+                    title: Some(title),
+                    input,
+                    labels: Some(self.record.run.labels.clone()),
+                    ..StartRun::default()
+                };
+                match self.start_child(node, unit.item, &workflow, request, source).await? {
+                    Ok(child) => Wait::Run(*self.sheet.edit(node).run_id.insert(child)),
+                    Err(fault) => return Ok(failed(fault)),
+                }
+            }
+        };
+        Ok(None)
+    }
+
+    async fn ask(&mut self, node: &Node, asking: Asking) -> Result<Wait> {
+        let inputs = plan::shapes("content", asking.content.as_ref());
+        let petition = Petition {
+            kind: if node.kind == StepKind::Ask { ApprovalKind::Question } else { ApprovalKind::Step },
+            digest: asking.digest(),
+            content: Json::of(&asking),
+            report: Json::of(
+                &json!({"title": digest::of(&asking.title), "inputs": inputs, "artifacts": asking.artifacts}),
+            ),
+            title: asking.title,
+            workspace: asking.workspace,
+            artifacts: asking.artifacts,
+            answer_schema: asking.answer_schema,
+            task_id: None,
+            attempt_id: None,
+            step: Some((self.record.run.id, node.id.clone())),
+            agent: None,
+            requested_by: self.record.lineage.requester.clone(),
+        };
+        let author = self.author();
+        let Approval { id, expires_at, .. } =
+            ledger::open(self.session.tx, petition, &node.policy(), &author).await?;
+        self.sheet.edit(node).approval_id = Some(id);
+        Ok(Wait::Approval { id, expires_at })
+    }
+
+    async fn start_child(
+        &mut self,
+        node: &Node,
+        item: u32,
+        workflow: &Name,
+        request: StartRun,
+        source: Source,
+    ) -> Result<Result<RunId, Fault>> {
+        if let Some(child) = self.sheet.edit(node).unfinished.remove(&item)
+            && self
+                .session
+                .tx
+                .run(child)
+                .await?
+                .is_some_and(|child| child.record.run.state != RunState::Succeeded)
+        {
+            return self.session.order(&[child], Order::Retry).await.map(|()| Ok(child));
+        }
+        if self.record.lineage.depth >= limits::NESTING {
+            return Ok(Err(Fault::for_good(format!("workflow: runs nest {} deep at most", limits::NESTING))));
+        }
+        let (author, parent) = (self.author(), Some((self.record.run.id, self.record.lineage.clone())));
+        Ok(match vet_start(self.session.tx, workflow, request, Some(source), &author).await? {
+            Ok(vetted) => match self.session.start(vetted, Origin { parent, chain: Vec::new() }).await? {
+                (child, true) => Ok(child),
+                (holder, false) => {
+                    Err(Fault::new(format!("it was dropped, since {holder} has its concurrency key")))
+                }
+            },
+            Err(refusal) => Err(Fault::for_good(format!("the workflow `{workflow}`: {refusal}"))),
+        })
+    }
+}

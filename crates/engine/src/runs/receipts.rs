@@ -1,0 +1,116 @@
+//! A run's receipt, which commits to those of its tasks and child runs.
+
+use fencepost_domain::receipt::{self, Member, RunRecord};
+use fencepost_store::{ApprovalFilter, Position};
+use fencepost_wire::{ApprovalState, Error, Receipt, ReceiptQuery, Result, RunId, TaskId};
+use uuid::Uuid;
+
+use super::read;
+use crate::permission::ReadTasks;
+use crate::receipts::{MAX_LISTED, delivery_body};
+use crate::{Caller, Can, Engine, compute};
+
+/// Of receipts that share a commit, and the tenant's lock.
+const BATCH: u32 = 20;
+
+impl Engine {
+    pub async fn run_receipt(
+        &self,
+        caller: &Can<ReadTasks>,
+        id: RunId,
+        query: &ReceiptQuery,
+    ) -> Result<Receipt> {
+        self.seal_run(caller, id).await?;
+        let mut tx = self.begin(caller).await?;
+        let record = read(&mut tx, caller, id).await?.record;
+        let revision = query.revision.unwrap_or(record.revision);
+        tx.receipt(id.0, revision).await?.ok_or_else(|| match revision == record.revision {
+            true => Error::conflict(format!(
+                "the run is `{}`, and has its receipt once it is finished",
+                record.run.state
+            )),
+            false => Error::not_found("revision"),
+        })
+    }
+
+    /// Sees that a finished run has its receipt. A large one takes many transactions, and what each has done is kept.
+    pub(super) async fn seal_run(&self, caller: &Caller, id: RunId) -> Result<()> {
+        let mut tx = self.begin(caller).await?;
+        let record = read(&mut tx, caller, id).await?.record;
+        if !record.run.state.is_finished() || tx.receipt(id.0, record.revision).await?.is_some() {
+            return Ok(());
+        }
+        tx.commit().await?;
+        self.seal_tasks_of(caller, id).await?;
+        let mut after = None;
+        loop {
+            let children = self.begin(caller).await?.runs_under(id, after, BATCH).await?;
+            for child in &children {
+                if !child.state.is_finished() {
+                    return Err(Error::conflict(format!("{} is still being cancelled; try again", child.id)));
+                }
+                Box::pin(self.seal_run(caller, child.id)).await?;
+            }
+            after = children.last().map(|last| last.id);
+            if after.is_none() {
+                return self.sign_run(caller, id, record.revision).await;
+            }
+        }
+    }
+
+    async fn seal_tasks_of(&self, caller: &Caller, id: RunId) -> Result<()> {
+        let mut after = Uuid::nil();
+        loop {
+            let mut tx = self.begin(caller).await?;
+            let tasks = tx.unsealed_tasks(id.0, after, BATCH).await?;
+            let Some(last) = tasks.last() else { return Ok(()) };
+            after = last.0;
+            tx.lock_flow().await?;
+            tx.lock_tasks(&tasks, None).await?;
+            for task in tasks {
+                self.seal_receipt(&mut tx, caller, task).await?;
+            }
+            self.commit(tx).await?;
+        }
+    }
+
+    async fn sign_run(&self, caller: &Caller, id: RunId, revision: u32) -> Result<()> {
+        let mut tx = self.begin(caller).await?;
+        tx.lock_flow().await?;
+        // Another request may have been first, and may have retried it since.
+        if tx.receipt(id.0, revision).await?.is_some() {
+            return Ok(());
+        }
+        let stored = read(&mut tx, caller, id).await?;
+        let run = self.whole_run(&mut tx, stored, false).await?;
+        let steps = Vec::from_iter(run.steps.iter().flatten().map(|(id, _)| id.as_str()));
+        let member = |(is_run, id, revision, digest)| Member {
+            id: if is_run { RunId(id).to_string() } else { TaskId(id).to_string() },
+            revision,
+            digest,
+        };
+        let filter = ApprovalFilter { states: ApprovalState::ALL, task: None, run: Some(id), reach: None };
+        let record = RunRecord {
+            tenant: (caller.tenant(), caller.slug().cloned()),
+            revision,
+            outputs: tx.step_output_digests(id, &steps).await?.into_iter().collect(),
+            delivery_body: delivery_body(&mut tx, run.source.as_ref()).await?,
+            approvals: tx
+                .approvals(&filter, Position::default(), MAX_LISTED)
+                .await?
+                .into_iter()
+                .rev()
+                .collect(),
+            members: tx.receipts_under(id.0).await?.into_iter().map(member).collect(),
+            run,
+        };
+        let signers = self.keys.signers();
+        tx.add_receipt(
+            id.0,
+            revision,
+            &compute(move || receipt::sign(&signers.evidence.current, &receipt::of_run(&record))).await?,
+        )
+        .await?;
+        self.commit(tx).await
+    }
+}

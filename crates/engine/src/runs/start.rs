@@ -1,0 +1,157 @@
+//! Making a run, whichever way it was asked for.
+
+use chrono::TimeDelta;
+use fencepost_domain::budget::{self, Owner};
+use fencepost_domain::canonical;
+use fencepost_domain::flow::{self, Clash};
+use fencepost_domain::workflow::{self, Sheet};
+use fencepost_store::{
+    Author, BudgetOwner, Definition, Lineage, NewEvent, Order, RunRecord, Spec, StoredRun, Subject, Tx,
+};
+use fencepost_wire::{
+    Digest, Drift, Error, Json, Name, Result, Run, RunId, RunState, Source, StartRun, WorkflowSpec, limits,
+};
+use serde_json::json;
+
+use super::Session;
+use crate::{compute, workflows};
+
+/// A request that fits its workflow.
+pub(crate) struct Vetted {
+    workflow: Definition<WorkflowSpec>,
+    request: StartRun,
+    source: Option<Source>,
+    author: Author,
+    workflow_digest: Digest,
+    input_digest: Digest,
+}
+
+#[derive(Default)]
+pub(crate) struct Origin {
+    /// The run that it is a step of.
+    pub parent: Option<(RunId, Lineage)>,
+    /// Otherwise, the workflows that led to it.
+    pub chain: Vec<Name>,
+}
+
+/// The inner error is a refusal, and the outer one the database's.
+pub(crate) async fn vet_start(
+    tx: &mut Tx,
+    name: &Name,
+    request: StartRun,
+    source: Option<Source>,
+    author: &Author,
+) -> Result<Result<Vetted>> {
+    let Some(workflow) = tx.definition::<WorkflowSpec>(name).await? else {
+        return Ok(Err(Error::not_found(WorkflowSpec::KIND)));
+    };
+    if request.expected_digest.is_some() {
+        let expansion = workflows::expand(tx, name, workflow.spec.clone(), request.input.clone()).await?;
+        if let Err(refusal) = expansion.check(request.expected_digest) {
+            return Ok(Err(refusal));
+        }
+    }
+    let author = author.clone();
+    compute(move || {
+        let request =
+            workflow::settle_start(&workflow.name, &workflow.spec, request, source.as_ref(), &author)?;
+        let (workflow_digest, input_digest) =
+            (canonical::digest(&workflow.spec), canonical::digest(&request.input));
+        Ok(Vetted { workflow, request, source, author, workflow_digest, input_digest })
+    })
+    .await
+}
+
+impl Session<'_> {
+    /// Returns the run, and whether it is new. If not, the request was dropped for it.
+    pub async fn start(&mut self, vetted: Vetted, Origin { parent, chain }: Origin) -> Result<(RunId, bool)> {
+        let id = crate::new_id();
+        if let Some(holder) = self.make_way(id, &vetted).await? {
+            return Ok((holder, false));
+        }
+        let Vetted { workflow, request, source, author, workflow_digest, input_digest } = vetted;
+        let (now, graph) = (self.tx.now().await?, self.engine.graph(workflow_digest, workflow.spec).await?);
+        let budgets = budget::with_defaults(&request.budgets.unwrap_or_default(), Owner::Task);
+        let mut lineage = match &parent {
+            Some((_, above)) => Lineage { depth: above.depth + 1, ..above.clone() },
+            None => {
+                Lineage { root: id, depth: 0, requester: author.actor.clone(), chain, payers: Vec::new() }
+            }
+        };
+        lineage.chain.retain(|earlier| *earlier != workflow.name);
+        lineage.chain.push(workflow.name.clone());
+        if !budgets.is_empty() {
+            self.tx.set_budgets(BudgetOwner::Run(id), &budgets).await?;
+            lineage.payers.push(BudgetOwner::Run(id).key());
+        }
+        let debounce = request.concurrency.as_ref().and_then(|concurrency| concurrency.debounce_seconds);
+        let run = Run {
+            id,
+            state: RunState::Queued,
+            version: 0,
+            title: request.title.unwrap_or(workflow.name.to_string()),
+            workflow: workflow.name,
+            workflow_version: workflow.version,
+            workflow_digest,
+            labels: request.labels.unwrap_or_default(),
+            reference: request.reference,
+            concurrency: request.concurrency,
+            source,
+            parent_run_id: parent.map(|(parent, _)| parent),
+            reason: None,
+            created_by: author.actor.clone(),
+            run_at: request.run_at.max(debounce.map(|seconds| now + TimeDelta::seconds(seconds.into()))),
+            deadline_at: None,
+            created_at: now,
+            updated_at: now,
+            finished_at: None,
+            steps: None,
+            input: None,
+            output: None,
+        };
+        let data = json!({"workflow": run.workflow, "version": run.workflow_version, "parent_run_id": run.parent_run_id});
+        self.tx
+            .stage_event(NewEvent { kind: "run.created", subject: Subject::Run(id), author: &author, data })
+            .await?;
+        let record =
+            RunRecord { run, revision: 1, input_digest, timeout_seconds: request.timeout_seconds, lineage };
+        let stored = StoredRun { record, sheet: Sheet::new(&graph), order: None, now };
+        self.tx.insert_run(&stored, &graph.spec, &request.input.unwrap_or_else(Json::null)).await?;
+        self.rouse(id);
+        Ok((id, true))
+    }
+
+    /// Cancels the runs that the new one replaces, or returns the one that it is dropped for.
+    async fn make_way(&mut self, id: RunId, vetted: &Vetted) -> Result<Option<RunId>> {
+        let Some(concurrency) = &vetted.request.concurrency else { return Ok(None) };
+        self.lock().await?;
+        let Some(clash) = flow::clash(concurrency) else { return Ok(None) };
+        for rival in self
+            .tx
+            .rival_runs(&vetted.workflow.name, Some(&concurrency.key), limits::BATCH_ITEMS as u32)
+            .await?
+        {
+            match clash {
+                Clash::Drop => return Ok(Some(rival.run.id)),
+                Clash::Supersede if rival.run.state != RunState::Queued => continue,
+                Clash::Supersede | Clash::Replace => {}
+            }
+            let parts = [
+                ("input", rival.input_digest, vetted.input_digest),
+                ("workflow", rival.run.workflow_digest, vetted.workflow_digest),
+            ];
+            let changed = parts.into_iter().filter(|(_, expected, actual)| expected != actual);
+            let drift = changed.map(|(part, expected, actual)| Drift {
+                part: part.into(),
+                expected: Some(expected),
+                actual: Some(actual),
+            });
+            self.order(
+                &[rival.run.id],
+                Order::Cancel { reason: Some(format!("{id} replaced it")), drift: drift.collect() },
+            )
+            .await?;
+        }
+        Ok(None)
+    }
+}

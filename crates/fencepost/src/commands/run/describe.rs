@@ -1,0 +1,92 @@
+//! A run and its steps, for people.
+
+use std::io::IsTerminal;
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+use fencepost_client::Client;
+use fencepost_domain::check::tame;
+use fencepost_wire::{Json, Run, RunId, RunState, RunStep, RunWaitQuery};
+
+use crate::output::{Output, harmless, table, time};
+
+pub fn describe(run: &Run) -> String {
+    let payload = |json: &Option<Json>| {
+        json.as_ref().map(Json::as_str).filter(|text| *text != "null").map(|text| tame(text, 400))
+    };
+    let fields = [
+        ("id", Some(run.id.to_string())),
+        ("title", Some(run.title.clone())),
+        ("workflow", Some(format!("{}, version {}", run.workflow, run.workflow_version))),
+        ("state", Some(run.state.to_string())),
+        ("step of", run.parent_run_id.map(|id| id.to_string())),
+        ("created", Some(format!("{} by {}", time(run.created_at), run.created_by.subject))),
+        ("run at", run.run_at.map(time)),
+        ("finished", run.finished_at.map(time)),
+        ("reason", run.reason.clone()),
+        ("input", payload(&run.input)),
+        ("output", payload(&run.output)),
+    ];
+    let head = table(fields.into_iter().filter_map(|(name, value)| Some([name.into(), value?])));
+    format!("{head}\n\n{}", table(steps(run))).trim_end().into()
+}
+
+/// Each after those that it needs.
+fn steps(run: &Run) -> Vec<[String; 4]> {
+    let (mut left, mut rows) = (Vec::from_iter(run.steps.iter().flatten()), Vec::new());
+    while let Some(place) =
+        left.iter().position(|(_, step)| left.iter().all(|(other, _)| !step.needs.contains(other)))
+    {
+        let (id, step) = left.remove(place);
+        rows.push([id.clone(), step.kind.to_string(), step.state.to_string(), details(step)]);
+    }
+    rows
+}
+
+fn details(step: &RunStep) -> String {
+    let parts = [
+        (step.round > 1).then(|| format!("round {}", step.round)),
+        step.items.map(|items| format!("{} of {}", items.done, items.total)),
+        step.task_id
+            .map(|id| id.to_string())
+            .or(step.run_id.map(|id| id.to_string()))
+            .or(step.approval_id.map(|id| id.to_string())),
+        step.url.clone().filter(|_| !step.state.is_finished()),
+        step.reason.as_ref().map(|reason| tame(reason, 80)),
+    ];
+    Vec::from_iter(parts.into_iter().flatten()).join(", ")
+}
+
+/// The steps go to standard error: on a terminal as one table that is drawn again, and otherwise a line for each change.
+/// It rides out restarts of the server.
+pub async fn watch(client: &Client, id: RunId, output: Output) -> Result<()> {
+    let (mut run, mut shown) = (client.run(id, &RunWaitQuery::default()).await?, Vec::new());
+    let live = indicatif::ProgressBar::new_spinner();
+    while !run.state.is_finished() {
+        let rows = steps(&run);
+        if std::io::stderr().is_terminal() {
+            live.set_message(harmless(&format!("{id} is {}\n{}", run.state, table(rows))));
+        } else {
+            rows.iter()
+                .filter(|row| !shown.contains(*row))
+                .for_each(|row| eprintln!("{}", harmless(&table([row.clone()]))));
+            shown = rows;
+        }
+        let pause = match client
+            .run(id, &RunWaitQuery { wait_seconds: Some(30), after_version: Some(run.version) })
+            .await
+        {
+            Ok(later) => {
+                run = later;
+                Duration::from_millis(100)
+            }
+            Err(error) if error.is_transient() => error.retry_after().unwrap_or(Duration::from_secs(1)),
+            Err(error) => return Err(error.into()),
+        };
+        tokio::time::sleep(pause).await;
+    }
+    live.finish_and_clear();
+    output.one(&run, describe);
+    ensure!(run.state == RunState::Succeeded, "the run's state is `{}`", run.state);
+    Ok(())
+}

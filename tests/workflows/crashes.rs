@@ -1,0 +1,75 @@
+//! `on_replay`: a step was in flight when its worker or its replica died.
+
+use nix::sys::signal::Signal;
+
+use crate::support::*;
+
+#[tokio::test]
+async fn a_task_step_overrides_its_agents_policy() {
+    let app = App::with_agent(json!({"on_expiry": "fail", "retry_backoff_seconds": 0})).await;
+    let lose = async |on_replay: &str| {
+        let yaml = format!(
+            "steps: {{a: {{kind: task, agent: worker, on_replay: {on_replay}, retry: {{max_attempts: 2, backoff_seconds: 0}}}}, b: {{kind: set, value: 1, needs: [a]}}}}"
+        );
+        let (run, lease) = (app.begin(&yaml, json!(null)).await, app.next_lease().await);
+        app.let_lapse(&lease).await;
+        (run, lease["task"].clone())
+    };
+    let (run, task) = lose("retry").await;
+    assert_eq!(app.work(json!(null)).await["id"], task["id"]);
+    app.until_ended(&run, "succeeded").await;
+
+    let (run, _) = lose("skip").await;
+    assert_eq!(states(&app.until_ended(&run, "succeeded").await), json!({"a": "skipped", "b": "succeeded"}));
+    let (run, task) = lose("fail").await;
+    app.until_ended(&run, "failed").await;
+    assert_eq!(pluck(&app.tasks_of(&run).await, "id"), json!([task["id"]]));
+
+    let (run, task) = lose("hold").await;
+    app.until_step(&run, "a", "uncertain").await;
+    app.command(&task, "resolve", json!({"outcome": "succeeded", "result": 5})).await.expect(200);
+    assert_eq!(app.until_ended(&run, "succeeded").await["steps"]["a"]["output"], 5);
+}
+
+#[tokio::test]
+async fn a_call_whose_replica_died_follows_its_step() {
+    let (mut app, peer) = (App::calling_loopback().await, Peer::start().await);
+    let mut runs = Vec::new();
+    let cases = [
+        ("retry", "on_replay: retry"),
+        ("skip", "on_replay: skip"),
+        ("fail", "on_replay: fail"),
+        ("post", ""),
+        ("get", "method: GET"),
+    ];
+    for (name, setting) in cases {
+        peer.answer_once(&format!("/{name}"), 0, &[], "");
+        peer.answer(&format!("/{name}"), 200, "done");
+        let body = if name == "get" { "" } else { "body: 1," };
+        let yaml = format!(
+            "steps: {{a: {{kind: http, url: '{}/{name}', timeout_seconds: 300, {body} {setting}}}}}",
+            peer.url
+        );
+        runs.push(app.begin(&yaml, json!(null)).await);
+        peer.until_asked(&format!("/{name}"), 1).await;
+    }
+    app.server.process.stop(Signal::SIGKILL).await;
+    // As if the calls' five minutes had passed.
+    let overdue = r#"update fencepost.runs set sheet = regexp_replace(sheet, '"until":"\d{4}', '"until":"2001');
+        update fencepost.run_alarms set at = now()"#;
+    app.database.execute(overdue).await;
+    app.revive().await;
+
+    for (run, state) in runs.iter().zip(["succeeded", "skipped", "failed", "uncertain", "succeeded"]) {
+        app.until_step(run, "a", state).await;
+    }
+    assert_eq!(cases.map(|(name, _)| peer.asked(&format!("/{name}")).len()), [2, 1, 1, 1, 2]);
+    let asked = peer.asked("/retry");
+    assert_eq!(asked[0].header("idempotency-key"), asked[1].header("idempotency-key"));
+    app.run(&format!("run resolve {} a --outcome succeeded --output 9 --url {}", id(&runs[3]), app.url))
+        .await
+        .ok();
+    assert_eq!(app.until_ended(&runs[3], "succeeded").await["steps"]["a"]["output"], 9);
+    let again = json!({"step": "a", "outcome": "failed"});
+    app.steer(&runs[3], "resolve", again).await.refused(409, "conflict", "no call that is `uncertain`");
+}

@@ -1,0 +1,12 @@
+//! Workflows and their runs.
+
+mod checks;
+mod cli;
+mod control;
+mod crashes;
+mod evidence;
+mod flow;
+mod model;
+mod people;
+mod starts;
+mod steps;
