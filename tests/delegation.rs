@@ -22,6 +22,8 @@ async fn a_worker_delegates_under_its_fence_to_the_agents_that_it_may() {
     app.complete(&app.command(&child, "attempts", json!({})).await.expect(201), json!("fine")).await;
     let children = format!("/tasks/{}/children?", id(&lease["task"]));
     assert_eq!(pluck(&worker.all(&children).await, "result"), json!(["fine"]));
+    let replacing = json!({"title": "Mine", "concurrency": {"key": "k", "on_conflict": "replace"}});
+    delegate(&worker, &lease, replacing).await.refused(422, "invalid_request", "only queue");
     app.take_over(&lease).await.expect(200);
     delegate(&worker, &lease, review).await.refused(409, "attempt_stale", "");
 }

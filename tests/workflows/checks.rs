@@ -98,3 +98,22 @@ async fn a_run_keeps_the_version_that_it_began_with() {
     }
     app.start_run("flow", json!({})).await.refused(404, "not_found", "workflow");
 }
+
+#[tokio::test]
+async fn a_gate_is_not_lifted_by_a_slip() {
+    let app = App::start().await;
+    for (when, phrase) in [
+        ("!input.dry_run", "line 5: a value that starts with `!`"),
+        ("! input.dry_run", "line 5: a value that starts with `!`"),
+        ("", "when: it is blank"),
+        ("steps['run-tests'].state == 'failed'", "not upstream"),
+        ("steps[\"run-test\"].output", "did you mean `run-tests`"),
+        ("steps['run-tests'].risky", "a step has no `risky`"),
+    ] {
+        app.write(
+            "flow.yaml",
+            format!("steps:\n  run-tests: {{kind: signal}}\n  gate:\n    kind: approval\n    when: {when}\n"),
+        );
+        app.run("workflow check flow.yaml").await.fails(2, &[phrase]);
+    }
+}

@@ -29,7 +29,10 @@ async fn a_cancellation_reaches_everything_below_and_a_retry_takes_it_up_again()
         .begin("steps: {child: {kind: workflow, workflow: child}, ok: {kind: approval}}", json!(null))
         .await;
     let (child, approval) = (json!({"id": run["steps"]["child"]["run_id"]}), app.pending().await);
-    app.work(json!("kept")).await;
+    let first = app.next_lease().await;
+    let left = json!({"task": {"title": "Later", "run_at": "2999-01-01T00:00:00Z"}});
+    let left = app.fenced(&first, "tasks", left).await.expect(201);
+    app.complete(&first, json!("kept")).await;
     let lease = app.next_lease().await;
     let delegated = app.fenced(&lease, "tasks", json!({"task": {"title": "Help"}})).await.expect(201);
 
@@ -38,6 +41,7 @@ async fn a_cancellation_reaches_everything_below_and_a_retry_takes_it_up_again()
     app.until_ended(&child, "cancelled").await;
     assert_says(&app.until_state(&lease["task"], "cancelled").await["reason"], &["Not needed"]);
     app.until_state(&delegated, "cancelled").await;
+    app.until_state(&left, "cancelled").await;
     assert_eq!(app.approval(&approval).await["state"], "void");
 
     app.steer(&child, "retry", json!({})).await.refused(409, "conflict", id(&run));
@@ -45,7 +49,7 @@ async fn a_cancellation_reaches_everything_below_and_a_retry_takes_it_up_again()
     app.command(&lease["task"], "retry", json!({})).await.refused(409, "conflict", "run");
     let bulk = app.post("/bulk/retry", json!({"filter": {"state": "cancelled"}})).await.expect(200);
     assert_eq!(pluck(&bulk["skipped"], "task_id"), json!([lease["task"]["id"]]));
-    app.command(&delegated, "cancel", json!({})).await.expect(200);
+    app.post("/bulk/cancel", json!({"filter": {"state": "ready"}})).await.expect(200);
     app.steer(&run, "retry", json!({})).await.expect(200);
     assert_eq!(app.work(json!(null)).await["source"]["effect_key"], lease["task"]["source"]["effect_key"]);
     app.approver("reviewer").await.approve_pending().await;
@@ -83,6 +87,15 @@ async fn a_deadline_fails_the_run_and_stops_its_tasks() {
     let run = app.start_run("flow", json!({"timeout_seconds": 3_600})).await.expect(201);
     assert_says(&app.until_ended(&run, "failed").await["reason"], &["timeout"]);
     assert_eq!(pluck(&app.tasks_of(&run).await, "state"), json!(["cancelled"]));
+
+    let yaml = "{timeout_seconds: 1, steps: {hangs: {kind: signal}, alert: {kind: task, agent: worker, run_on: failure, input: '{{ steps.hangs.reason }}'}}}";
+    let run = app.begin(yaml, json!(null)).await;
+    assert_eq!(app.work(json!(null)).await["input"], "the run reached its timeout");
+    let ended = app.until_ended(&run, "failed").await;
+    assert_eq!(
+        [&ended["reason"], &ended["steps"]["alert"]["state"]],
+        ["the run reached its timeout", "succeeded"]
+    );
 }
 
 #[tokio::test]

@@ -73,3 +73,26 @@ async fn a_call_whose_replica_died_follows_its_step() {
     let again = json!({"step": "a", "outcome": "failed"});
     app.steer(&runs[3], "resolve", again).await.refused(409, "conflict", "no call that is `uncertain`");
 }
+
+#[tokio::test]
+async fn a_retry_after_a_cancellation_does_not_make_a_call_again() {
+    let (app, peer) = (App::calling_loopback().await, Peer::start().await);
+    peer.answer_once("/", 0, &[], "");
+    peer.answer("/", 200, "");
+    let yaml = format!(
+        "steps: {{a: {{kind: http, url: '{}', body: '{{{{ item }}}}', for_each: [1, 2], timeout_seconds: 300}}}}",
+        peer.url
+    );
+    let run = app.begin(&yaml, json!(null)).await;
+    peer.until_asked("/", 2).await;
+    for verb in ["cancel", "retry"] {
+        app.steer(&run, verb, json!({})).await.expect(200);
+    }
+    eventually("the other item is done", async || {
+        (app.reread(&run).await["steps"]["a"]["items"]["done"] == 1).then_some(())
+    })
+    .await;
+    // A call that had been made again would have been answered by the time that a later one is.
+    app.until_ended(&app.begin(&yaml, json!(null)).await, "succeeded").await;
+    assert_eq!((peer.asked("/").len(), &app.reread(&run).await["state"]), (4, &json!("running")));
+}

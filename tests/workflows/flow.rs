@@ -157,3 +157,15 @@ async fn a_full_queue_delays_a_step_and_fails_none() {
     app.work(json!(null)).await;
     app.until_ended(&run, "succeeded").await;
 }
+
+#[tokio::test]
+async fn loops_that_start_nothing_still_give_way_and_time_out() {
+    let app = App::start().await;
+    let yaml = r#"
+timeout_seconds: 1
+steps:
+  inner: {kind: set, value: 1, for_each: [], repeat_until: "false", max_rounds: 1000, on_error: continue}
+  outer: {kind: set, value: 1, for_each: [], repeat_until: "false", max_rounds: 1000, needs: [inner], repeat_from: inner}"#;
+    let run = app.begin(yaml, json!(null)).await;
+    assert_says(&app.until_ended(&run, "failed").await["reason"], &["timeout"]);
+}

@@ -77,15 +77,16 @@ enum End {
 /// Each step's end and output, and how many tasks are made.
 fn model(steps: &[Step]) -> (Vec<(End, Value)>, u64) {
     use End::*;
-    let (mut ends, mut tasks) = (Vec::<(End, Value)>::new(), 0);
+    let (mut ends, mut tasks, mut spoiled) = (Vec::<(End, Value)>::new(), 0, Vec::<bool>::new());
     for step in steps {
         let count = |among: &[End]| step.needs.iter().filter(|need| among.contains(&ends[**need].0)).count();
+        let follows_failure = step.needs.iter().any(|need| spoiled[*need]);
         let is_taken = match step.run_on {
             "success" => step.needs.is_empty() || count(&[Untaken]) < step.needs.len(),
-            "failure" => count(&[Failed, Tolerated, Blocked]) > 0,
+            "failure" => follows_failure || count(&[Tolerated]) > 0,
             _ => true,
         };
-        let end = if step.run_on == "success" && count(&[Failed, Blocked]) > 0 {
+        let end = if step.run_on == "success" && follows_failure {
             (Blocked, json!(null))
         } else if !is_taken || step.when.is_some_and(|(need, did)| (ends[need].0 == Succeeded) != did) {
             (Untaken, json!(null))
@@ -106,6 +107,7 @@ fn model(steps: &[Step]) -> (Vec<(End, Value)>, u64) {
             };
             (end, if step.items.is_some() { json!(outputs) } else { outputs.remove(0) })
         };
+        spoiled.push(end.0 == Failed || (follows_failure && step.run_on != "failure"));
         ends.push(end);
     }
     (ends, tasks)

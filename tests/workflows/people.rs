@@ -90,3 +90,54 @@ async fn a_question_takes_an_answer_that_fits_or_runs_out() {
     let ended = app.until_ended(&run, "failed").await;
     assert_eq!(app.approval(&json!({"id": ended["steps"]["a"]["approval_id"]})).await["state"], "expired");
 }
+
+#[tokio::test]
+async fn a_rejection_holds_past_a_step_that_always_runs_and_an_approval_reaches_child_runs() {
+    let app = App::with_agent(json!({})).await;
+    app.workflow("deploy", "steps: {a: {kind: task, agent: worker}}").await;
+    let yaml = "steps: {gate: {kind: approval}, tell: {kind: set, value: 1, needs: [gate], run_on: always}, go: {kind: workflow, workflow: deploy, needs: [tell]}}";
+    let (run, approver) = (app.begin(yaml, json!(null)).await, app.approver("reviewer").await);
+    approver.decide(&approver.pending().await, json!({"decision": "reject"})).await.expect(200);
+    assert_eq!(
+        states(&app.until_ended(&run, "failed").await),
+        json!({"gate": "failed", "tell": "succeeded", "go": "skipped"})
+    );
+    app.steer(&run, "retry", json!({})).await.expect(200);
+    let approval = approver.approve_pending().await;
+    assert_eq!(pluck(&app.next_lease().await["approvals"], "id"), json!([approval["id"]]));
+}
+
+#[tokio::test]
+async fn a_retry_after_an_approval_repeats_no_work_under_a_new_key() {
+    let app = App::with_agent(json!({})).await;
+    let yaml = "steps: {gate: {kind: approval}, each: {kind: task, agent: worker, for_each: [a, b], max_parallel: 1, needs: [gate]}}";
+    let (run, approver) = (app.begin(yaml, json!(null)).await, app.approver("reviewer").await);
+    let restart = async || {
+        let key = app.next_lease().await["task"]["source"]["effect_key"].clone();
+        for verb in ["cancel", "retry"] {
+            app.steer(&run, verb, json!({})).await.expect(200);
+        }
+        key
+    };
+    approver.approve_pending().await;
+    let first = restart().await;
+    let approval = approver.approve_pending().await;
+    assert_eq!(app.work(json!(1)).await["source"]["effect_key"], first);
+    let second = restart().await;
+    assert_eq!(app.work(json!(2)).await["source"]["effect_key"], second);
+    assert_eq!(app.until_ended(&run, "succeeded").await["steps"]["each"]["output"], json!([1, 2]));
+    assert_eq!(app.approval(&approval).await["state"], "approved");
+}
+
+#[tokio::test]
+async fn a_repeat_keeps_its_requester_and_its_caps() {
+    let app = App::start().await;
+    app.workflow("flow", "{repeat: {after_seconds: 1}, steps: {gate: {kind: approval}}}").await;
+    app.start_run("flow", json!({"timeout_seconds": 3_600, "budgets": [{"tokens": 9}]})).await.expect(201);
+    app.approver("reviewer").await.approve_pending().await;
+    let second = app.pending().await;
+    app.decide(&second, json!({})).await.refused(403, "self_approval", "");
+    let run = app.reread(&json!({"id": second["run_id"]})).await;
+    assert!(run["deadline_at"].is_string());
+    assert_says(app.run(&format!("budget show --run {}", id(&run))).await.ok(), &["9"]);
+}

@@ -54,6 +54,8 @@ async fn runs_with_one_key_queue_drop_or_replace() {
     let newest = start("replace").await.expect(201);
     until_runs(&app, "state=cancelled", 3).await;
     app.until_step(&newest, "go", "running").await;
+    app.workflow("flow", &format!("concurrency: {{key: own}}\n{WAITS}")).await;
+    start("queue").await.refused(422, "invalid_request", "has its own");
 }
 
 #[tokio::test]

@@ -193,6 +193,18 @@ async fn child_runs_give_their_output_and_nest_only_so_deep() {
 
     let endless = app.begin("steps: {again: {kind: workflow, workflow: flow}}", json!(null)).await;
     assert_says(&app.until_ended(&endless, "failed").await["reason"], &["nest 5 deep"]);
+    for (yaml, phrase) in [
+        (
+            "steps: {again: {kind: workflow, workflow: flow, for_each: 'range(400)', max_parallel: 1}}",
+            "over 100000 runs",
+        ),
+        ("{concurrency: {key: k}, steps: {again: {kind: workflow, workflow: flow}}}", "could never start"),
+    ] {
+        assert_says(
+            &app.until_ended(&app.begin(yaml, json!(null)).await, "failed").await["reason"],
+            &[phrase],
+        );
+    }
 }
 
 #[tokio::test]
@@ -221,4 +233,32 @@ output: "{{ steps.all.output | map(attribute='value') | list }}""#;
     app.signal(&next, "gate", json!(null)).await;
     assert_eq!(app.until_ended(&next, "succeeded").await["output"], json!([2]));
     assert_eq!(app.get("/memory/worker/count%2Fa").await.expect(200)["value"], 2);
+}
+
+#[tokio::test]
+async fn a_callback_that_comes_after_another_steps_failure_is_kept_for_the_retry() {
+    let app = App::with_agent(json!({"max_attempts": 1})).await;
+    let run =
+        app.begin("steps: {back: {kind: callback}, work: {kind: task, agent: worker}}", json!(null)).await;
+    app.fail(&app.next_lease().await).await.expect(200);
+    let url = app.until_ended(&run, "failed").await["steps"]["back"]["url"].as_str().unwrap().to_owned();
+    Reply::of(app.anonymous().at(&url).request(Method::POST, "").body("7")).await.expect(202);
+    assert_eq!(app.steer(&run, "retry", json!({})).await.expect(200)["steps"]["back"]["output"], 7);
+}
+
+#[tokio::test]
+async fn runs_that_write_memory_and_take_the_flow_lock_do_not_deadlock() {
+    let app = App::with_agent(json!({})).await;
+    let write = "a: {kind: memory, action: set, key: k, value: 1}";
+    app.workflow(
+        "late",
+        &format!("steps: {{{write}, b: {{kind: task, agent: worker, requires_approval: true, needs: [a]}}}}"),
+    )
+    .await;
+    app.workflow("early", &format!("{{concurrency: {{key: k}}, steps: {{{write}}}}}")).await;
+    let starts = ["late", "early"]
+        .repeat(10)
+        .into_iter()
+        .map(async |name| app.start_run(name, json!({})).await.expect(201));
+    futures_util::future::join_all(starts).await;
 }

@@ -8,12 +8,19 @@ use serde_saphyr::Spanned;
 
 /// `no` and `007` stay text, and an error quotes nothing, since a line may hold a secret.
 pub fn parse(text: &str) -> Result<Value, String> {
+    if let Some(line) = first_tag(text) {
+        return Err(format!(
+            "line {line}: a value that starts with `!` is a tag in YAML; put it in quotes, and in a condition write `not`"
+        ));
+    }
     let options = serde_saphyr::options! { strict_booleans: true, leading_zero_numbers_as_strings: true, with_snippet: false };
     serde_saphyr::from_str_with_options(text, options).map_err(|error| {
         let line = error
             .location()
             .and_then(|location| text.lines().nth((location.line() as usize).checked_sub(1)?));
+        let message = error.render_with_formatter(&serde_saphyr::UserMessageFormatter);
         let hint = match line.unwrap_or_default() {
+            _ if message.contains("uplicate") => "",
             line if line.contains("{{") => "; put the template in quotes",
             line if line.contains("${") => "; put the variable in quotes",
             line if line.contains("cron:") || line.contains('*') || line.matches(": ").count() > 1 => {
@@ -21,12 +28,15 @@ pub fn parse(text: &str) -> Result<Value, String> {
             }
             _ => "",
         };
-        format!(
-            "{}{hint}{}",
-            error.render_with_formatter(&serde_saphyr::UserMessageFormatter),
-            invisible_trouble(text)
-        )
+        format!("{message}{hint}{}", invisible_trouble(text))
     })
+}
+
+/// A tag is dropped without a word, which would turn `! ready` into `ready`.
+fn first_tag(text: &str) -> Option<usize> {
+    let mut events = serde_saphyr::granit_parser::Parser::new_from_str(text).map_while(Result::ok);
+    let (_, span) = events.find(|(event, _)| event.tag().is_some_and(|tag| !tag.is_yaml_core_schema()))?;
+    Some(span.start.line())
 }
 
 /// A hint to add to a syntax error, for a cause that cannot be seen in an editor.

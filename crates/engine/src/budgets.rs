@@ -36,6 +36,15 @@ impl Engine {
 
     pub async fn budgets(&self, caller: &Can<ReadStanding>, query: &BudgetQuery) -> Result<BudgetStatuses> {
         let mut tx = self.begin(caller).await?;
+        if let Some(id) = query.run_id {
+            if query.task_id.is_some() || query.agent.is_some() {
+                return Err(bad_query("run_id", "cannot go with `agent` or `task_id`"));
+            } else if !caller.has(Scope::TasksRead) {
+                return Err(access::missing(&[Scope::TasksRead]));
+            }
+            crate::runs::read(&mut tx, caller, id).await?;
+            return Ok(BudgetStatuses { items: tx.budgets(BudgetOwner::Run(id)).await? });
+        }
         let owner = match (query.task_id, caller.narrow(query.agent.as_ref())?) {
             (Some(_), _) if query.agent.is_some() => {
                 return Err(bad_query("agent", "cannot go with `task_id`"));

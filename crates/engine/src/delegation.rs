@@ -1,7 +1,7 @@
 //! A worker makes child tasks under its fence.
 
-use fencepost_domain::{check, task};
-use fencepost_store::{Bond, Created, NewTask, Ties, Tx};
+use fencepost_domain::{check, flow, task};
+use fencepost_store::{Bond, NewTask, Ties};
 use fencepost_wire::{
     AttemptId, Code, Delegate, Error, Json, Page, PageQuery, Result, Source, SourceKind, Task, TaskId, limits,
 };
@@ -10,7 +10,7 @@ use crate::group_commit::only;
 use crate::idempotency::Change;
 use crate::paging::Paging;
 use crate::permission::{ReadOwnWork, Work};
-use crate::{Can, Engine, IdempotencyKey, Replayable, Submitted, approvals, artifacts, plans, tasks};
+use crate::{Can, Engine, IdempotencyKey, Replayable, approvals, artifacts, plans, tasks};
 
 impl Engine {
     pub async fn delegate(
@@ -19,11 +19,11 @@ impl Engine {
         id: AttemptId,
         request: Delegate,
         key: IdempotencyKey,
-    ) -> Result<Replayable<Submitted>> {
+    ) -> Result<Replayable<Task>> {
         let key = key.bind(caller, "delegate", &(id, &request.task, request.detached));
-        let (mut change, memo) = Change::begin::<(TaskId, bool)>(self.begin(caller).await?, key).await?;
-        if let Some((child, created)) = memo {
-            return Ok(Replayable::replay(shown(&mut change, child, created).await?));
+        let (mut change, memo) = Change::begin::<TaskId>(self.begin(caller).await?, key).await?;
+        if let Some(child) = memo {
+            return Ok(Replayable::replay(change.task(child, None, true).await?.ok_or_else(tasks::missing)?));
         }
         // A cancellation takes it too, and so misses no child.
         change.lock_flow().await?;
@@ -41,6 +41,10 @@ impl Engine {
         }
         task::check_new(&fields, limits::PAYLOAD_BYTES)
             .map_err(|error| Error::new(error.code, format!("task.{error}")))?;
+        // That would let a worker cancel, or learn of, tasks that are not its own.
+        if fields.concurrency.as_ref().and_then(flow::clash).is_some() {
+            return Err(Error::invalid("task.concurrency", "a child can only queue behind its key"));
+        }
         let family = change.family_of(parent.id).await?;
         check::count("the levels of delegation", family.depth as usize + 1, limits::NESTING as usize)?;
         check::count("the tasks that one has led to", family.descendants as usize + 1, limits::DESCENDANTS)?;
@@ -75,17 +79,12 @@ impl Engine {
                 covers: Vec::new(),
             })),
         };
-        let (id, created) = match only(change.create_tasks(&[&child]).await?)? {
-            Created::Made { .. } => (child.id, true),
-            Created::Dropped(holder) => (holder, false),
-        };
-        if created {
-            approvals::review_if_due(&mut change, id).await?;
-        }
-        let submitted = shown(&mut change, id, created).await?;
-        change.commit(self, Json::of(&(id, created))).await?;
+        only(change.create_tasks(&[&child]).await?)?;
+        approvals::review_if_due(&mut change, child.id).await?;
+        let task = change.task(child.id, None, true).await?.ok_or_else(tasks::missing)?;
+        change.commit(self, Json::of(&child.id)).await?;
         self.wakeups.task_ready(caller.tenant(), Some(&target));
-        Ok(Replayable::fresh(submitted))
+        Ok(Replayable::fresh(task))
     }
 
     /// Whatever their agents, since their results are for the parent's worker.
@@ -99,10 +98,4 @@ impl Engine {
         tasks::read_if_own(&mut tx, caller, id).await?;
         Ok(paging.page(tx.tasks_under(id.0, paging.after, paging.fetch()).await?, |task| task.id))
     }
-}
-
-/// The task that a request was dropped for may be another caller's.
-async fn shown(tx: &mut Tx, id: TaskId, created: bool) -> Result<Submitted> {
-    let task = tx.task(id, None, created).await?.ok_or_else(tasks::missing)?;
-    Ok(Submitted { task: Task { result: task.result.filter(|_| created), ..task }, created })
 }

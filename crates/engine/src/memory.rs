@@ -70,6 +70,8 @@ impl Engine {
         let mut tx = self.begin(caller).await?;
         match (request.attempt_id, &request.fence) {
             (Some(attempt), Some(fence)) => {
+                // A run takes the locks of tasks and of memory in either order, under this one.
+                tx.lock_flow().await?;
                 drop(self.lock_for_evidence(&mut tx, caller, attempt, fence, false).await?)
             }
             (None, None) => {}
@@ -120,7 +122,11 @@ pub(crate) async fn perform(tx: &mut Tx, step: MemoryStep, author: &Author) -> R
     };
     Ok(match action {
         MemoryAction::Get => Ok(shown(tx.memory(slot.scope, &key).await?)),
-        MemoryAction::List => Ok(Json::of(&tx.list_memory(slot.scope, &key, "", limits::PAGE_MAX).await?)),
+        MemoryAction::List => {
+            let entries = tx.list_memory(slot.scope, &key, "", limits::PAGE_MAX + 1).await?;
+            check::count("the keys with this prefix", entries.len(), limits::PAGE_MAX as usize)
+                .map(|()| Json::of(&entries))
+        }
         MemoryAction::Set => slot.put(tx, &value, ttl_seconds).await?.map(|put| shown(Some(put.value))),
         MemoryAction::Delete => slot.delete(tx).await?.map(shown),
     })

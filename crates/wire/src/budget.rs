@@ -61,6 +61,8 @@ pub struct BudgetQuery {
     pub agent: Option<Name>,
     /// This task's budgets instead of the tenant's.
     pub task_id: Option<TaskId>,
+    /// This run's.
+    pub run_id: Option<crate::RunId>,
 }
 
 /// The shortest window first.

@@ -62,7 +62,7 @@ pub struct StartRun {
     pub reference: Option<String>,
     #[serde(default, deserialize_with = "crate::time::optional")]
     pub run_at: Option<DateTime<Utc>>,
-    /// One run for each workflow and key goes on at a time.
+    /// One run for each workflow and key goes on at a time. Only if its workflow has none.
     pub concurrency: Option<Concurrency>,
     /// For all of its tasks together, and only if its workflow has none.
     #[schema(max_items = 4)]

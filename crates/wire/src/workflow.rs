@@ -89,7 +89,7 @@ pub struct WorkflowSpec {
     /// For all of a run's tasks together.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub budgets: Option<Vec<Budget>>,
-    /// Its `key` is a template. A run's own beats it.
+    /// Its `key` is a template.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub concurrency: Option<Concurrency>,
     /// Who may start and retry runs. Null admits everyone with `tasks:write`.

@@ -17,7 +17,6 @@ pub(super) fn routes() -> Routes {
 /// It shares its parent's budgets, and unless it is detached is cancelled with it.
 #[utoipa::path(post, path = "/api/v1/attempts/{id}/tasks", tag = "work", security(("bearer" = ["tasks:work"])),
     params(("id" = AttemptId, Path)), request_body = Delegate, responses(
-    (status = 200, description = "It was dropped, and this unfinished task has its key.", body = Task),
     (status = 201, description = "The child.", body = Task),
     (status = 409, description = "The fence no longer holds."),
 ))]
@@ -27,8 +26,7 @@ async fn delegate(
     Key(key): Key,
     Body(request): Body<Delegate>,
 ) -> Reply {
-    let submitted = engine.delegate(&caller, id, request, key).await?;
-    reply::submitted(submitted.value.created, submitted.map(|submitted| submitted.task))
+    reply::submitted(true, engine.delegate(&caller, id, request, key).await?)
 }
 
 /// List a task's children

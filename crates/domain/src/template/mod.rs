@@ -106,6 +106,16 @@ pub fn reads(source: &str) -> Vec<String> {
     let template = ENVIRONMENT.template_from_str(source);
     let mut all =
         template.map(|template| Vec::from_iter(template.undeclared_variables(true))).unwrap_or_default();
+    // The compiler stops at a subscript, even a constant one such as `steps['a-b'].output`.
+    for variable in all.clone().iter().filter(|path| !path.contains('.')) {
+        all.extend(source.split(&format!("{variable}[")).skip(1).filter_map(|rest| {
+            let quote = rest.chars().next().filter(|c| ['"', '\''].contains(c))?;
+            let (key, rest) = rest[1..].split_once(quote)?;
+            let fields =
+                rest.strip_prefix(']')?.split(|c: char| !c.is_alphanumeric() && !"_.".contains(c)).next()?;
+            Some(format!("{variable}.{key}{fields}"))
+        }));
+    }
     all.sort();
     all
 }

@@ -135,6 +135,13 @@ impl Graph {
         self.nodes.iter().filter(move |node| node.upstream.contains(id))
     }
 
+    /// Whether the step is a handler, or follows one.
+    pub fn is_handling(&self, node: &Node) -> bool {
+        self.nodes.iter().any(|one| {
+            one.run_on() != RunOn::Success && (one.id == node.id || node.upstream.contains(&one.id))
+        })
+    }
+
     pub fn output(&self) -> Json {
         self.spec.output.clone().unwrap_or_else(Json::null)
     }

@@ -17,7 +17,7 @@ pub struct Sheet(BTreeMap<String, Progress>);
 #[serde(default)]
 pub struct Progress {
     pub state: StepState,
-    /// It was skipped because of a failure, and not as an untaken branch.
+    /// It hands on a failure: it was skipped because of one, or ran regardless.
     pub is_tainted: bool,
     /// How often it has been done anew. Its effect key changes with this alone.
     pub cycle: u32,
@@ -33,6 +33,7 @@ pub struct Progress {
     pub next: u32,
     pub done: u32,
     pub output_bytes: usize,
+    /// A cancelled step keeps its calls, since a retry of the run must know what came of them.
     pub units: Vec<Unit>,
     pub task_id: Option<TaskId>,
     pub run_id: Option<RunId>,
@@ -81,7 +82,7 @@ pub enum Wait {
 #[derive(Debug, PartialEq)]
 pub enum Fate {
     Wait,
-    Run,
+    Run { is_tainted: bool },
     Skip { is_tainted: bool },
 }
 
@@ -93,7 +94,11 @@ impl Unit {
 
 impl Progress {
     pub fn shown_state(&self) -> StepState {
-        if self.units.iter().any(Unit::is_uncertain) { StepState::Uncertain } else { self.state }
+        if !self.state.is_finished() && self.units.iter().any(Unit::is_uncertain) {
+            StepState::Uncertain
+        } else {
+            self.state
+        }
     }
 
     fn spoils(&self, node: &Node) -> bool {
@@ -142,7 +147,8 @@ impl Sheet {
             }
             RunOn::Always => true,
         };
-        if is_taken { Fate::Run } else { Fate::Skip { is_tainted: false } }
+        let is_tainted = is_spoiled && node.run_on() == RunOn::Always;
+        if is_taken { Fate::Run { is_tainted } } else { Fate::Skip { is_tainted: false } }
     }
 
     /// The first step whose failure fails the run.
@@ -158,12 +164,20 @@ impl Sheet {
         let may_go_round = |failed: &Node| {
             graph.nodes.iter().any(|end| end.round.contains(&failed.id) && !self.of(end).state.is_finished())
         };
-        let is_handler = |one: &Node| {
-            one.run_on() != RunOn::Success && (one.id == node.id || node.upstream.contains(&one.id))
-        };
         matches!(node.kind, Approval | Ask | Sleep | Signal | Callback)
             && self.failure(graph).is_some_and(|failed| !may_go_round(failed))
-            && !graph.nodes.iter().any(is_handler)
+            && !graph.is_handling(node)
+    }
+
+    /// Whether no step after this one has done anything that a retry would keep.
+    pub fn has_led_to_nothing(&self, graph: &Graph, node: &Node) -> bool {
+        use StepKind::*;
+        graph.downstream(&node.id).filter(|later| matches!(later.kind, Task | Workflow | Http | Memory)).all(
+            |later| {
+                let progress = self.of(later);
+                progress.done == 0 && (later.kind == Task || progress.started_at.is_none())
+            },
+        )
     }
 
     /// When time alone will next change something.
@@ -174,7 +188,10 @@ impl Sheet {
             Wait::Call { until, .. } => until,
             _ => None,
         };
-        self.units()
+        self.0
+            .values()
+            .filter(|progress| progress.state == StepState::Running)
+            .flat_map(|progress| &progress.units)
             .flat_map(|unit| [due(unit), unit.deadline.filter(|_| !unit.is_uncertain())])
             .flatten()
             .min()
@@ -199,22 +216,18 @@ impl Sheet {
             anew.extend(graph.downstream(&node.id).map(|later| later.id.clone()));
             anew.extend(node.round.iter().filter(|_| self.of(node).is_exhausted).cloned());
         }
+        // One that was only waiting for an approval to be given again is the same work as before.
+        let is_interrupted =
+            |node: &&Node| self.of(node).state == StepState::Cancelled && !graph.is_handling(node);
+        let interrupted = Vec::from_iter(
+            broken.iter().copied().filter(is_interrupted).map(|node| (node, self.of(node).cycle)),
+        );
         self.renew(&anew);
+        interrupted.into_iter().for_each(|(node, cycle)| self.edit(node).cycle = cycle);
         for node in broken.into_iter().filter(|node| !anew.contains(&node.id)) {
-            let Progress {
-                cycle, repeats, total, done, output_bytes, started_at, covers, unfinished, ..
-            } = self.of(node).clone();
-            *self.edit(node) = Progress {
-                cycle,
-                repeats,
-                total,
-                done,
-                output_bytes,
-                started_at,
-                covers,
-                unfinished,
-                ..Progress::default()
-            };
+            let was = self.of(node).clone();
+            *self.edit(node) =
+                Progress { state: StepState::Pending, reason: None, finished_at: None, next: 0, ..was };
         }
         anew
     }

@@ -2,7 +2,7 @@
 
 use fencepost_wire::{
     Actor, Code, Concurrency, CreateTask, Error, Event, EventTrigger, Json, Name, Repeat, Result, RunState,
-    Source, StartRun, WorkflowSpec, limits,
+    Source, SourceKind, StartRun, WorkflowSpec, limits,
 };
 use minijinja::{Value, context};
 
@@ -69,7 +69,16 @@ pub fn settle_start(
             return Err(Error::new(Code::InvalidRequest, problems.join("; ")));
         }
     }
-    if let (None, Some(concurrency)) = (&request.concurrency, &spec.concurrency) {
+    if let Some(concurrency) = &spec.concurrency {
+        // A schedule and a repeat bring a policy of their own, which then holds for the workflow's key.
+        let is_unasked = is_its_own || source.is_some_and(|source| source.kind == SourceKind::Schedule);
+        if request.concurrency.is_some() && !is_unasked {
+            return Err(Error::invalid(
+                "concurrency",
+                format_args!("the workflow `{name}` has its own, which a run cannot replace"),
+            ));
+        }
+        let policy = request.concurrency.take().unwrap_or(concurrency.clone());
         let context = context! { input => value_of(request.input.as_ref()), source => template::value_of(&Json::of(&source)) };
         let key = template::key(&concurrency.key, &context, limits::PAYLOAD_BYTES);
         let key = key
@@ -77,7 +86,7 @@ pub fn settle_start(
             .filter(|key| !key.is_empty());
         key.iter()
             .try_for_each(|key| check::line("the workflow's concurrency.key", key, limits::KEY_CHARS))?;
-        request.concurrency = key.map(|key| Concurrency { key, ..*concurrency });
+        request.concurrency = key.map(|key| Concurrency { key, ..policy });
     }
     Ok(request)
 }

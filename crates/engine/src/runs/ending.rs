@@ -15,6 +15,8 @@ use super::walk::Walk;
 
 /// Of the runs that wait for one key, how many are looked through for one that is due.
 const RIVALS: u32 = 100;
+/// For the handlers of a run that has reached its deadline.
+const GRACE: TimeDelta = TimeDelta::minutes(15);
 
 impl Walk<'_, '_> {
     pub async fn has_its_turn(&mut self) -> Result<bool> {
@@ -44,52 +46,70 @@ impl Walk<'_, '_> {
 
     /// Every step has ended.
     pub async fn conclude(&mut self) -> Result<()> {
-        let output = match self.sheet.failure(self.graph) {
-            Some(node) => Err(format!(
+        let output = match (self.record.run.reason.take(), self.sheet.failure(self.graph)) {
+            (Some(timeout), _) => Err(timeout),
+            (None, Some(node)) => Err(format!(
                 "the step `{}` failed: {}",
                 node.id,
                 self.sheet.of(node).reason.as_deref().unwrap_or_default()
             )),
-            None => self.scope_with(&self.graph.output_reads, &[]).await?.output(self.graph),
+            (None, None) => self.scope_with(&self.graph.output_reads, &[]).await?.output(self.graph),
         };
         self.output = output.as_ref().ok().cloned();
         self.end(if output.is_ok() { RunState::Succeeded } else { RunState::Failed }, output.err()).await
     }
 
-    /// Stops all that is in flight, and runs no further step.
-    pub async fn abort(&mut self, state: RunState, reason: Option<String>, drift: Vec<Drift>) -> Result<()> {
-        let cause = match (state, &reason) {
-            (RunState::Cancelled, reason) => format!(
-                "its run was cancelled{}",
-                reason.iter().map(|why| format!(": {why}")).collect::<String>()
-            ),
-            (_, reason) => reason.clone().unwrap_or_default(),
-        };
+    /// Stops all but the handlers, and the second time those too.
+    pub async fn time_out(&mut self) -> Result<()> {
+        let (run, reason) = (&mut self.record.run, "the run reached its timeout");
+        let is_first = run.reason.replace(reason.into()).is_none();
+        let spares_handlers = is_first && self.graph.nodes.iter().any(|node| self.graph.is_handling(node));
+        if spares_handlers {
+            run.deadline_at = Some(self.now + GRACE);
+        }
+        self.halt(spares_handlers, reason, &[]).await
+    }
+
+    pub async fn cancel(&mut self, reason: Option<String>, drift: Vec<Drift>) -> Result<()> {
+        let cause = format!(
+            "its run was cancelled{}",
+            reason.iter().map(|why| format!(": {why}")).collect::<String>()
+        );
+        self.halt(false, &cause, &drift).await?;
+        self.end(RunState::Cancelled, reason).await
+    }
+
+    async fn halt(&mut self, spares_handlers: bool, cause: &str, drift: &[Drift]) -> Result<()> {
         // What has succeeded meanwhile is kept for a retry.
         self.record_endings().await?;
         for node in &self.graph.nodes {
-            let later =
-                Vec::from_iter(self.graph.downstream(&node.id).map(|later| self.sheet.of(later).state));
-            let is_unused = !self.sheet.of(node).covers.is_empty()
-                && !later.is_empty()
-                && !later.contains(&StepState::Succeeded);
-            if is_unused {
+            if spares_handlers && self.graph.is_handling(node) {
+                continue;
+            }
+            let is_followed =
+                self.graph.downstream(&node.id).any(|later| !self.sheet.of(later).state.is_finished());
+            if !self.sheet.of(node).covers.is_empty()
+                && is_followed
+                && self.sheet.has_led_to_nothing(self.graph, node)
+            {
                 for cover in std::mem::take(&mut self.sheet.edit(node).covers) {
-                    self.void(cover.id, &cause, &drift).await?;
+                    self.void(cover.id, cause, drift).await?;
                 }
                 self.session.tx.renew_step(self.record.run.id, &node.id, None).await?;
                 self.sheet.renew(&[node.id.clone()].into());
             }
             if !self.sheet.of(node).state.is_finished() {
-                self.cancel_step(node, &cause, &drift).await?;
+                self.cancel_step(node, cause, drift).await?;
             }
         }
-        self.end(state, reason).await
+        let left = self.session.tx.children_left_by(self.record.run.id).await?;
+        self.cancel_tasks(&left, &check::tame(cause, limits::REASON_CHARS)).await
     }
 
     pub async fn cancel_step(&mut self, node: &Node, reason: &str, drift: &[Drift]) -> Result<()> {
         let (progress, reason) = (self.sheet.edit(node), check::tame(reason, limits::REASON_CHARS));
-        let units = std::mem::take(&mut progress.units);
+        let units =
+            Vec::from_iter(progress.units.extract_if(.., |unit| !matches!(unit.wait, Wait::Call { .. })));
         progress.unfinished.extend(units.iter().filter_map(|unit| match unit.wait {
             Wait::Run(child) => Some((unit.item, child)),
             _ => None,
@@ -122,11 +142,10 @@ impl Walk<'_, '_> {
     /// By the workflow as it is now, so that taking `repeat` out ends the series.
     async fn repeat(&mut self) -> Result<()> {
         self.session.lock().await?;
-        let (RunRecord { run, lineage, .. }, author, tx) =
+        let (RunRecord { run, lineage, asked: (budgets, timeout_seconds), .. }, author, tx) =
             (self.record.clone(), self.author(), &mut *self.session.tx);
-        let Some(repeat) =
-            tx.definition::<WorkflowSpec>(&run.workflow).await?.and_then(|now| now.spec.repeat)
-        else {
+        let now = tx.definition::<WorkflowSpec>(&run.workflow).await?.map(|now| now.spec);
+        let Some(WorkflowSpec { repeat: Some(repeat), budgets: own_budgets, .. }) = now else {
             return Ok(());
         };
         let key = run.concurrency.as_ref().map(|concurrency| &*concurrency.key);
@@ -140,6 +159,8 @@ impl Walk<'_, '_> {
                 input: Some(input),
                 title: Some(run.title),
                 labels: Some(run.labels),
+                budgets: budgets.filter(|_| own_budgets.is_none_or(|own| own.is_empty())),
+                timeout_seconds,
                 run_at: Some(self.now + TimeDelta::seconds(repeat.after_seconds.into())),
                 // This run still stands in the table as unfinished, and must be neither replaced nor given way to.
                 concurrency: run.concurrency.map(|own| fencepost_wire::Concurrency {
@@ -152,7 +173,7 @@ impl Walk<'_, '_> {
         });
         let (source, origin) = (
             Source { kind: SourceKind::Run, run_id: Some(run.id), ..Source::default() },
-            Origin { parent: None, chain: lineage.chain },
+            Origin { parent: None, chain: lineage.chain, requester: Some(lineage.requester) },
         );
         triggers::start_unasked(self.session, &run.workflow, request, source, &author, origin).await
     }

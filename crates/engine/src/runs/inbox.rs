@@ -4,8 +4,8 @@ use fencepost_domain::check;
 use fencepost_domain::workflow::{Graph, Node, Progress, Wait};
 use fencepost_store::StoredRun;
 use fencepost_wire::{
-    AttemptId, Code, Error, Json, Name, Outcome, ResolveStep, Result, Run, RunId, SendSignal, Signalled,
-    StepKind, limits,
+    AttemptId, Code, Error, Json, Name, Outcome, ResolveStep, Result, Run, RunId, RunState, SendSignal,
+    Signalled, StepKind, StepState, limits,
 };
 use serde_json::json;
 
@@ -113,7 +113,12 @@ impl Engine {
         let node = graph.spec.steps.keys().nth(place as usize).and_then(|step| graph.node(step));
         let node = node.filter(|node| node.kind == StepKind::Callback).ok_or_else(no_callback)?;
         let (progress, name) = (sheet.of(node), name(node, sheet.of(node)));
-        if progress.cycle != cycle || progress.state.is_finished() || session.tx.was_posted(id, &name).await?
+        // A retry takes up a step that was cancelled for another's failure, and the caller may never call again.
+        let may_wait_again =
+            progress.state == StepState::Cancelled && record.run.state != RunState::Cancelled;
+        if progress.cycle != cycle
+            || (progress.state.is_finished() && !may_wait_again)
+            || session.tx.was_posted(id, &name).await?
         {
             return Err(Error::conflict("this callback has been used, or its step no longer waits"));
         }

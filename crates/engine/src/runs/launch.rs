@@ -5,15 +5,15 @@ use std::collections::HashMap;
 use chrono::TimeDelta;
 use fencepost_domain::workflow::{Action, Asking, Fault, Node, Unit, Wait};
 use fencepost_domain::{digest, plan};
-use fencepost_store::{Author, Bond, Created, NewTask, Order, Ties};
+use fencepost_store::{Author, Bond, Created, Lineage, NewTask, Order, Ties};
 use fencepost_wire::{
-    Actor, Approval, ApprovalKind, Code, CreateTask, Digest, Json, Name, Result, RunId, RunState, Source,
-    SourceKind, StartRun, StepKind, TaskState, limits,
+    Actor, Approval, ApprovalKind, Code, Cover, CreateTask, Digest, Json, Name, Result, RunId, RunState,
+    Source, SourceKind, StartRun, StepKind, TaskState, limits,
 };
 use serde_json::json;
 
 use super::calls::{self, Placed};
-use super::start::{Origin, vet_start};
+use super::start::{Origin, Vetted, vet_start};
 use super::units::{Outcome, failed};
 use super::walk::Walk;
 use crate::approvals::ledger::{self, Petition};
@@ -108,14 +108,24 @@ impl Walk<'_, '_> {
         }
     }
 
-    fn new_task(&self, node: &Node, fields: CreateTask, source: Source) -> NewTask {
+    fn covers(&self, node: &Node) -> Vec<Cover> {
         let upstream = node.upstream.iter().filter_map(|id| self.graph.node(id));
+        self.record
+            .lineage
+            .covers
+            .iter()
+            .chain(upstream.flat_map(|before| &self.sheet.of(before).covers))
+            .cloned()
+            .collect()
+    }
+
+    fn new_task(&self, node: &Node, fields: CreateTask, source: Source) -> NewTask {
         let ties = Ties {
             parent: self.record.run.id.0,
             bond: Bond::Step,
             payers: self.record.lineage.payers.clone(),
             on_expiry: node.on_expiry(),
-            covers: upstream.flat_map(|before| self.sheet.of(before).covers.clone()).collect(),
+            covers: self.covers(node),
         };
         let (tenant, creator) = (self.session.tx.tenant(), self.author());
         NewTask {
@@ -170,6 +180,8 @@ impl Walk<'_, '_> {
             Action::Task(_) => return Ok(None),
             Action::End(ended) => return Ok(Some(Outcome::Ended(ended))),
             Action::Memory(step) => {
+                // Before the memory's own lock, as everywhere.
+                self.session.lock().await?;
                 let author = self.author();
                 let done = memory::perform(self.session.tx, step, &author).await?;
                 return Ok(Some(Outcome::Ended(done.map_err(|refusal| Fault::new(refusal.detail)))));
@@ -224,6 +236,19 @@ impl Walk<'_, '_> {
         Ok(Wait::Approval { id, expires_at })
     }
 
+    /// Whether this run or one above it does.
+    async fn holds_key_of(&mut self, child: &Vetted) -> Result<bool> {
+        let mut above = child.has_key().then(|| self.record.run.clone());
+        while let Some(run) = above.take() {
+            if child.is_rival_of(&run) {
+                return Ok(true);
+            } else if let Some(parent) = run.parent_run_id {
+                above = self.session.tx.run(parent).await?.map(|stored| stored.record.run);
+            }
+        }
+        Ok(false)
+    }
+
     async fn start_child(
         &mut self,
         node: &Node,
@@ -245,9 +270,21 @@ impl Walk<'_, '_> {
         if self.record.lineage.depth >= limits::NESTING {
             return Ok(Err(Fault::for_good(format!("workflow: runs nest {} deep at most", limits::NESTING))));
         }
-        let (author, parent) = (self.author(), Some((self.record.run.id, self.record.lineage.clone())));
+        let breadth = self.record.lineage.breadth.saturating_mul(self.sheet.of(node).total.unwrap_or(1));
+        if breadth as usize > limits::FOR_EACH_ITEMS {
+            return Ok(Err(Fault::for_good(format!(
+                "for_each: with the lists above it, it would make over {} runs",
+                limits::FOR_EACH_ITEMS
+            ))));
+        }
+        let (author, lineage) =
+            (self.author(), Lineage { covers: self.covers(node), breadth, ..self.record.lineage.clone() });
+        let origin = Origin { parent: Some((self.record.run.id, lineage)), ..Origin::default() };
         Ok(match vet_start(self.session.tx, workflow, request, Some(source), &author).await? {
-            Ok(vetted) => match self.session.start(vetted, Origin { parent, chain: Vec::new() }).await? {
+            Ok(vetted) if self.holds_key_of(&vetted).await? => {
+                Err(Fault::for_good("a run above it has its concurrency key, so it could never start"))
+            }
+            Ok(vetted) => match self.session.start(vetted, origin).await? {
                 (child, true) => Ok(child),
                 (holder, false) => {
                     Err(Fault::new(format!("it was dropped, since {holder} has its concurrency key")))

@@ -70,7 +70,7 @@ fn finished(run: &Run) -> Error {
 }
 
 /// A run is no one agent's, so a token that is bound to one sees none.
-async fn read(tx: &mut Tx, caller: &Caller, id: RunId) -> Result<StoredRun> {
+pub(crate) async fn read(tx: &mut Tx, caller: &Caller, id: RunId) -> Result<StoredRun> {
     tx.run(id).await?.filter(|_| caller.reach().is_none()).ok_or_else(missing)
 }
 

@@ -9,7 +9,8 @@ use fencepost_store::{
     Author, BudgetOwner, Definition, Lineage, NewEvent, Order, RunRecord, Spec, StoredRun, Subject, Tx,
 };
 use fencepost_wire::{
-    Digest, Drift, Error, Json, Name, Result, Run, RunId, RunState, Source, StartRun, WorkflowSpec, limits,
+    Actor, Budget, Digest, Drift, Error, Json, Name, Result, Run, RunId, RunState, Source, StartRun,
+    WorkflowSpec, limits,
 };
 use serde_json::json;
 
@@ -24,6 +25,18 @@ pub(crate) struct Vetted {
     author: Author,
     workflow_digest: Digest,
     input_digest: Digest,
+    asked: (Option<Vec<Budget>>, Option<u32>),
+}
+
+impl Vetted {
+    pub(super) fn has_key(&self) -> bool {
+        self.request.concurrency.is_some()
+    }
+
+    pub(super) fn is_rival_of(&self, run: &Run) -> bool {
+        let keys = run.concurrency.as_ref().zip(self.request.concurrency.as_ref());
+        run.workflow == self.workflow.name && keys.is_some_and(|(its, own)| its.key == own.key)
+    }
 }
 
 #[derive(Default)]
@@ -32,6 +45,8 @@ pub(crate) struct Origin {
     pub parent: Option<(RunId, Lineage)>,
     /// Otherwise, the workflows that led to it.
     pub chain: Vec<Name>,
+    /// And who is behind it, if not its author.
+    pub requester: Option<Actor>,
 }
 
 /// The inner error is a refusal, and the outer one the database's.
@@ -51,32 +66,42 @@ pub(crate) async fn vet_start(
             return Ok(Err(refusal));
         }
     }
-    let author = author.clone();
+    let (author, asked) = (author.clone(), (request.budgets.clone(), request.timeout_seconds));
     compute(move || {
         let request =
             workflow::settle_start(&workflow.name, &workflow.spec, request, source.as_ref(), &author)?;
         let (workflow_digest, input_digest) =
             (canonical::digest(&workflow.spec), canonical::digest(&request.input));
-        Ok(Vetted { workflow, request, source, author, workflow_digest, input_digest })
+        Ok(Vetted { workflow, request, source, author, workflow_digest, input_digest, asked })
     })
     .await
 }
 
 impl Session<'_> {
     /// Returns the run, and whether it is new. If not, the request was dropped for it.
-    pub async fn start(&mut self, vetted: Vetted, Origin { parent, chain }: Origin) -> Result<(RunId, bool)> {
+    pub async fn start(
+        &mut self,
+        vetted: Vetted,
+        Origin { parent, chain, requester }: Origin,
+    ) -> Result<(RunId, bool)> {
         let id = crate::new_id();
         if let Some(holder) = self.make_way(id, &vetted).await? {
             return Ok((holder, false));
         }
-        let Vetted { workflow, request, source, author, workflow_digest, input_digest } = vetted;
+        let Vetted { workflow, request, source, author, workflow_digest, input_digest, asked } = vetted;
         let (now, graph) = (self.tx.now().await?, self.engine.graph(workflow_digest, workflow.spec).await?);
         let budgets = budget::with_defaults(&request.budgets.unwrap_or_default(), Owner::Task);
         let mut lineage = match &parent {
             Some((_, above)) => Lineage { depth: above.depth + 1, ..above.clone() },
-            None => {
-                Lineage { root: id, depth: 0, requester: author.actor.clone(), chain, payers: Vec::new() }
-            }
+            None => Lineage {
+                root: id,
+                depth: 0,
+                requester: requester.unwrap_or(author.actor.clone()),
+                chain,
+                payers: Vec::new(),
+                covers: Vec::new(),
+                breadth: 1,
+            },
         };
         lineage.chain.retain(|earlier| *earlier != workflow.name);
         lineage.chain.push(workflow.name.clone());
@@ -113,8 +138,14 @@ impl Session<'_> {
         self.tx
             .stage_event(NewEvent { kind: "run.created", subject: Subject::Run(id), author: &author, data })
             .await?;
-        let record =
-            RunRecord { run, revision: 1, input_digest, timeout_seconds: request.timeout_seconds, lineage };
+        let record = RunRecord {
+            run,
+            revision: 1,
+            input_digest,
+            timeout_seconds: request.timeout_seconds,
+            asked,
+            lineage,
+        };
         let stored = StoredRun { record, sheet: Sheet::new(&graph), order: None, now };
         self.tx.insert_run(&stored, &graph.spec, &request.input.unwrap_or_else(Json::null)).await?;
         self.rouse(id);

@@ -1,7 +1,7 @@
 //! Runs that nobody asks for: those that events start, and repeats.
 
 use fencepost_domain::workflow;
-use fencepost_store::{Author, EventFilter, NewEvent, Subject, Tx, event_position};
+use fencepost_store::{Author, EventFilter, Lineage, NewEvent, Subject, Tx, event_position};
 use fencepost_wire::{
     Actor, Event, Name, Result, RunId, Source, SourceKind, StartRun, TenantId, WorkflowSpec,
 };
@@ -56,11 +56,13 @@ impl Engine {
         };
         let mut session = Session::new(self, &mut tx);
         for event in fitting {
-            let (mut input, mut chain) = (workflow::for_event(&trigger, &event), Vec::new());
+            let (mut input, mut cause) = (workflow::for_event(&trigger, &event), None);
             if let Ok(Some(_)) = input {
                 session.lock().await?;
-                chain = chain_behind(session.tx, &event).await?;
+                cause = run_behind(session.tx, &event).await?;
             }
+            let (chain, requester) =
+                cause.map_or((Vec::new(), event.actor), |run| (run.chain, run.requester));
             if !workflow::may_follow(&name, &chain) {
                 input = Err(format!(
                     "it would go round: the event comes from {}",
@@ -70,8 +72,15 @@ impl Engine {
             let request =
                 input.map(|input| input.map(|input| StartRun { input: Some(input), ..StartRun::default() }));
             let source = Source { kind: SourceKind::Event, event_id: Some(event.id), ..Source::default() };
-            start_unasked(&mut session, &name, request, source, &author, Origin { parent: None, chain })
-                .await?;
+            start_unasked(
+                &mut session,
+                &name,
+                request,
+                source,
+                &author,
+                Origin { parent: None, chain, requester: Some(requester) },
+            )
+            .await?;
         }
         let aftermath = session.finish().await?;
         tx.set_trigger(&name, Some(until)).await?;
@@ -81,8 +90,8 @@ impl Engine {
     }
 }
 
-/// The workflows whose runs led to an event.
-async fn chain_behind(tx: &mut Tx, event: &Event) -> Result<Vec<Name>> {
+/// Of the run that led to an event.
+async fn run_behind(tx: &mut Tx, event: &Event) -> Result<Option<Lineage>> {
     let data: serde_json::Value = serde_json::from_str(event.data.as_str()).unwrap_or_default();
     let mut run = [event.subject.as_deref(), data["run_id"].as_str()]
         .into_iter()
@@ -91,8 +100,8 @@ async fn chain_behind(tx: &mut Tx, event: &Event) -> Result<Vec<Name>> {
     if let Some(task) = event.task_id {
         run = tx.task(task, None, false).await?.and_then(|task| task.source?.run_id);
     }
-    let Some(run) = run else { return Ok(Vec::new()) };
-    Ok(tx.run(run).await?.map(|stored| stored.record.lineage.chain).unwrap_or_default())
+    let Some(run) = run else { return Ok(None) };
+    Ok(tx.run(run).await?.map(|stored| stored.record.lineage))
 }
 
 /// Nobody waits for an answer, so a refusal goes to the log. `Ok(None)` starts nothing.

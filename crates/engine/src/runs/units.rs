@@ -212,17 +212,22 @@ impl Walk<'_, '_> {
                 _ => {}
             }
         }
-        if !tasks.is_empty() {
-            let mut locked = self.session.tx.lock_tasks(&tasks, None).await?;
-            locked.retain(|task| !task.standing.state.is_finished());
-            let (ids, author) = (Vec::from_iter(locked.iter().map(|task| task.id)), self.author());
-            self.session.tx.stop_tasks(&ids, TaskState::Cancelled, Some(reason), &author).await?;
-            self.session.aftermath.agents.extend(locked.into_iter().filter_map(|task| task.agent));
-        }
+        self.cancel_tasks(&tasks, reason).await?;
         if !runs.is_empty() {
             self.session
                 .order(&runs, Order::Cancel { reason: Some(reason.into()), drift: drift.into() })
                 .await?;
+        }
+        Ok(())
+    }
+
+    pub async fn cancel_tasks(&mut self, tasks: &[TaskId], reason: &str) -> Result<()> {
+        if !tasks.is_empty() {
+            let mut locked = self.session.tx.lock_tasks(tasks, None).await?;
+            locked.retain(|task| !task.standing.state.is_finished());
+            let (ids, author) = (Vec::from_iter(locked.iter().map(|task| task.id)), self.author());
+            self.session.tx.stop_tasks(&ids, TaskState::Cancelled, Some(reason), &author).await?;
+            self.session.aftermath.agents.extend(locked.into_iter().filter_map(|task| task.agent));
         }
         Ok(())
     }

@@ -13,7 +13,7 @@ use serde_json::json;
 use super::Session;
 use super::units::{News, Outcome};
 
-/// Of units that one advance starts, so that the tenant's lock is soon free again.
+/// Of steps and units that one advance starts, so that the tenant's lock is soon free again.
 const FUEL: u32 = 200;
 const DEFAULT_PARALLEL: u32 = 10;
 const DEFAULT_ROUNDS: u32 = 3;
@@ -62,9 +62,7 @@ impl<'a, 's> Walk<'a, 's> {
     pub async fn advance(mut self) -> Result<()> {
         let before = (self.record.run.state, self.sheet.clone(), self.record.revision);
         match (self.order.take(), self.record.run.state.is_finished()) {
-            (Some(Order::Cancel { reason, drift }), false) => {
-                self.abort(RunState::Cancelled, reason, drift).await?
-            }
+            (Some(Order::Cancel { reason, drift }), false) => self.cancel(reason, drift).await?,
             (Some(Order::Retry), true) => self.reopen().await?,
             _ => {}
         }
@@ -96,9 +94,7 @@ impl<'a, 's> Walk<'a, 's> {
 
     async fn walk(&mut self) -> Result<()> {
         if self.record.run.deadline_at.is_some_and(|deadline| deadline <= self.now) {
-            return self
-                .abort(RunState::Failed, Some("the run reached its timeout".into()), Vec::new())
-                .await;
+            self.time_out().await?;
         }
         self.take_steps().await?;
         if self.sheet.is_over() { self.conclude().await } else { Ok(()) }
@@ -106,8 +102,10 @@ impl<'a, 's> Walk<'a, 's> {
 
     /// Starts nothing.
     pub async fn record_endings(&mut self) -> Result<()> {
-        self.fuel = 0;
-        self.take_steps().await
+        let fuel = std::mem::take(&mut self.fuel);
+        self.take_steps().await?;
+        self.fuel = fuel;
+        Ok(())
     }
 
     async fn take_steps(&mut self) -> Result<()> {
@@ -137,8 +135,11 @@ impl<'a, 's> Walk<'a, 's> {
                     self.sheet.edit(node).is_tainted = is_tainted;
                     self.close(node, StepState::Skipped);
                 }
-                Fate::Run if self.may_start() => self.begin(node).await?,
-                Fate::Run | Fate::Wait => {}
+                Fate::Run { is_tainted } if self.may_start() => {
+                    (self.sheet.edit(node).is_tainted, self.fuel) = (is_tainted, self.fuel - 1);
+                    self.begin(node).await?
+                }
+                Fate::Run { .. } | Fate::Wait => {}
             }
         }
         if self.sheet.of(node).state != StepState::Running {
@@ -168,7 +169,7 @@ impl<'a, 's> Walk<'a, 's> {
                 progress.total = Some(items.len() as u32);
                 self.session.tx.add_items(self.record.run.id, &node.id, &items).await?;
             }
-            Ok(None) if progress.total.is_some() => {}
+            Ok(None) if progress.total.is_some() || !progress.units.is_empty() => {}
             Ok(None) => progress.units.push(fresh(0, self.now)),
             Err(why) => progress.reason = Some(check::tame(&why, limits::REASON_CHARS)),
         }
@@ -195,7 +196,8 @@ impl<'a, 's> Walk<'a, 's> {
             );
             let (progress, items) = (self.sheet.edit(node), BTreeSet::from_iter(values.keys().copied()));
             progress.next = items.last().map_or(total, |last| last + 1);
-            progress.units.extend(items.into_iter().map(|item| fresh(item, self.now)));
+            let in_flight = BTreeSet::from_iter(progress.units.iter().map(|unit| unit.item));
+            progress.units.extend(items.difference(&in_flight).map(|item| fresh(*item, self.now)));
         }
         for (unit, outcome) in self.launch(node, values).await? {
             ended.extend(self.settle(node, unit, outcome));

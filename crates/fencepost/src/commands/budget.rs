@@ -11,12 +11,14 @@ use crate::output::{or_dash, table, time};
 
 #[derive(clap::Subcommand)]
 pub enum Action {
-    /// Show what is used of the tenant's budgets, or an agent's or a task's
+    /// Show what is used of the tenant's budgets, or an agent's, a task's or a run's
     Show {
         #[arg(long)]
         agent: Option<Name>,
         #[arg(long, conflicts_with = "agent", value_name = "ID")]
         task: Option<TaskId>,
+        #[arg(long, conflicts_with_all = ["agent", "task"], value_name = "ID")]
+        run: Option<fencepost_wire::RunId>,
     },
     /// Replace the tenant's budgets. An agent's are part of the agent: see `apply`
     Set {
@@ -31,7 +33,9 @@ pub enum Action {
 pub async fn run(Group { action, output, remote }: Group<Action>) -> Result<()> {
     let client = remote.client()?;
     let statuses = match action {
-        Action::Show { agent, task } => client.budgets(&BudgetQuery { agent, task_id: task }).await?,
+        Action::Show { agent, task, run } => {
+            client.budgets(&BudgetQuery { agent, task_id: task, run_id: run }).await?
+        }
         Action::Set { budgets } => client.put_budgets(&TenantBudgets { budgets }).await?,
         Action::Clear => client.put_budgets(&TenantBudgets { budgets: Vec::new() }).await?,
     };

@@ -52,7 +52,7 @@ pub async fn run(Group { action, output, remote }: Group<Action>) -> Result<()> 
         Action::History { name, paging } => {
             output.page(
                 &client.schedule_history(&name, &paging.into()).await?,
-                ["TICK", "OUTCOME", "TASK OR CAUSE"],
+                ["TICK", "OUTCOME", "WORK OR CAUSE"],
                 tick_row,
             );
         }

@@ -33,7 +33,7 @@ pub async fn run(Group { action, output, remote }: Group<Action>) -> Result<()> 
         Action::Check { file } => {
             let (text, document) = manifest::document(&file)?;
             let top: BTreeMap<String, Json> = serde_json::from_str(document.as_str()).unwrap_or_default();
-            let count = match top.get("workflows") {
+            let count = match top.get("workflows").filter(|_| !top.contains_key("steps")) {
                 Some(all) => manifest::workflows(&text, all).map(|all| all.len()),
                 None => manifest::workflow(&text, "", &document).map(|_| 1),
             };

@@ -6,7 +6,8 @@ mod values;
 use chrono::{DateTime, Utc};
 use fencepost_domain::workflow::Sheet;
 use fencepost_wire::{
-    Actor, Digest, Drift, Json, Name, Run, RunId, RunState, TaskId, TaskState, TenantId, WorkflowSpec,
+    Actor, Budget, Cover, Digest, Drift, Json, Name, Run, RunId, RunState, TaskId, TaskState, TenantId,
+    WorkflowSpec,
 };
 use serde::{Deserialize, Serialize};
 use sqlx::query;
@@ -23,6 +24,8 @@ pub struct RunRecord {
     pub revision: u32,
     pub input_digest: Digest,
     pub timeout_seconds: Option<u32>,
+    /// Its request's own `budgets` and `timeout_seconds`, for a repeat.
+    pub asked: (Option<Vec<Budget>>, Option<u32>),
     pub lineage: Lineage,
 }
 
@@ -37,6 +40,10 @@ pub struct Lineage {
     pub chain: Vec<Name>,
     /// The owners of the budgets that its tasks share.
     pub payers: Vec<String>,
+    /// The approvals upstream of the steps that it is below.
+    pub covers: Vec<Cover>,
+    /// The product of the lengths of those steps' lists.
+    pub breadth: u32,
 }
 
 /// What a run has been told by another, which so need not do a whole tree's work in one transaction.
@@ -191,6 +198,25 @@ impl Tx {
             .execute(update.bind(self.tenant.0).bind(each(ids, |id| id.0)).bind(rows::json(order.as_ref())))
             .await
             .map(drop)
+    }
+
+    /// The unfinished tasks that were delegated, without being detached, by the run's finished steps.
+    pub async fn children_left_by(&mut self, id: RunId) -> Result<Vec<TaskId>> {
+        let select = query(
+            "with recursive below(id, is_left) as (
+                select $1, false
+                union all
+                select next.* from below, lateral (
+                    select t.id, t.finished_at is null from fencepost.tasks t
+                    where t.parent_id = below.id and (t.bond = 'child' or t.bond = 'step' and t.finished_at is not null)
+                    union all
+                    select r.id, false from fencepost.runs r where r.parent_id = below.id and r.finished_at is not null
+                    offset 0
+                ) next
+             )
+             select id from below where is_left",
+        );
+        self.calls.all(select.bind(id.0), |row| row.next()).await
     }
 
     /// For a run that could not be advanced, so that it holds up no other.

@@ -144,13 +144,13 @@ fn check_yaml_slips(text: &str, json: &str) -> Result<(), String> {
         return Err("` #{{` starts a comment, which cuts the value short; put the template in quotes".into());
     }
     // Left blank, these would lift a restriction.
-    match ["submitters", "approvers", "requires_approval", "window_seconds", "agent"].into_iter().find(
-        |key| {
+    match ["submitters", "approvers", "requires_approval", "window_seconds", "agent", "when", "needs"]
+        .into_iter()
+        .find(|key| {
             let is_blank =
                 |line: &str| line.split(" #").next().unwrap_or(line).trim_end().ends_with(&format!("{key}:"));
             json.contains(&format!("\"{key}\":null")) && text.lines().filter(is_content).any(is_blank)
-        },
-    ) {
+        }) {
         Some(key) => {
             Err(format!("{key}: it is blank; give it a value (`[]` for an empty list), or remove it"))
         }

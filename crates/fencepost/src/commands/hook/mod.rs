@@ -86,7 +86,7 @@ pub async fn run(Group { action, output, remote }: Group<Action>) -> Result<()> 
         ),
         Action::Deliveries { hook, paging } => {
             let deliveries = remote.client()?.deliveries(&hook, &paging.into()).await?;
-            output.page(&deliveries, ["ID", "RECEIVED", "EVENT", "OUTCOME", "TASK OR ERROR"], |delivery| {
+            output.page(&deliveries, ["ID", "RECEIVED", "EVENT", "OUTCOME", "WORK OR ERROR"], |delivery| {
                 let made = or_dash(
                     crate::output::made(delivery.task_id, delivery.run_id).or(delivery.detail.clone()),
                 );
