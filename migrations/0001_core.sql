@@ -457,6 +457,7 @@ create table fencepost.deliveries (
     id_key bytea,
     body_key bytea,
     dedupe_key bytea, -- the same, of the tenant and hook with what the route rendered
+    pull_request bytea, -- its key, while a push to it would cancel this delivery's task or run
     replay_of uuid,
     misses text, -- JSON
     outcome text not null,
@@ -472,8 +473,30 @@ create table fencepost.deliveries (
 create unique index deliveries_by_id_key on fencepost.deliveries (id_key) where id_key is not null;
 create unique index deliveries_by_body_key on fencepost.deliveries (body_key) where body_key is not null;
 create unique index deliveries_by_dedupe_key on fencepost.deliveries (dedupe_key) where dedupe_key is not null;
+create index deliveries_by_pull_request on fencepost.deliveries (pull_request) where pull_request is not null;
 create index deliveries_listing on fencepost.deliveries (tenant_id, hook, received_at, id) where hook <> '';
 create index deliveries_by_age on fencepost.deliveries (tenant_id, received_at) where outcome <> '';
+
+-- Those that hooks follow. A lock on the repository's key guards them.
+create table fencepost.pull_requests (
+    key bytea primary key, -- a digest of the repository's key and the number
+    tenant_id uuid not null,
+    repository bytea not null, -- a digest of the tenant, the hook and its name
+    commit text collate "C" not null,
+    record text not null, -- JSON
+    updated_at timestamptz not null
+);
+create index pull_requests_by_commit on fencepost.pull_requests (repository, commit) where commit <> '';
+create index pull_requests_by_age on fencepost.pull_requests (tenant_id, updated_at) where record <> '';
+
+-- Commits that workers have said that they would push.
+create table fencepost.pushes (
+    tenant_id uuid not null,
+    task_id uuid not null,
+    commit text collate "C" not null,
+    primary key (task_id, commit)
+);
+create index pushes_by_commit on fencepost.pushes (tenant_id, commit) where commit <> '';
 
 -- One row for each hook, however many requests it refuses.
 create table fencepost.hook_refusals (
@@ -746,3 +769,5 @@ call fencepost.isolate_tenants('fencepost.run_values');
 call fencepost.isolate_tenants('fencepost.run_inbox');
 call fencepost.isolate_tenants('fencepost.triggers');
 call fencepost.isolate_tenants('fencepost.memory');
+call fencepost.isolate_tenants('fencepost.pull_requests');
+call fencepost.isolate_tenants('fencepost.pushes');

@@ -19,6 +19,7 @@ mod deliveries;
 mod docs;
 mod edge;
 mod events;
+mod fix_ci;
 mod flow;
 mod flow_cli;
 mod flow_mix;

@@ -167,6 +167,7 @@ fn table() -> Vec<(&'static str, Access, &'static str)> {
         ("POST /api/v1/runs/{id}/resolve", Token(admin, NotFound), r#"{"step": "own", "outcome": "failed"}"#),
         ("POST /api/v1/runs/{id}/signals/{name}", Token(write, NotFound), ""),
         ("POST /api/v1/attempts/{id}/tasks", Token(work, NotFound), r#"{"fence": "$FENCE", "task": {"title": "t"}}"#),
+        ("POST /api/v1/attempts/{id}/pushes", Token(work, NotFound), r#"{"fence": "$FENCE", "commit": "5d1c0a7e93b24f68a0c3e17d94b6f2085ac7e3d1"}"#),
         ("GET /api/v1/tasks/{id}/children", Token(&["tasks:read", "tasks:work"], NotFound), ""),
         ("GET /api/v1/memory/{scope}", Token(&["tasks:read", "tasks:work"], OwnTenant), ""),
         ("GET /api/v1/memory/{scope}/{key}", Token(&["tasks:read", "tasks:work"], NotFound), ""),

@@ -148,26 +148,30 @@ async fn a_data_directory_may_be_too_long_for_a_socket() {
 }
 
 #[tokio::test]
-async fn the_demo_works_a_signed_delivery_and_stays_up_each_time() {
+async fn the_demo_pushes_one_fix_and_leaves_another_for_the_user_each_time() {
     let home = Home::new();
-    for runs in 1..=2 {
+    for is_first in [true, false] {
         let mut demo = Server::start(&mut home.command("demo").await).await;
         demo.process.until_printed("The API is described at").await;
-        assert!(
-            demo.process.stdout().contains(r#""failed_steps":["Run the tests"]"#),
-            "{}",
-            demo.process.stdout()
-        );
+        let story = [
+            "not a model",
+            "the check fails",
+            "+subtotal()",
+            "It passes",
+            "Fix the failing check",
+            "receipt verifies",
+        ];
+        assert_says(demo.process.stdout(), &story);
 
         let admin = admin(&demo, &home.data());
-        assert_eq!(
-            pluck(&admin.all("/tasks?state=succeeded").await, "latest_attempt/worker/subject"),
-            json!(vec!["demo-runner"; 2 * runs - 1])
-        );
-        let input = json!({"workflow_job": {"steps": [{"name": "Mine", "conclusion": "failure"}]}});
-        let own = admin.create(json!({"agent": "demo-triage", "input": input})).await;
-        assert_eq!(admin.until_state(&own, "succeeded").await["result"]["failed_steps"], json!(["Mine"]));
-        assert_eq!(demo.process.stop(Signal::SIGINT).await.ok().matches("succeeded. Its result").count(), 1);
+        let states = pluck(&admin.all("/runs?").await, "state");
+        if is_first {
+            assert_eq!(states, json!(["running", "succeeded"]));
+        } else {
+            assert_eq!(states, json!(["running", "succeeded", "cancelled", "succeeded"]));
+            admin.until_ended(&json!({"id": admin.approve_pending().await["run_id"]}), "succeeded").await;
+        }
+        demo.process.stop(Signal::SIGINT).await.ok();
     }
 }
 

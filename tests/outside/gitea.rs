@@ -1,4 +1,4 @@
-//! A real Gitea sends signed webhooks, and gets its commit status and its comment back.
+//! A real Gitea on loopback, whose admin `acme` has the repository `shop`.
 
 use std::net::TcpListener;
 
@@ -9,14 +9,14 @@ use tokio::process::Command;
 
 use crate::support::*;
 
-struct Gitea {
-    api: Api,
+pub struct Gitea {
+    pub api: Api,
     _process: Process,
     _directory: TempDir,
 }
 
 impl Gitea {
-    async fn start() -> Self {
+    pub async fn start() -> Self {
         let directory = TempDir::new().unwrap();
         // It refuses to be root.
         let user = if geteuid().is_root() { User::from_name("nobody") } else { User::from_uid(geteuid()) }
@@ -60,18 +60,38 @@ impl Gitea {
             run(&mut gitea("admin user generate-access-token --username acme --scopes all --raw")).await.ok();
         let (process, api) = (Process::start(&mut gitea("web")), Api::new(&url, &token));
         eventually("Gitea serves", async || api.request(Method::GET, "/api/healthz").send().await.ok()).await;
+        api.post("/user/repos", json!({"name": "shop", "auto_init": true, "default_branch": "main"}))
+            .await
+            .expect(201);
         Self { api, _process: process, _directory: directory }
     }
 
+    pub async fn send_webhooks(&self, url: &str, events: &[&str], content_type: &str) {
+        let config = json!({"url": url, "content_type": content_type, "secret": "s"});
+        let hook = json!({"type": "gitea", "active": true, "events": events, "config": config});
+        self.api.post("/repos/acme/shop/hooks", hook).await.expect(201);
+    }
+
+    /// Waits until the pull request's comment has this phrase, and checks that it has no other.
+    pub async fn only_comment(&self, number: u64, phrase: &str) -> String {
+        eventually(phrase, async || {
+            let comments =
+                self.api.get(&format!("/repos/acme/shop/issues/{number}/comments")).await.expect(200);
+            assert!(comments[1].is_null(), "{comments}");
+            comments[0]["body"].as_str().filter(|body| body.contains(phrase)).map(String::from)
+        })
+        .await
+    }
+
     /// A commit that it pushes itself, as for an edit in the browser.
-    async fn commit(&self, file: &str, branches: Value) -> String {
+    pub async fn commit(&self, file: &str, branches: Value) -> String {
         let mut change = branches;
         change["content"] = json!("aGVsbG8=");
         let made = self.api.post(&format!("/repos/acme/shop/contents/{file}"), change).await.expect(201);
         made["commit"]["sha"].as_str().unwrap().into()
     }
 
-    async fn until_status(&self, commit: &str, state: &str) -> Value {
+    pub async fn until_status(&self, commit: &str, state: &str) -> Value {
         eventually(state, async || {
             let combined =
                 self.api.get(&format!("/repos/acme/shop/commits/{commit}/status")).await.expect(200);
@@ -79,85 +99,4 @@ impl Gitea {
         })
         .await
     }
-}
-
-#[tokio::test]
-async fn a_push_and_a_pull_request_become_tasks_and_hear_back() {
-    let (app, gitea) = (App::calling_loopback().await, Gitea::start().await);
-    app.write(
-        "setup.yaml",
-        include_str!("../../examples/gitea.yaml")
-            .replace("https://git.example.com", &gitea.api.url)
-            .replace("git.example.com", "127.0.0.1"),
-    );
-    let mut apply = app.cli(&["apply", "-f", "setup.yaml"]);
-    run(apply.env("HOOK_SECRET", "s").env("GITEA_TOKEN", gitea.api.token.as_ref().unwrap())).await.ok();
-    gitea
-        .api
-        .post("/user/repos", json!({"name": "shop", "auto_init": true, "default_branch": "main"}))
-        .await
-        .expect(201);
-    for (event, content_type) in
-        [("push", "json"), ("pull_request_only", "form"), ("pull_request_sync", "json")]
-    {
-        let config = json!({"url": format!("{}/hooks/default/gitea", app.url), "content_type": content_type, "secret": "s"});
-        gitea
-            .api
-            .post(
-                "/repos/acme/shop/hooks",
-                json!({"type": "gitea", "active": true, "events": [event], "config": config}),
-            )
-            .await
-            .expect(201);
-    }
-    let work = async |agent: &str, commit: &str, report: Value| {
-        let lease = eventually("the commit's task comes", async || {
-            let claimed =
-                app.post(&format!("/agents/{agent}/claim"), json!({"wait_seconds": 1})).await.expect(200);
-            Some(claimed["leases"][0].clone()).filter(|lease| lease["task"]["source"]["commit"] == commit)
-        })
-        .await;
-        gitea.until_status(commit, "pending").await;
-        app.fenced(&lease, "complete", report).await.expect(200);
-        lease["task"].clone()
-    };
-
-    let pushed = gitea.commit("a.txt", json!({"branch": "main"})).await;
-    let task = work("builder", &pushed, json!({"outcome": "succeeded"})).await;
-    let status = gitea.until_status(&pushed, "success").await;
-    assert!(
-        status["context"] == "fencepost/builder"
-            && status["target_url"].as_str().unwrap().ends_with(id(&task)),
-        "{status}"
-    );
-
-    let proposed = gitea.commit("b.txt", json!({"branch": "main", "new_branch": "change"})).await;
-    gitea
-        .api
-        .post("/repos/acme/shop/pulls", json!({"title": "A change", "head": "change", "base": "main"}))
-        .await
-        .expect(201);
-    let task = work(
-        "reviewer",
-        &proposed,
-        json!({"outcome": "failed", "retry": false, "reason": "```\n@acme **look**"}),
-    )
-    .await;
-    assert_eq!([&task["source"]["pull_request"], &task["source"]["fork"]], [&json!(1), &json!(false)]);
-    gitea.until_status(&proposed, "failure").await;
-    let only_comment = async |phrase: &str| {
-        eventually(phrase, async || {
-            let comments = gitea.api.get("/repos/acme/shop/issues/1/comments").await.expect(200);
-            assert!(comments[1].is_null(), "{comments}");
-            comments[0]["body"].as_str().filter(|body| body.contains(phrase)).map(String::from)
-        })
-        .await
-    };
-    let markdown = json!({"Text": only_comment("Failed").await, "Mode": "comment", "Context": "acme/shop"});
-    let html = gitea.api.post("/markdown", markdown).await.text;
-    assert!(html.contains("**look**") && !html.contains("mention"), "{html}");
-
-    let mended = gitea.commit("c.txt", json!({"branch": "change"})).await;
-    work("reviewer", &mended, json!({"outcome": "succeeded", "result": "All good"})).await;
-    only_comment("All good").await;
 }

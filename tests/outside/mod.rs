@@ -3,6 +3,7 @@
 mod api_guide;
 mod availability;
 mod faults;
+mod fix_ci;
 mod gitea;
 mod identity;
 mod metrics;
@@ -10,3 +11,4 @@ mod receipts;
 mod rig;
 mod schema;
 mod standard_webhooks;
+mod write_backs;

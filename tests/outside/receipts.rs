@@ -23,6 +23,8 @@ async fn the_demos_first_receipt_verifies_here_and_with_securesystemslib_until_a
         .split("```")
         .next()
         .unwrap();
+    // It takes one receipt at a time, and a task's.
+    let receipt = receipt.lines().nth(1).unwrap().to_owned();
     let verify = async |text: String| {
         std::fs::write(directory.path().join("receipt"), text).unwrap();
         let theirs =

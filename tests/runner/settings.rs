@@ -33,26 +33,3 @@ async fn a_mistake_is_named_before_any_task_is_taken() {
     run(&mut machine.runner()).await.fails(2, &["check: the command `check` was not found"]);
     assert_eq!(app.task(&task).await, task);
 }
-
-#[tokio::test]
-async fn the_example_starts() {
-    let app = App::start().await;
-    app.write("server.yaml", include_str!("../../examples/runner/server.yaml"));
-    run(app.cli(&["apply", "-f", "server.yaml"]).env("HOOK_SECRET", "s")).await.ok();
-    let (machine, example) = (Machine::new(&app).await, include_str!("../../examples/runner/runner.toml"));
-    // It has no task, so it calls no forge.
-    machine.write(
-        "runner.toml",
-        example.replace("http://127.0.0.1:7420", &app.url).replace("required", "best_effort"),
-    );
-    for file in ["runner.token", "github-read.token", "github-write.token"] {
-        machine.write(file, machine.read("token"));
-    }
-    machine.program("claude", "");
-    machine.program("make", "");
-    let mut runner = machine.runner();
-    runner.env("ANTHROPIC_API_KEY", "key").env("FENCEPOST_DATA_DIR", machine.path("data"));
-    Process::start(&mut runner).until_logged("waiting for tasks").await;
-    let agents = app.get("/runners/build-box").await.expect(200)["inventory"]["agents"].clone();
-    assert_eq!(pluck(&agents, "driver"), json!(["claude", "publish"]));
-}

@@ -118,6 +118,10 @@ impl Client {
         self.fetch(self.post(&format!("/attempts/{id}/heartbeat"), request, None)).await
     }
 
+    pub async fn announce_push(&self, id: AttemptId, request: &AnnouncePush) -> Result<AnnouncedPush> {
+        self.fetch(self.post(&format!("/attempts/{id}/pushes"), request, None)).await
+    }
+
     pub async fn complete(&self, id: AttemptId, request: &Complete) -> Result<Ended> {
         self.fetch(self.post(&format!("/attempts/{id}/complete"), request, None)).await
     }

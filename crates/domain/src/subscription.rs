@@ -55,6 +55,7 @@ pub fn check_spec(spec: &SubscriptionSpec) -> Result<Url> {
         ("secret_names", !spec.secret_names.is_empty(), &[Webhook]),
         ("include_task", spec.include_task, &[Webhook]),
         ("secret_name", spec.secret_name.is_some(), &[Github, Gitea, Gitlab, Slack]),
+        ("include_receipt", spec.include_receipt, &[Github, Gitea, Gitlab]),
         ("app_id", spec.app_id.is_some(), &[Github]),
         ("context", spec.context.is_some(), &[Github, Gitea, Gitlab]),
         ("channel", spec.channel.is_some(), &[Slack]),
@@ -150,8 +151,7 @@ pub fn events(spec: &SubscriptionSpec) -> Vec<&str> {
     match &spec.events {
         Some(patterns) => patterns.iter().map(String::as_str).collect(),
         None if spec.kind == SubscriptionKind::Webhook => vec!["task.*"],
-        None if spec.kind == SubscriptionKind::Slack => vec!["task.*", "attempt.started", "approval.*"],
-        None => vec!["task.*", "attempt.started"],
+        None => vec!["task.*", "attempt.started", "run.*", "approval.*"],
     }
 }
 
@@ -164,11 +164,11 @@ pub fn needs_audit_scope(kind: &str) -> bool {
     kind.split_once('.').is_some_and(|(family, _)| !WORK.contains(&family))
 }
 
-/// All but the labels, which the task has.
+/// All but the labels, which the task or the run has.
 pub fn takes(spec: &SubscriptionSpec, event: &Event) -> bool {
     events(spec).iter().any(|pattern| fits(pattern, event))
         && (spec.agent.is_none() || spec.agent == event.agent)
-        && (spec.kind == SubscriptionKind::Webhook || event.task_id.is_some())
+        && (spec.kind == SubscriptionKind::Webhook || event.task_id.is_some() || event.run_id().is_some())
 }
 
 /// The pause after this many tries: from a second, doubling up to an hour. `jitter` adds up to a quarter.

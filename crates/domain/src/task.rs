@@ -33,11 +33,16 @@ pub fn check_new(task: &CreateTask, max_input_bytes: usize) -> Result<()> {
     task.labels.iter().try_for_each(check_labels)
 }
 
+pub fn check_commit(field: &str, commit: &str) -> Result<()> {
+    let is_id = [40, 64].contains(&commit.len()) && commit.bytes().all(|digit| digit.is_ascii_hexdigit());
+    is_id
+        .then_some(())
+        .ok_or_else(|| Error::invalid(field, "expected a commit's full id: 40 or 64 hex digits"))
+}
+
 pub(crate) fn check_workspace(Workspace { repository, commit, branch }: &Workspace) -> Result<()> {
     check::line("workspace.repository", repository, limits::KEY_CHARS)?;
-    if ![40, 64].contains(&commit.len()) || !commit.bytes().all(|digit| digit.is_ascii_hexdigit()) {
-        return Err(Error::invalid("workspace.commit", "expected a commit's full id: 40 or 64 hex digits"));
-    }
+    check_commit("workspace.commit", commit)?;
     let Some(branch) = branch else { return Ok(()) };
     check::line("workspace.branch", branch, limits::KEY_CHARS)?;
     if branch.starts_with("refs/") {

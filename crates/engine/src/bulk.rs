@@ -124,7 +124,7 @@ impl Engine {
             }
             Order::Retry => {
                 for id in &outcome.task_ids {
-                    self.seal_receipt(&mut change, caller, *id).await?;
+                    self.seal_receipt(&mut change, *id).await?;
                 }
                 change.reopen_tasks(&outcome.task_ids, caller.author()).await?
             }

@@ -76,6 +76,7 @@ impl Engine {
             header: spec.header,
             prefix: spec.prefix,
             encoding: spec.encoding,
+            follow_pull_requests: spec.follow_pull_requests,
             default_agent: spec.default_agent,
             routes: spec.routes,
             version,

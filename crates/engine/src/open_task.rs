@@ -83,7 +83,7 @@ impl<'a> OpenTask<'a> {
         if let Some(agent) = &self.locked.task.agent {
             check_may_retry(self.tx, self.caller, agent).await??;
         }
-        engine.seal_receipt(self.tx, self.caller, self.locked.task.id).await?;
+        engine.seal_receipt(self.tx, self.locked.task.id).await?;
         Ok(self.tx.reopen_tasks(&[self.locked.task.id], self.caller.author()).await?)
     }
 

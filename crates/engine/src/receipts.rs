@@ -3,10 +3,10 @@
 use fencepost_domain::digest;
 use fencepost_domain::receipt::{self, TaskRecord};
 use fencepost_store::{ApprovalFilter, Position, Tx};
-use fencepost_wire::{ApprovalState, Digest, Error, Receipt, ReceiptQuery, Result, Source, TaskId};
+use fencepost_wire::{ApprovalState, Digest, Error, Receipt, ReceiptQuery, Result, Source, TaskId, TenantId};
 
 use crate::permission::ReadTasks;
-use crate::{Caller, Can, Engine, approvals, compute, tasks};
+use crate::{Can, Engine, approvals, compute, tasks};
 
 /// Of attempts, and of approvals. Only endless releases and retries could make more.
 pub(crate) const MAX_LISTED: u32 = 5_000;
@@ -27,8 +27,19 @@ impl Engine {
     ) -> Result<Receipt> {
         let mut tx = self.begin(caller).await?;
         tx.task(id, caller.reach(), false).await?.ok_or_else(tasks::missing)?;
+        tx.commit().await?;
+        self.receipt_of_task(caller.tenant(), id, query.revision).await
+    }
+
+    pub(crate) async fn receipt_of_task(
+        &self,
+        tenant: TenantId,
+        id: TaskId,
+        revision: Option<u32>,
+    ) -> Result<Receipt> {
+        let mut tx = self.store.begin(tenant).await?;
         let latest = tx.review_notes(id).await?.revision;
-        let revision = query.revision.unwrap_or(latest);
+        let revision = revision.unwrap_or(latest);
         if let Some(receipt) = tx.receipt(id.0, revision).await? {
             return Ok(receipt);
         } else if revision != latest {
@@ -36,7 +47,7 @@ impl Engine {
         }
         tx.lock_flow().await?;
         let state = tx.lock_task(id, None).await?.ok_or_else(tasks::missing)?.task.state;
-        self.seal_receipt(&mut tx, caller, id).await?;
+        self.seal_receipt(&mut tx, id).await?;
         let receipt = tx.receipt(id.0, revision).await?;
         self.commit(tx).await?;
         receipt.ok_or_else(|| {
@@ -45,7 +56,7 @@ impl Engine {
     }
 
     /// Sees that a finished task has its receipt. The caller holds the flow lock and the task's.
-    pub(crate) async fn seal_receipt(&self, tx: &mut Tx, caller: &Caller, id: TaskId) -> Result<()> {
+    pub(crate) async fn seal_receipt(&self, tx: &mut Tx, id: TaskId) -> Result<()> {
         approvals::review_if_due(tx, id).await?;
         let revision = tx.review_notes(id).await?.revision;
         let Some(task) = tx.task(id, None, true).await?.filter(|task| task.state.is_finished()) else {
@@ -57,7 +68,7 @@ impl Engine {
         let delivery_body = delivery_body(tx, task.source.as_ref()).await?;
         let filter = ApprovalFilter { states: ApprovalState::ALL, task: Some(id), run: None, reach: None };
         let mut record = TaskRecord {
-            tenant: (caller.tenant(), caller.slug().cloned()),
+            tenant: (tx.tenant(), tx.slug().await?),
             revision,
             delivery_body,
             attempts: tx.last_attempts(id, MAX_LISTED).await?,

@@ -200,6 +200,7 @@ impl Engine {
             labels: spec.labels,
             secret_names: spec.secret_names,
             include_task: spec.include_task,
+            include_receipt: spec.include_receipt,
             secret_name: spec.secret_name,
             app_id: spec.app_id,
             context: spec.context,

@@ -38,7 +38,7 @@ struct Cli {
 enum Command {
     /// Run the server
     Serve(config::Sources),
-    /// Run the server with a sample agent, hook and runner, and send a webhook through
+    /// Run the server, and show a failing check fixed, approved and pushed on a sample repository
     Demo(config::Sources),
     /// Put the agents, hooks, schedules and other settings of a YAML or JSON file
     Apply(apply::Arguments),
@@ -91,9 +91,6 @@ enum Command {
     Bench(bench::Arguments),
     /// Print the OpenAPI document
     Openapi,
-    /// The script that the demo's runner runs
-    #[command(hide = true)]
-    DemoAgent,
 }
 
 /// Marks an error as a mistake in the command line or the configuration, which exits with 2.
@@ -122,7 +119,7 @@ async fn run(command: Command) -> anyhow::Result<()> {
         Command::Serve(sources) => {
             server::run(sources.resolve(logging::Level::Info)?, async |_| Ok(())).await
         }
-        Command::Demo(sources) => server::run(sources.resolve(logging::Level::Warn)?, demo::run).await,
+        Command::Demo(sources) => server::run(sources.resolve(logging::Level::Error)?, demo::run).await,
         Command::Apply(arguments) => apply::run(arguments).await,
         Command::Task(arguments) => task::run(arguments).await,
         Command::Run(arguments) => commands::run::run(arguments).await,
@@ -154,6 +151,5 @@ async fn run(command: Command) -> anyhow::Result<()> {
             say!("{}", fencepost_api::document().trim_end());
             Ok(())
         }
-        Command::DemoAgent => demo::agent(),
     }
 }

@@ -3,8 +3,9 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use fencepost_wire::{Dispatch, DispatchId, DispatchState, Event, Json, Name, TaskId};
+use fencepost_wire::{Dispatch, DispatchId, DispatchState, Event, Json, Name};
 use sqlx::query;
+use uuid::Uuid;
 
 use crate::rows::{self, Columns, Parsed, each};
 use crate::{Position, Result, Tx};
@@ -147,16 +148,16 @@ impl Tx {
         self.calls.all(select, dispatch).await
     }
 
-    /// Those of the tasks that have all of these labels.
-    pub async fn tasks_labelled(
-        &mut self,
-        tasks: &[TaskId],
-        labels: &BTreeMap<String, String>,
-    ) -> Result<Vec<TaskId>> {
+    /// Those of the tasks and runs that have all of these labels.
+    pub async fn labelled(&mut self, ids: &[Uuid], labels: &BTreeMap<String, String>) -> Result<Vec<Uuid>> {
         let labels = Json::of(labels);
         let select = query(
-            "select id from (select * from fencepost.tasks where id = any ($1) offset 0) t where labels::jsonb @> $2::jsonb",
+            "select id from (
+                select id, labels::jsonb from (select * from fencepost.tasks where id = any ($1) offset 0) t
+                union all
+                select id, (record::json -> 'run' -> 'labels')::jsonb from (select * from fencepost.runs where id = any ($1) offset 0) r
+             ) work where labels @> $2::jsonb",
         );
-        self.calls.all(select.bind(each(tasks, |id| id.0)).bind(labels.as_str()), |row| row.next()).await
+        self.calls.all(select.bind(ids).bind(labels.as_str()), |row| row.next()).await
     }
 }

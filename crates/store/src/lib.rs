@@ -38,6 +38,7 @@ mod notices;
 mod outboxes;
 mod pooler;
 mod position;
+mod pull_requests;
 mod receipts;
 mod reports;
 mod retention;

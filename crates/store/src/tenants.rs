@@ -24,6 +24,12 @@ impl Tx {
         self.calls.optional(select.bind(slug.as_str()), tenant).await
     }
 
+    /// `None` once the tenant is deleted.
+    pub async fn slug(&mut self) -> Result<Option<Name>> {
+        let select = query("select slug from fencepost.tenants where tenant_id = $1");
+        self.calls.one(select.bind(self.tenant.0), |row| row.next()).await
+    }
+
     pub async fn list_tenants(&mut self, after: Option<&Name>, limit: u32) -> Result<Vec<Tenant>> {
         let select = query(
             "select tenant_id, slug, suspended_at, created_at from fencepost.tenants where slug > $1 order by slug limit $2",

@@ -128,3 +128,19 @@ pub struct Ended {
     pub task: Task,
     pub attempt: Attempt,
 }
+
+/// A commit that a worker is about to push.
+#[derive(Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+#[schema(examples(json!({"fence": "f1_9c41e07b5d2a48f3a6e1c0d7b8925f34", "commit": "5d1c0a7e93b24f68a0c3e17d94b6f2085ac7e3d1"})))]
+pub struct AnnouncePush {
+    pub fence: String,
+    /// In full.
+    pub commit: String,
+}
+
+#[derive(Serialize, Deserialize, ToSchema)]
+pub struct AnnouncedPush {
+    pub task_id: TaskId,
+    pub commit: String,
+}

@@ -2,7 +2,7 @@ use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 
-use crate::{Actor, EventId, Json, Name, TaskId};
+use crate::{Actor, EventId, Json, Name, RunId, TaskId};
 
 text_enum! {
     EventOutcome {
@@ -30,6 +30,17 @@ pub struct Event {
     /// The id or name of the attempt, delivery, token or other thing that the event is about.
     pub subject: Option<String>,
     pub data: Json,
+}
+
+impl Event {
+    /// The run that it is about, or whose step asked for the approval that it is about.
+    pub fn run_id(&self) -> Option<RunId> {
+        let data: serde_json::Value = serde_json::from_str(self.data.as_str()).unwrap_or_default();
+        [self.subject.as_deref(), data["run_id"].as_str()]
+            .into_iter()
+            .flatten()
+            .find_map(|id| id.parse().ok())
+    }
 }
 
 #[derive(Debug, Serialize, Deserialize, ToSchema)]

@@ -57,6 +57,10 @@ pub struct HookSpec {
     pub prefix: Option<String>,
     /// For `hmac`: `hex` by default.
     pub encoding: Option<SignatureEncoding>,
+    /// For `github` and `gitea`: remember each pull request's newest commit. That completes `source`, and a push
+    /// cancels the work that the hook started for the commit before.
+    #[serde(default)]
+    pub follow_pull_requests: bool,
     /// Gets the deliveries that no route takes.
     pub default_agent: Option<Name>,
     /// Tried in order; the first that matches wins.
@@ -144,6 +148,7 @@ pub struct Hook {
     pub header: Option<String>,
     pub prefix: Option<String>,
     pub encoding: Option<SignatureEncoding>,
+    pub follow_pull_requests: bool,
     pub default_agent: Option<Name>,
     pub routes: Vec<Route>,
     /// Grows with each change. It is also the `ETag`.

@@ -110,6 +110,19 @@ pub struct Run {
     pub output: Option<Json>,
 }
 
+impl Run {
+    /// Each after those that it needs.
+    pub fn steps_in_order(&self) -> Vec<(&String, &RunStep)> {
+        let (mut left, mut ordered) = (Vec::from_iter(self.steps.iter().flatten()), Vec::new());
+        while let Some(place) =
+            left.iter().position(|(_, step)| left.iter().all(|(other, _)| !step.needs.contains(other)))
+        {
+            ordered.push(left.remove(place));
+        }
+        ordered
+    }
+}
+
 #[derive(Clone, Serialize, Deserialize, ToSchema)]
 pub struct RunStep {
     pub kind: StepKind,

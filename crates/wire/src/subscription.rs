@@ -7,7 +7,7 @@ use utoipa::ToSchema;
 use crate::{DispatchId, EventId, Name, Secret, TaskId};
 
 text_enum! {
-    /// A `webhook` gets events. The others report on a task where it came from.
+    /// A `webhook` gets events. The others report on a task or a run where it came from.
     SubscriptionKind {
         Webhook = "webhook",
         Github = "github",
@@ -26,11 +26,12 @@ pub struct SubscriptionSpec {
     pub kind: SubscriptionKind,
     /// A webhook's address, or the forge's. By default that of GitHub, GitLab or Slack themselves.
     pub url: Option<String>,
-    /// Types, or families such as `task.*`. By default `task.*`, and for a report `attempt.started` too.
+    /// Types, or families such as `task.*`. By default `task.*`, and for a report `attempt.started`, `run.*` and
+    /// `approval.*` too.
     pub events: Option<Vec<String>>,
     /// Only the events of this agent's tasks.
     pub agent: Option<Name>,
-    /// Only the events of tasks with all of these labels.
+    /// Only the events of tasks and runs with all of these labels.
     #[serde(default)]
     pub labels: BTreeMap<String, String>,
     /// For `webhook`: each signs every call. Leave the field out to keep the stored ones.
@@ -43,11 +44,14 @@ pub struct SubscriptionSpec {
     /// For `webhook`: add the task as it stands, with its result.
     #[serde(default)]
     pub include_task: bool,
+    /// For a forge: end the comment with the receipt, once there is one.
+    #[serde(default)]
+    pub include_receipt: bool,
     /// For the other kinds: the name of the secret with the token, or with a GitHub App's private key.
     pub secret_name: Option<Name>,
     /// For `github`: act as this App.
     pub app_id: Option<u64>,
-    /// For a forge: the commit status's name. `fencepost/` and the agent's, by default.
+    /// For a forge: the commit status's name. `fencepost/` and the agent's or the workflow's, by default.
     pub context: Option<String>,
     /// For `slack`: where to report on tasks that did not come from Slack.
     pub channel: Option<String>,
@@ -68,6 +72,7 @@ pub struct Subscription {
     pub secret_count: u32,
     pub secret_names: Vec<Name>,
     pub include_task: bool,
+    pub include_receipt: bool,
     pub secret_name: Option<Name>,
     pub app_id: Option<u64>,
     pub context: Option<String>,

@@ -100,9 +100,16 @@ pub struct Source {
     /// Such as `acme/shop`.
     pub repository: Option<String>,
     pub commit: Option<String>,
+    pub branch: Option<String>,
     pub pull_request: Option<u64>,
     /// Whether the commit comes from a fork. Null if the payload does not say.
     pub fork: Option<bool>,
+    /// How a check of the commit has ended. Null for any other news, and for a check that was cancelled.
+    pub check: Option<Outcome>,
+    /// Whether the pull request has closed, or gone on to another commit. Null unless the hook follows pull requests.
+    pub outdated: Option<bool>,
+    /// The task that pushed the commit. Null unless the hook follows pull requests.
+    pub pushed_by: Option<TaskId>,
     /// From Slack: the channel, and the thread to answer in.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub channel: Option<String>,

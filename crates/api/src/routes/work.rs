@@ -1,6 +1,7 @@
 use fencepost_engine::permission::{Report, Work};
 use fencepost_wire::{
-    AttemptId, Claim, Claimed, Complete, Ended, Heartbeat, Lease, Name, NoFields, Release, Renewed, TaskId,
+    AnnouncePush, AnnouncedPush, AttemptId, Claim, Claimed, Complete, Ended, Heartbeat, Lease, Name,
+    NoFields, Release, Renewed, TaskId,
 };
 use utoipa_axum::routes;
 
@@ -11,6 +12,7 @@ use crate::reply::{self, Reply};
 
 pub(super) fn routes() -> Routes {
     Routes::new()
+        .routes(routes!(announce_push))
         .routes(routes!(claim))
         .routes(routes!(start_task))
         .routes(routes!(heartbeat))
@@ -115,4 +117,21 @@ async fn take_over(
     _: Body<NoFields>,
 ) -> Reply {
     reply::ok(engine.take_over(&caller, id, key).await?)
+}
+
+/// Announce a push
+///
+/// A hook that follows pull requests then knows the commit as this task's, and no longer cancels the task or its run.
+#[utoipa::path(post, path = "/api/v1/attempts/{id}/pushes", tag = "work", security(("bearer" = ["tasks:work"])),
+    params(("id" = AttemptId, Path)), request_body = AnnouncePush, responses(
+    (status = 200, description = "Go ahead.", body = AnnouncedPush),
+    (status = 409, description = "The fence no longer holds."),
+))]
+async fn announce_push(
+    Auth(engine, caller): Auth<Work>,
+    Target(id): Target<AttemptId>,
+    Key(key): Key,
+    Body(request): Body<AnnouncePush>,
+) -> Reply {
+    reply::ok(engine.announce_push(&caller, id, request, key).await?)
 }

@@ -1,6 +1,7 @@
 //! Webhooks in: checking a hook's settings, verifying a sender, and deciding what a delivery becomes.
 
 mod payload;
+mod pull_request;
 mod routing;
 pub mod sender;
 mod settings;
@@ -9,6 +10,7 @@ mod source;
 
 use http::HeaderMap;
 pub use payload::{most_inflated, signed_bytes};
+pub use pull_request::{PullRequest, Sighting};
 pub use routing::{Decision, Routed, route};
 pub use settings::{check_secret, check_secrets, check_spec, named_agents, named_workflows};
 

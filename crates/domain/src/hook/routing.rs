@@ -45,8 +45,14 @@ pub enum Decision {
     Error(String),
 }
 
-/// An error refuses the delivery.
-pub fn route(hook: &Name, spec: &HookSpec, delivery: DeliveryId, request: Request<'_>) -> Result<Routed> {
+/// An error refuses the delivery. `followed` is its source, if the hook knows more of that than the payload says.
+pub fn route(
+    hook: &Name,
+    spec: &HookSpec,
+    delivery: DeliveryId,
+    request: Request<'_>,
+    followed: Option<Source>,
+) -> Result<Routed> {
     let (habits, payload) = (sender::habits(spec.scheme), payload::decode(spec.scheme, request)?);
     let body = payload.as_ref().map_or(Value::UNDEFINED, template::value_of);
     let (event, sender_id) = (habits.event(request, &body), habits.id(request, &body));
@@ -59,7 +65,8 @@ pub fn route(hook: &Name, spec: &HookSpec, delivery: DeliveryId, request: Reques
         if report::is_echo(spec.scheme, |paths| source::first_text(&body, paths)) {
             return Ok(Decision::Ignored { challenge: None });
         }
-        let (payload, source) = (payload?, source::of(hook, delivery, spec.scheme, &body));
+        let (payload, source) = (payload?, followed.unwrap_or_else(|| source::of(spec.scheme, &body)));
+        let source = Source { hook: Some(hook.clone()), delivery_id: Some(delivery), ..source };
         let context = LazyCell::new(|| {
             context! {
                 body => body.clone(),

@@ -18,6 +18,12 @@ pub fn check_spec(spec: &HookSpec) -> Result<()> {
     if let Some((field, _)) = hmac_settings.iter().find(|(_, set)| *set && spec.scheme != Scheme::Hmac) {
         return Err(Error::invalid(field, "is a setting of the `hmac` scheme only"));
     }
+    if spec.follow_pull_requests && !matches!(spec.scheme, Scheme::Github | Scheme::Gitea) {
+        return Err(Error::invalid(
+            "follow_pull_requests",
+            "is a setting of the `github` and `gitea` schemes only",
+        ));
+    }
     if let Some(header) = &spec.header {
         header_name("header", header)?;
     }

@@ -1,6 +1,6 @@
 //! Where a delivery says that its work is, in the same terms for every sender.
 
-use fencepost_wire::{DeliveryId, Name, Scheme, Source, limits};
+use fencepost_wire::{Outcome, Scheme, Source, limits};
 use minijinja::Value;
 use minijinja::value::ValueKind;
 
@@ -26,7 +26,7 @@ pub(super) fn first_text(body: &Value, paths: &[&str]) -> Option<String> {
     })
 }
 
-pub(super) fn of(hook: &Name, delivery: DeliveryId, scheme: Scheme, body: &Value) -> Source {
+pub(super) fn of(scheme: Scheme, body: &Value) -> Source {
     let payload = Payload(body);
     let source = match scheme {
         Scheme::Github | Scheme::Gitea => payload.github(),
@@ -43,7 +43,19 @@ pub(super) fn of(hook: &Name, delivery: DeliveryId, scheme: Scheme, body: &Value
     };
     // A push that deletes a branch ends at the all-zero commit.
     let commit = source.commit.filter(|commit| commit != "HEAD" && commit.bytes().any(|digit| digit != b'0'));
-    Source { hook: Some(hook.clone()), delivery_id: Some(delivery), sender: Some(scheme), commit, ..source }
+    Source { sender: Some(scheme), commit, ..source }
+}
+
+/// The pull request that a GitHub check is for. It also lists those that forks have opened from this branch, whose
+/// numbers are the forks'.
+pub(super) fn checked_pull_request(body: &Value) -> Option<Value> {
+    let own = first_text(body, &["repository.id"]);
+    let list = ["workflow_run", "check_run", "check_suite"]
+        .iter()
+        .find_map(|check| lookup(body, &format!("{check}.pull_requests")))?;
+    list.try_iter()
+        .ok()?
+        .find(|request| first_text(request, &["base.repo.id"]).is_none_or(|base| Some(base) == own))
 }
 
 struct Payload<'a>(&'a Value);
@@ -71,7 +83,22 @@ impl Payload<'_> {
         self.has(path).then_some(false)
     }
 
+    /// Not a tag.
+    fn pushed_branch(&self, path: &str) -> Option<String> {
+        self.text(&[path])?.strip_prefix("refs/heads/").map(String::from)
+    }
+
+    fn check(&self, paths: &[&str]) -> Option<Outcome> {
+        match self.text(paths)?.to_ascii_lowercase().as_str() {
+            "success" | "successful" | "passed" => Some(Outcome::Succeeded),
+            "failure" | "failed" | "error" | "timed_out" => Some(Outcome::Failed),
+            _ => None,
+        }
+    }
+
     fn github(&self) -> Source {
+        let checked = checked_pull_request(self.0).unwrap_or_default();
+        let checked = Payload(&checked);
         let name = "repository.full_name";
         let commented = self.number(&["issue.number"]).filter(|_| self.has("issue.pull_request"));
         Source {
@@ -85,33 +112,35 @@ impl Payload<'_> {
                 "after",
                 "sha",
             ]),
-            pull_request: commented
-                .or(self.number(&["pull_request.number"]))
-                .or_else(|| self.checked_pull_request()),
+            branch: (self.text(&[
+                "pull_request.head.ref",
+                "workflow_run.head_branch",
+                "workflow_job.head_branch",
+                "check_run.check_suite.head_branch",
+                "check_suite.head_branch",
+            ]))
+            .or(self.pushed_branch("ref")),
+            pull_request: commented.or(self.number(&["pull_request.number"])).or(checked.number(&["number"])),
             fork: (self.is_fork("pull_request", "pull_request.head.repo.full_name", name))
                 .or(self.is_fork("workflow_run", "workflow_run.head_repository.full_name", name))
+                .or(checked.is_fork("head.repo", "head.repo.id", "base.repo.id"))
                 .or(self.pushed("after")),
+            check: self.check(&[
+                "workflow_run.conclusion",
+                "workflow_job.conclusion",
+                "check_run.conclusion",
+                "check_suite.conclusion",
+                "state",
+            ]),
             ..Source::default()
         }
-    }
-
-    /// A check also lists pull requests that forks have opened from this branch. Their numbers are the forks'.
-    fn checked_pull_request(&self) -> Option<u64> {
-        let own = self.text(&["repository.id"]);
-        let list = ["workflow_run", "check_run", "check_suite"]
-            .iter()
-            .find_map(|check| lookup(self.0, &format!("{check}.pull_requests")))?;
-        let here = list
-            .try_iter()
-            .ok()?
-            .find(|request| first_text(request, &["base.repo.id"]).is_none_or(|base| Some(base) == own))?;
-        Payload(&here).number(&["number"])
     }
 
     fn gitlab(&self) -> Source {
         let is_request = self.text(&["object_kind"]).is_some_and(|kind| kind == "merge_request");
         let request = if is_request { "object_attributes" } else { "merge_request" };
         let of = |field: &str| format!("{request}.{field}");
+        let is_tag = lookup(self.0, "object_attributes.tag").is_some_and(|tag| tag.is_true());
         Source {
             repository: self.text(&["project.path_with_namespace"]),
             commit: self.text(&[
@@ -121,6 +150,10 @@ impl Payload<'_> {
                 "after",
                 "sha",
             ]),
+            branch: (self.text(&[&of("source_branch")]))
+                .or(self.text(&["object_attributes.ref"]).filter(|_| !is_tag))
+                .or(self.pushed_branch("ref")),
+            check: self.check(&["object_attributes.status"]),
             pull_request: self.number(&[&of("iid")]),
             fork: self
                 .is_fork(request, &of("source_project_id"), &of("target_project_id"))
@@ -146,6 +179,16 @@ impl Payload<'_> {
                 "pullRequest.fromRef.latestCommit",
                 "changes.0.toHash",
             ]),
+            branch: (self.text(&[
+                "pullrequest.source.branch.name",
+                "commit_status.refname",
+                "pullRequest.fromRef.displayId",
+            ]))
+            .or(self
+                .text(&["push.changes.0.new.name"])
+                .filter(|_| self.text(&["push.changes.0.new.type"]).is_some_and(|kind| kind == "branch")))
+            .or(self.pushed_branch("changes.0.ref.id")),
+            check: self.check(&["commit_status.state"]),
             pull_request: self.number(&["pullrequest.id", "pullRequest.id"]),
             fork: (self.is_fork(
                 "pullrequest",
@@ -167,6 +210,8 @@ impl Payload<'_> {
         let head = self.repository_at("build.pull_request.repository");
         Source {
             commit: self.text(&["build.commit"]),
+            branch: self.text(&["build.branch"]),
+            check: self.check(&["build.state"]),
             pull_request: self.number(&["build.pull_request.id"]),
             fork: self.has("build").then(|| self.has("build.pull_request") && head != repository),
             repository,
@@ -178,6 +223,8 @@ impl Payload<'_> {
         let repository = self.repository_at("pipeline.vcs.target_repository_url");
         Source {
             commit: self.text(&["pipeline.vcs.revision"]),
+            branch: self.text(&["pipeline.vcs.branch"]),
+            check: self.check(&["job.status", "workflow.status"]),
             fork: self
                 .repository_at("pipeline.vcs.origin_repository_url")
                 .map(|origin| Some(origin) != repository),
@@ -201,6 +248,47 @@ mod tests {
     use serde_json::json;
 
     use super::*;
+
+    #[test]
+    fn every_sender_says_on_which_branch_a_check_has_failed() {
+        let (failed, none) = ((Some("topic"), Some(Outcome::Failed)), (None, None));
+        for (scheme, body, expected) in [
+            (
+                Scheme::Github,
+                json!({"workflow_run": {"head_branch": "topic", "conclusion": "timed_out"}}),
+                failed,
+            ),
+            (
+                Scheme::Github,
+                json!({"check_run": {"check_suite": {"head_branch": "topic"}, "conclusion": "failure"}}),
+                failed,
+            ),
+            (Scheme::Github, json!({"workflow_run": {"conclusion": "cancelled"}}), none),
+            (Scheme::Github, json!({"ref": "refs/tags/v1", "pull_request": {"state": "failure"}}), none),
+            (Scheme::Gitea, json!({"ref": "refs/heads/topic"}), (Some("topic"), None)),
+            (Scheme::Gitea, json!({"state": "success"}), (None, Some(Outcome::Succeeded))),
+            (
+                Scheme::Gitlab,
+                json!({"object_attributes": {"ref": "topic", "tag": false, "status": "failed"}}),
+                failed,
+            ),
+            (
+                Scheme::Gitlab,
+                json!({"object_attributes": {"ref": "v1", "tag": true, "status": "running"}}),
+                none,
+            ),
+            (Scheme::Bitbucket, json!({"commit_status": {"refname": "topic", "state": "FAILED"}}), failed),
+            (Scheme::Buildkite, json!({"build": {"branch": "topic", "state": "failed"}}), failed),
+            (
+                Scheme::Circleci,
+                json!({"pipeline": {"vcs": {"branch": "topic"}}, "workflow": {"status": "failed"}}),
+                failed,
+            ),
+        ] {
+            let source = of(scheme, &crate::template::value_of(&Json::of(&body)));
+            assert_eq!((source.branch.as_deref(), source.check), expected, "{body}");
+        }
+    }
 
     #[test]
     fn every_sender_gives_the_same_four_facts() {
@@ -259,12 +347,7 @@ mod tests {
             ),
             (Scheme::Circleci, json!({"pipeline": {"vcs": vcs}}), (None, Some(true))),
         ] {
-            let source = of(
-                &"ci".parse().unwrap(),
-                DeliveryId(uuid::Uuid::nil()),
-                scheme,
-                &crate::template::value_of(&Json::of(&body)),
-            );
+            let source = of(scheme, &crate::template::value_of(&Json::of(&body)));
             let facts =
                 (source.repository.as_deref(), source.commit.as_deref(), source.pull_request, source.fork);
             assert_eq!(facts, (Some("acme/shop"), Some("abc"), pull_request, is_fork), "{body}");

@@ -92,25 +92,36 @@ impl Engine {
         let hook =
             hook.ok_or_else(|| Error::conflict(format!("the hook `{}` has been deleted", original.hook)))?;
         let incoming = Incoming::new(&original.path, &query, header_map(headers)?, body.into());
-        let replayer = Caller::clone(caller);
-        let super::Routed { delivery: routed, start, .. } = incoming
-            .process(move |incoming| prepare(&hook, replayer.author().clone(), Some(&replayer), incoming))
+        let followed = self.follow(&hook, &incoming).await?;
+        let (replayer, source) =
+            (Caller::clone(caller), followed.as_ref().map(|followed| followed.source.clone()));
+        let mut routed = incoming
+            .process(move |incoming| {
+                prepare(&hook, replayer.author().clone(), Some(&replayer), incoming, source)
+            })
             .await?;
 
         // What has made no task or run yet makes one, however often it is replayed.
         let first = original.replay_of.unwrap_or(id);
         let once = (original.task_id.is_none()
             && original.run_id.is_none()
-            && routed.outcome == DeliveryOutcome::Routed)
+            && routed.delivery.outcome == DeliveryOutcome::Routed)
             .then(|| digest::of_parts(&[first.0.as_bytes()]));
-        let replay = NewDelivery { id_key: once, body_key: None, replay_of: Some(first), ..routed };
-        if let Some(start) = start {
-            return self.accept_for_run(key.bind(caller, "replay_delivery_as_run", &id), replay, start).await;
+        routed.delivery =
+            NewDelivery { id_key: once, body_key: None, replay_of: Some(first), ..routed.delivery };
+        if routed.start.is_some() || followed.is_some() {
+            return self.accept_alone(key.bind(caller, "replay_delivery_alone", &id), routed, followed).await;
         }
-        Ok(match self.deliveries.submit_one(key.bind(caller, "replay_delivery", &id), replay).await? {
-            Outcome::Fresh(accepted) => Replayable::fresh(accepted),
-            Outcome::Recalled(accepted) => Replayable::replay(accepted),
-        })
+        Ok(
+            match self
+                .deliveries
+                .submit_one(key.bind(caller, "replay_delivery", &id), routed.delivery)
+                .await?
+            {
+                Outcome::Fresh(accepted) => Replayable::fresh(accepted),
+                Outcome::Recalled(accepted) => Replayable::replay(accepted),
+            },
+        )
     }
 
     pub async fn dry_run(
@@ -119,15 +130,18 @@ impl Engine {
         name: &Name,
         DryRun { body, headers, path }: DryRun,
     ) -> Result<Forecast> {
-        let spec = self.definition::<HookSpec>(caller, name).await?.spec;
+        let hook = self.definition::<HookSpec>(caller, name).await?;
         let body =
             body.map(|json| serde_json::from_str(json.as_str()).unwrap_or_else(|_| json.as_str().to_owned()));
         let address = path.unwrap_or_default();
         let (path, query) = address.split_once('?').unwrap_or((&address, ""));
         let incoming = Incoming::new(path, query, header_map(headers)?, body.unwrap_or_default().into());
-        let (hook, scheme) = (name.clone(), spec.scheme);
+        let (scheme, source) =
+            (hook.spec.scheme, self.follow(&hook, &incoming).await?.map(|followed| followed.source));
         let routed = incoming
-            .process(move |incoming| hook::route(&hook, &spec, crate::new_id(), incoming.request()))
+            .process(move |incoming| {
+                hook::route(&hook.name, &hook.spec, crate::new_id(), incoming.request(), source)
+            })
             .await?;
 
         let hook::Routed { event, route, misses, decision, .. } = routed;

@@ -1,7 +1,8 @@
 //! Webhooks arriving: verify, route, and commit the delivery together with its task.
 
+mod alone;
+mod following;
 mod log;
-mod runs;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -36,6 +37,7 @@ pub struct Inbox {
     sender: Option<Caller>,
 }
 
+#[derive(Clone)]
 pub struct Incoming {
     /// What follows the hook's name in the URL.
     path: String,
@@ -101,18 +103,23 @@ impl Engine {
     pub async fn deliver(&self, inbox: &Inbox, incoming: Incoming) -> Result<Accepted> {
         // A token's request has been counted already.
         let request_rate = inbox.found.request_rate.filter(|_| inbox.sender.is_none());
-        let (engine, inbox) = (self.clone(), inbox.clone());
-        let prepared = incoming.process(move |incoming| {
-            let author = engine.verify(&inbox, incoming.request())?;
-            prepare(&inbox.found.definition, author, inbox.sender.as_ref(), incoming)
-        });
-        let Routed { delivery, start, challenge } = prepared.await?;
+        let (engine, own) = (self.clone(), inbox.clone());
+        let (author, incoming) = incoming
+            .process(move |incoming| Ok((engine.verify(&own, incoming.request())?, incoming)))
+            .await?;
         // Only now that it is verified, or anyone could use up a tenant's requests.
-        self.count_request(delivery.tenant, request_rate).await?;
-        if let Some(start) = start {
-            return Ok(Box::pin(self.accept_for_run(None, delivery, start)).await?.value);
+        self.count_request(inbox.found.definition.tenant, request_rate).await?;
+        let followed = self.follow(&inbox.found.definition, &incoming).await?;
+        let (own, source) = (inbox.clone(), followed.as_ref().map(|followed| followed.source.clone()));
+        let routed = incoming
+            .process(move |incoming| {
+                prepare(&own.found.definition, author, own.sender.as_ref(), incoming, source)
+            })
+            .await?;
+        if routed.start.is_some() || followed.is_some() {
+            return Ok(Box::pin(self.accept_alone(None, routed, followed)).await?.value);
         }
-        Ok(Accepted { challenge, ..self.deliveries.submit_unkeyed(delivery).await? })
+        Ok(Accepted { challenge: routed.challenge, ..self.deliveries.submit_unkeyed(routed.delivery).await? })
     }
 
     /// How the delivery's task stands once it has finished, or after `wait`.
@@ -168,9 +175,10 @@ fn prepare(
     author: Author,
     caller: Option<&Caller>,
     incoming: Incoming,
+    followed: Option<Source>,
 ) -> Result<Routed> {
     let (id, request) = (crate::new_id(), incoming.request());
-    let routed = hook::route(name, spec, id, request)?;
+    let routed = hook::route(name, spec, id, request, followed)?;
     let key = |scope: &str, bytes: &[u8]| {
         digest::of_parts(&[tenant.0.as_bytes(), name.as_str().as_bytes(), scope.as_bytes(), bytes])
     };

@@ -1,7 +1,7 @@
 //! A commit status, and one comment on the pull request, on GitHub, Gitea and GitLab.
 
-use fencepost_domain::report;
-use fencepost_wire::{Scheme, Source, SubscriptionKind, SubscriptionSpec, Task, TaskState};
+use fencepost_domain::report::{self, Account};
+use fencepost_wire::{Scheme, Source, SubscriptionKind, SubscriptionSpec, TaskState};
 use http::{Method, StatusCode};
 use serde_json::{Value, json};
 use tokio::time::sleep;
@@ -31,46 +31,50 @@ impl Turn {
         &self,
         spec: &SubscriptionSpec,
         target: &Target,
-        task: &Task,
+        account: &Account,
         insist: bool,
     ) -> Result<Sent, Trouble> {
-        let Some(source @ Source { repository: Some(name), .. }) = &task.source else {
-            return Ok(Sent::Skipped("the task came from no repository"));
+        let Some(source @ Source { repository: Some(name), .. }) = &account.source else {
+            return Ok(Sent::Skipped("the work came from no repository"));
         };
         let Some(repository) = repository_path(spec.kind, source.sender, name) else {
-            return Ok(Sent::Skipped("the task came from another kind of forge"));
+            return Ok(Sent::Skipped("the work came from another kind of forge"));
         };
         let token = match spec.app_id {
             Some(app) => self.engine.installation_token(target, app, &repository).await?,
             None => target.token().into(),
         };
         let forge = Forge { engine: &self.engine, kind: spec.kind, target, repository, token };
-        let (link, mut sent) =
-            (self.engine.task_url(task.id), Ok(Sent::Skipped("the task names no commit or pull request")));
+        let (links, mut sent) =
+            (self.links(account), Ok(Sent::Skipped("the work names no commit or pull request")));
 
         if let Some(commit) =
             source.commit.as_ref().filter(|commit| commit.bytes().all(|byte| byte.is_ascii_hexdigit()))
         {
             let context = match &spec.context {
                 Some(context) => context.clone(),
-                None => self.default_context(task).await?,
+                None => self.default_context(account).await?,
             };
-            let description = report::status_description(task);
-            let status = json!({"state": state(spec.kind, task.state), "context": context, "description": description, "target_url": link});
+            let description = report::status_description(account);
+            let status = json!({"state": state(spec.kind, account.state), "context": context, "description": description, "target_url": links.work});
             let place = format!("{} {name} status {commit} {context}", target.url);
             sent = self
-                .post(&place, task, &status, insist, async |_| forge.set_status(commit, &status).await)
+                .post(&place, account, &status, insist, async |_| forge.set_status(commit, &status).await)
                 .await;
         }
         // A commit that is gone must not cost the comment too.
         if let Some(number) =
             source.pull_request.filter(|_| sent.as_ref().err().is_none_or(|trouble| trouble.is_final))
         {
-            let (place, text) =
-                (format!("{} {name} comment {number}", target.url), report::comment(task, &link));
+            let has_receipt = spec.include_receipt && account.state.is_finished();
+            let receipts = if has_receipt { self.receipts(account).await? } else { Vec::new() };
+            let (place, text) = (
+                format!("{} {name} comment {number}", target.url),
+                report::comment(account, &links, &receipts),
+            );
             let write =
                 async |posting: &mut Posting| forge.comment(&number.to_string(), &text, posting).await;
-            let commented = self.post(&place, task, &json!(text), insist, write).await;
+            let commented = self.post(&place, account, &json!(text), insist, write).await;
             if !matches!(commented, Ok(Sent::Skipped(_))) && (sent.is_ok() || commented.is_err()) {
                 sent = commented;
             }
@@ -81,13 +85,13 @@ impl Turn {
         sent
     }
 
-    /// By the agent that the task had at its first report. Under a new name, the old status would stay pending.
-    async fn default_context(&self, task: &Task) -> Result<String, Trouble> {
-        let (mut tx, place) = (self.transaction().await?, format!("context {}", task.id));
+    /// By the workflow, or the agent that the task had at its first report. Under a new name, the old status would stay pending.
+    async fn default_context(&self, account: &Account) -> Result<String, Trouble> {
+        let (mut tx, place) = (self.transaction().await?, format!("context {}", account.id));
         if let Some(context) = tx.posting(&self.name, &place).await? {
             return Ok(context);
         }
-        let context = task.agent.as_ref().map_or("fencepost".into(), |agent| format!("fencepost/{agent}"));
+        let context = account.owner.as_ref().map_or("fencepost".into(), |owner| format!("fencepost/{owner}"));
         tx.set_posting(&self.name, &place, &context).await?;
         tx.commit().await?;
         Ok(context)

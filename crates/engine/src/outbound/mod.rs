@@ -1,5 +1,6 @@
 //! The calls that the server makes for subscriptions and sleeping workers.
 
+mod accounts;
 mod forge;
 pub(crate) mod github_app;
 mod postings;

@@ -3,7 +3,8 @@
 use std::time::Duration;
 
 use fencepost_domain::digest::{self, Digest};
-use fencepost_wire::{Json, Task, TaskId};
+use fencepost_domain::report::Account;
+use fencepost_wire::Json;
 use http::StatusCode;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -17,8 +18,8 @@ pub(super) const WRITE_PAUSE: Duration = Duration::from_secs(1);
 
 #[derive(Serialize, Deserialize)]
 pub(super) struct Posting {
-    /// Ids are in the order of their making.
-    task: TaskId,
+    /// The task or the run that it tells of.
+    work: Uuid,
     /// Of what is known to stand there.
     digest: Option<Digest>,
     /// Goes into a comment, by which it is found if the reply to its making is lost. Nobody can guess it beforehand.
@@ -30,11 +31,11 @@ pub(super) struct Posting {
 }
 
 impl Turn {
-    /// Has `write` bring a place up to date, unless it is, or shows a newer task.
+    /// Has `write` bring a place up to date, unless it is, or shows newer work.
     pub(super) async fn post(
         &self,
         place: &str,
-        task: &Task,
+        account: &Account,
         content: &Value,
         insist: bool,
         write: impl AsyncFnOnce(&mut Posting) -> Result<StatusCode, Trouble>,
@@ -42,14 +43,16 @@ impl Turn {
         let digest = Some(digest::of_parts(&[Json::of(content).as_str().as_bytes()]));
         let mut tx = self.transaction().await?;
         let mut posting = match tx.posting::<Posting>(&self.name, place).await? {
-            Some(posting) if posting.task > task.id => {
-                return Ok(Sent::Skipped("a newer task has reported there"));
+            Some(posting) if posting.work > account.id => {
+                return Ok(Sent::Skipped("newer work has reported there"));
             }
             Some(posting) if posting.digest == digest && !insist => {
                 return Ok(Sent::Skipped("it is up to date"));
             }
-            Some(posting) => Posting { task: task.id, digest: None, ..posting },
-            None => Posting { task: task.id, digest: None, mark: Uuid::new_v4(), remote: None, is_new: true },
+            Some(posting) => Posting { work: account.id, digest: None, ..posting },
+            None => {
+                Posting { work: account.id, digest: None, mark: Uuid::new_v4(), remote: None, is_new: true }
+            }
         };
         // Before the call, since it may take effect without our hearing of it.
         tx.set_posting(&self.name, place, &posting).await?;

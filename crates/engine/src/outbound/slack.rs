@@ -1,7 +1,7 @@
-//! One message for each task and for each approval, in the thread that it came from, kept up to date.
+//! One message for each task, run and approval, in the thread that it came from, kept up to date.
 
-use fencepost_domain::report;
-use fencepost_wire::{ApprovalId, SubscriptionSpec, Task};
+use fencepost_domain::report::{self, Account};
+use fencepost_wire::{ApprovalId, SubscriptionSpec};
 use http::{Method, StatusCode};
 use serde_json::{Value, json};
 use tokio::time::sleep;
@@ -15,28 +15,29 @@ const FINAL_ERRORS: [&str; 5] =
     ["channel_not_found", "not_in_channel", "is_archived", "message_not_found", "invalid_blocks"];
 
 impl Turn {
-    /// Without a task it is a test.
+    /// Without an account it is a test.
     pub(super) async fn tell_slack(
         &self,
         spec: &SubscriptionSpec,
         target: &Target,
-        task: Option<&Task>,
+        account: Option<&Account>,
         approval: Option<ApprovalId>,
         insist: bool,
     ) -> Result<Sent, Trouble> {
-        let origin = task.and_then(|task| task.source.as_ref()).filter(|source| source.channel.is_some());
+        let origin =
+            account.and_then(|account| account.source.as_ref()).filter(|source| source.channel.is_some());
         let Some(channel) = origin.map_or(&spec.channel, |source| &source.channel) else {
             return Ok(Sent::Skipped(
-                "the task did not come from Slack, and the subscription has no `channel`",
+                "the work did not come from Slack, and the subscription has no `channel`",
             ));
         };
         let mut destination = json!({"channel": channel, "unfurl_links": false, "unfurl_media": false});
         if let Some(thread) = origin.and_then(|source| source.thread.as_ref()) {
             destination["thread_ts"] = json!(thread);
         }
-        let link = task.map_or(self.engine.public_url.clone(), |task| self.engine.task_url(task.id));
+        let link = account.map_or(self.engine.public_url.clone(), |account| self.links(account).work);
         let (mut about, mut message) =
-            (task.map(|task| task.id.to_string()), report::slack_message(task, &link));
+            (account.map(Account::public_id), report::slack_message(account, &link));
         // An edit notifies nobody, so an approval has a message of its own.
         if let Some(id) = approval {
             let Some(approval) = self.transaction().await?.approval(id, None, false).await? else {
@@ -45,7 +46,7 @@ impl Turn {
             (about, message) =
                 (Some(id.to_string()), report::slack_approval(&approval, &self.engine.approval_url(id)));
         }
-        let Some((task, about)) = task.zip(about) else {
+        let Some((account, about)) = account.zip(about) else {
             return self
                 .call_slack(target, "chat.postMessage", &destination, &message)
                 .await
@@ -62,7 +63,7 @@ impl Turn {
             }
             Ok(StatusCode::OK)
         };
-        self.post(&format!("slack {channel} {about}"), task, &message, insist, write).await
+        self.post(&format!("slack {channel} {about}"), account, &message, insist, write).await
     }
 
     async fn call_slack(

@@ -7,7 +7,9 @@ use fencepost_domain::{check, subscription};
 use fencepost_store::{
     Definition, DueDispatch, EventFilter, NewEvent, Outbox, Subject, Tried, Tx, event_position,
 };
-use fencepost_wire::{DispatchState, Name, Result, SubscriptionKind, SubscriptionSpec, TenantId, limits};
+use fencepost_wire::{
+    DispatchState, Event, Name, Result, SubscriptionKind, SubscriptionSpec, TenantId, limits,
+};
 use futures_util::future::join_all;
 use http::StatusCode;
 use serde_json::json;
@@ -132,9 +134,9 @@ impl Turn {
         outbox.position = last.and_then(|last| event_position(self.tenant, last.id)).unwrap_or(head);
         events.retain(|event| subscription::takes(spec, event));
         if !spec.labels.is_empty() {
-            let tasks: Vec<_> = events.iter().filter_map(|event| event.task_id).collect();
-            let labelled = tx.tasks_labelled(&tasks, &spec.labels).await?;
-            events.retain(|event| event.task_id.is_some_and(|task| labelled.contains(&task)));
+            let work = |event: &Event| event.task_id.map(|id| id.0).or_else(|| event.run_id().map(|id| id.0));
+            let labelled = tx.labelled(&Vec::from_iter(events.iter().filter_map(work)), &spec.labels).await?;
+            events.retain(|event| work(event).is_some_and(|id| labelled.contains(&id)));
         }
         if !events.is_empty() {
             tx.add_dispatches(
@@ -153,29 +155,24 @@ impl Turn {
         target: &Target,
         dispatch: &DueDispatch,
     ) -> Result<Sent, Trouble> {
-        let spec = &stored.spec;
-        // Read now, so that however late the event is, what is said of its task is not.
-        let task = match dispatch
-            .event
-            .task_id
-            .filter(|_| spec.include_task || spec.kind != SubscriptionKind::Webhook)
-        {
-            Some(id) => self.engine.store.begin(self.tenant).await?.task(id, None, false).await?,
-            None => None,
-        };
-        let is_test = dispatch.event.kind == TEST_EVENT;
+        let (spec, event) = (&stored.spec, &dispatch.event);
+        if spec.kind == SubscriptionKind::Webhook {
+            let task = match event.task_id.filter(|_| spec.include_task) {
+                Some(id) => self.engine.store.begin(self.tenant).await?.task(id, None, false).await?,
+                None => None,
+            };
+            return self.engine.post_signed(target, dispatch.id, &webhook::payload(event, task)).await;
+        }
+        let is_test = event.kind == TEST_EVENT;
         // A call that got no answer may have landed late, over a newer one.
         let insist = is_test || dispatch.was_tried;
-        match (spec.kind, task) {
-            (SubscriptionKind::Webhook, task) => {
-                self.engine.post_signed(target, dispatch.id, &webhook::payload(&dispatch.event, task)).await
+        match (spec.kind, self.account(spec, event).await?) {
+            (SubscriptionKind::Slack, account) if account.is_some() || is_test => {
+                let approval = event.subject.as_ref().and_then(|id| id.parse().ok());
+                self.tell_slack(spec, target, account.as_ref(), approval, insist).await
             }
-            (SubscriptionKind::Slack, task) if task.is_some() || is_test => {
-                let approval = dispatch.event.subject.as_ref().and_then(|id| id.parse().ok());
-                self.tell_slack(spec, target, task.as_ref(), approval, insist).await
-            }
-            (_, Some(task)) => self.tell_forge(spec, target, &task, insist).await,
-            (_, None) => Ok(Sent::Skipped("the task has been deleted")),
+            (_, Some(account)) => self.tell_forge(spec, target, &account, insist).await,
+            (_, None) => Ok(Sent::Skipped("the task or run has been deleted")),
         }
     }
 

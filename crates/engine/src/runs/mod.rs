@@ -155,7 +155,8 @@ impl Engine {
         key: IdempotencyKey,
     ) -> Result<Replayable<Run>> {
         if let RunCommand::Retry = command {
-            self.seal_run(caller, id).await?;
+            read(&mut self.begin(caller).await?, caller, id).await?;
+            self.seal_run(caller.tenant(), id).await?;
         }
         let key = key.bind(caller, "command_run", &(id, &command));
         let (mut change, memo) = Change::begin::<()>(self.begin(caller).await?, key).await?;
@@ -258,6 +259,17 @@ impl Engine {
         } else {
             Ok(stored.record.run)
         }
+    }
+
+    pub(crate) fn run_url(&self, id: RunId) -> String {
+        format!("{}/api/v1/runs/{id}", self.public_url)
+    }
+
+    /// The topmost run that this one is part of.
+    pub(crate) async fn root_run(&self, tx: &mut Tx, id: RunId) -> Result<Option<Run>> {
+        let Some(root) = tx.run(id).await?.map(|stored| stored.record.lineage.root) else { return Ok(None) };
+        let Some(stored) = tx.run(root).await? else { return Ok(None) };
+        self.whole_run(tx, stored, false).await.map(Some)
     }
 
     async fn whole_run(

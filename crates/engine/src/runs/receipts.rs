@@ -2,13 +2,13 @@
 
 use fencepost_domain::receipt::{self, Member, RunRecord};
 use fencepost_store::{ApprovalFilter, Position};
-use fencepost_wire::{ApprovalState, Error, Receipt, ReceiptQuery, Result, RunId, TaskId};
+use fencepost_wire::{ApprovalState, Error, Receipt, ReceiptQuery, Result, RunId, TaskId, TenantId};
 use uuid::Uuid;
 
-use super::read;
+use super::{missing, read};
 use crate::permission::ReadTasks;
 use crate::receipts::{MAX_LISTED, delivery_body};
-use crate::{Caller, Can, Engine, compute};
+use crate::{Can, Engine, compute};
 
 /// Of receipts that share a commit, and the tenant's lock.
 const BATCH: u32 = 20;
@@ -20,10 +20,20 @@ impl Engine {
         id: RunId,
         query: &ReceiptQuery,
     ) -> Result<Receipt> {
-        self.seal_run(caller, id).await?;
-        let mut tx = self.begin(caller).await?;
-        let record = read(&mut tx, caller, id).await?.record;
-        let revision = query.revision.unwrap_or(record.revision);
+        read(&mut self.begin(caller).await?, caller, id).await?;
+        self.receipt_of_run(caller.tenant(), id, query.revision).await
+    }
+
+    pub(crate) async fn receipt_of_run(
+        &self,
+        tenant: TenantId,
+        id: RunId,
+        revision: Option<u32>,
+    ) -> Result<Receipt> {
+        self.seal_run(tenant, id).await?;
+        let mut tx = self.store.begin(tenant).await?;
+        let record = tx.run(id).await?.ok_or_else(missing)?.record;
+        let revision = revision.unwrap_or(record.revision);
         tx.receipt(id.0, revision).await?.ok_or_else(|| match revision == record.revision {
             true => Error::conflict(format!(
                 "the run is `{}`, and has its receipt once it is finished",
@@ -34,54 +44,54 @@ impl Engine {
     }
 
     /// Sees that a finished run has its receipt. A large one takes many transactions, and what each has done is kept.
-    pub(super) async fn seal_run(&self, caller: &Caller, id: RunId) -> Result<()> {
-        let mut tx = self.begin(caller).await?;
-        let record = read(&mut tx, caller, id).await?.record;
+    pub(super) async fn seal_run(&self, tenant: TenantId, id: RunId) -> Result<()> {
+        let mut tx = self.store.begin(tenant).await?;
+        let record = tx.run(id).await?.ok_or_else(missing)?.record;
         if !record.run.state.is_finished() || tx.receipt(id.0, record.revision).await?.is_some() {
             return Ok(());
         }
         tx.commit().await?;
-        self.seal_tasks_of(caller, id).await?;
+        self.seal_tasks_of(tenant, id).await?;
         let mut after = None;
         loop {
-            let children = self.begin(caller).await?.runs_under(id, after, BATCH).await?;
+            let children = self.store.begin(tenant).await?.runs_under(id, after, BATCH).await?;
             for child in &children {
                 if !child.state.is_finished() {
                     return Err(Error::conflict(format!("{} is still being cancelled; try again", child.id)));
                 }
-                Box::pin(self.seal_run(caller, child.id)).await?;
+                Box::pin(self.seal_run(tenant, child.id)).await?;
             }
             after = children.last().map(|last| last.id);
             if after.is_none() {
-                return self.sign_run(caller, id, record.revision).await;
+                return self.sign_run(tenant, id, record.revision).await;
             }
         }
     }
 
-    async fn seal_tasks_of(&self, caller: &Caller, id: RunId) -> Result<()> {
+    async fn seal_tasks_of(&self, tenant: TenantId, id: RunId) -> Result<()> {
         let mut after = Uuid::nil();
         loop {
-            let mut tx = self.begin(caller).await?;
+            let mut tx = self.store.begin(tenant).await?;
             let tasks = tx.unsealed_tasks(id.0, after, BATCH).await?;
             let Some(last) = tasks.last() else { return Ok(()) };
             after = last.0;
             tx.lock_flow().await?;
             tx.lock_tasks(&tasks, None).await?;
             for task in tasks {
-                self.seal_receipt(&mut tx, caller, task).await?;
+                self.seal_receipt(&mut tx, task).await?;
             }
             self.commit(tx).await?;
         }
     }
 
-    async fn sign_run(&self, caller: &Caller, id: RunId, revision: u32) -> Result<()> {
-        let mut tx = self.begin(caller).await?;
+    async fn sign_run(&self, tenant: TenantId, id: RunId, revision: u32) -> Result<()> {
+        let mut tx = self.store.begin(tenant).await?;
         tx.lock_flow().await?;
         // Another request may have been first, and may have retried it since.
         if tx.receipt(id.0, revision).await?.is_some() {
             return Ok(());
         }
-        let stored = read(&mut tx, caller, id).await?;
+        let stored = tx.run(id).await?.ok_or_else(missing)?;
         let run = self.whole_run(&mut tx, stored, false).await?;
         let steps = Vec::from_iter(run.steps.iter().flatten().map(|(id, _)| id.as_str()));
         let member = |(is_run, id, revision, digest)| Member {
@@ -91,7 +101,7 @@ impl Engine {
         };
         let filter = ApprovalFilter { states: ApprovalState::ALL, task: None, run: Some(id), reach: None };
         let record = RunRecord {
-            tenant: (caller.tenant(), caller.slug().cloned()),
+            tenant: (tenant, tx.slug().await?),
             revision,
             outputs: tx.step_output_digests(id, &steps).await?.into_iter().collect(),
             delivery_body: delivery_body(&mut tx, run.source.as_ref()).await?,

@@ -4,7 +4,7 @@
 use std::collections::{BTreeSet, VecDeque};
 
 use fencepost_store::{Author, NewEvent, Order, StoredRun, Subject, Tx};
-use fencepost_wire::{ApprovalPolicy, Name, Result, Run, RunId, RunState, TenantId};
+use fencepost_wire::{ApprovalPolicy, Name, Result, Run, RunId, RunState, TaskId, TaskState, TenantId};
 use serde_json::{Value, json};
 
 use super::calls::Placed;
@@ -82,6 +82,35 @@ impl<'a> Session<'a> {
         self.lock().await?;
         self.tx.rouse_runs(ids, Some(&order)).await?;
         ids.iter().for_each(|id| self.rouse(*id));
+        Ok(())
+    }
+
+    /// Leaves those that have finished. The others' concurrency keys are free for what this transaction starts next.
+    pub async fn cancel(&mut self, tasks: &[TaskId], runs: &[RunId], reason: &str) -> Result<()> {
+        if !tasks.is_empty() {
+            self.lock().await?;
+            self.cancel_tasks(tasks, reason, &self.author.clone()).await?;
+        }
+        for run in runs {
+            self.order(&[*run], Order::Cancel { reason: Some(reason.into()), drift: Vec::new() }).await?;
+            self.take_and_walk(*run, false).await?;
+        }
+        Ok(())
+    }
+
+    pub(super) async fn cancel_tasks(
+        &mut self,
+        tasks: &[TaskId],
+        reason: &str,
+        author: &Author,
+    ) -> Result<()> {
+        if !tasks.is_empty() {
+            let mut locked = self.tx.lock_tasks(tasks, None).await?;
+            locked.retain(|task| !task.standing.state.is_finished());
+            let ids = Vec::from_iter(locked.iter().map(|task| task.id));
+            self.tx.stop_tasks(&ids, TaskState::Cancelled, Some(reason), author).await?;
+            self.aftermath.agents.extend(locked.into_iter().filter_map(|task| task.agent));
+        }
         Ok(())
     }
 

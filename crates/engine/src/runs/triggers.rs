@@ -2,9 +2,7 @@
 
 use fencepost_domain::workflow;
 use fencepost_store::{Author, EventFilter, Lineage, NewEvent, Subject, Tx, event_position};
-use fencepost_wire::{
-    Actor, Event, Name, Result, RunId, Source, SourceKind, StartRun, TenantId, WorkflowSpec,
-};
+use fencepost_wire::{Actor, Event, Name, Result, Source, SourceKind, StartRun, TenantId, WorkflowSpec};
 use serde_json::json;
 
 use super::{Origin, Session, vet_start};
@@ -92,11 +90,7 @@ impl Engine {
 
 /// Of the run that led to an event.
 async fn run_behind(tx: &mut Tx, event: &Event) -> Result<Option<Lineage>> {
-    let data: serde_json::Value = serde_json::from_str(event.data.as_str()).unwrap_or_default();
-    let mut run = [event.subject.as_deref(), data["run_id"].as_str()]
-        .into_iter()
-        .flatten()
-        .find_map(|id| id.parse::<RunId>().ok());
+    let mut run = event.run_id();
     if let Some(task) = event.task_id {
         run = tx.task(task, None, false).await?.and_then(|task| task.source?.run_id);
     }

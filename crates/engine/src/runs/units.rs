@@ -222,14 +222,8 @@ impl Walk<'_, '_> {
     }
 
     pub async fn cancel_tasks(&mut self, tasks: &[TaskId], reason: &str) -> Result<()> {
-        if !tasks.is_empty() {
-            let mut locked = self.session.tx.lock_tasks(tasks, None).await?;
-            locked.retain(|task| !task.standing.state.is_finished());
-            let (ids, author) = (Vec::from_iter(locked.iter().map(|task| task.id)), self.author());
-            self.session.tx.stop_tasks(&ids, TaskState::Cancelled, Some(reason), &author).await?;
-            self.session.aftermath.agents.extend(locked.into_iter().filter_map(|task| task.agent));
-        }
-        Ok(())
+        let author = self.author();
+        self.session.cancel_tasks(tasks, reason, &author).await
     }
 
     pub async fn void(&mut self, id: ApprovalId, reason: &str, drift: &[Drift]) -> Result<()> {

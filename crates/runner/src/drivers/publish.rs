@@ -3,7 +3,7 @@
 
 use std::fs;
 
-use fencepost_wire::{Cover, Digest, Heartbeat, Json, Lease, Workspace, decode};
+use fencepost_wire::{AnnouncePush, Cover, Digest, Heartbeat, Json, Lease, Workspace, decode};
 use serde::Deserialize;
 
 use crate::git::{Checkout, Remote, Source};
@@ -153,6 +153,10 @@ impl Target<'_> {
         let request = Heartbeat { fence: run.fence.clone(), progress: None, usage: None };
         let renewed = persist("renew the lease", || run.runner.client.heartbeat(run.attempt, &request)).await;
         renewed.map_err(|error| format!("nothing was pushed: {error}"))?;
+        let request = AnnouncePush { fence: run.fence.clone(), commit: commit.clone() };
+        let announced =
+            persist("announce the push", || run.runner.client.announce_push(run.attempt, &request)).await;
+        announced.map_err(|error| format!("nothing was pushed: {error}"))?;
         run.record(|entry| entry.stage = Stage::Running)?;
         let Err(why) = self.remote.push(&commit, self.branch, tip).await else { return Ok((commit, true)) };
         // It may have arrived all the same, or have lost a race.

@@ -31,16 +31,11 @@ pub fn describe(run: &Run) -> String {
     format!("{head}\n\n{}", table(steps(run))).trim_end().into()
 }
 
-/// Each after those that it needs.
 fn steps(run: &Run) -> Vec<[String; 4]> {
-    let (mut left, mut rows) = (Vec::from_iter(run.steps.iter().flatten()), Vec::new());
-    while let Some(place) =
-        left.iter().position(|(_, step)| left.iter().all(|(other, _)| !step.needs.contains(other)))
-    {
-        let (id, step) = left.remove(place);
-        rows.push([id.clone(), step.kind.to_string(), step.state.to_string(), details(step)]);
-    }
-    rows
+    let row = |(id, step): (&String, &RunStep)| {
+        [id.clone(), step.kind.to_string(), step.state.to_string(), details(step)]
+    };
+    run.steps_in_order().into_iter().map(row).collect()
 }
 
 fn details(step: &RunStep) -> String {

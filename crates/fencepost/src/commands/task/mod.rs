@@ -16,7 +16,6 @@ use fencepost_wire::{
     TaskQuery, TaskState,
 };
 pub use logs::attempt;
-pub use watch::watch;
 use watch::watch_and_report;
 
 use super::Group;

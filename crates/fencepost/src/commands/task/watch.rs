@@ -21,7 +21,7 @@ pub async fn watch_and_report(client: &Client, id: TaskId, output: Output) -> Re
 
 /// Shows each of the task's events once, and returns the task when it needs no more waiting for.
 /// Once the task has been found, it rides out restarts of the server.
-pub async fn watch(client: &Client, id: TaskId, mut show: impl FnMut(&Event)) -> Result<Task> {
+async fn watch(client: &Client, id: TaskId, mut show: impl FnMut(&Event)) -> Result<Task> {
     let mut query = EventQuery { task_id: Some(id), ..EventQuery::default() };
     loop {
         match watch_round(client, id, &mut query, &mut show).await {

@@ -1,13 +1,18 @@
-//! What is said of a task on a forge and in chat. Its title, reason and result are other people's text, or an agent's,
-//! and so can mention nobody and hold no markup.
+//! What is said of a task or a run on a forge and in chat. Its title, reason and result are other people's text, or an
+//! agent's, and so can mention nobody and hold no markup.
 
-use fencepost_wire::{Approval, ApprovalState, Json, Scheme, Task, TaskId, TaskState};
+mod account;
+
+pub use account::Account;
+use fencepost_wire::{Approval, ApprovalState, Json, Receipt, RunId, Scheme, TaskId, TaskState};
 use serde_json::{Value, json};
 
 use crate::check;
 
 /// Far below the forges' limits, which a reader would not want reached.
 const COMMENT_CHARS: usize = 8_000;
+/// With the rest, it stays under GitHub's 65,536 characters.
+pub const RECEIPT_BYTES: usize = 50_000;
 const STATUS_CHARS: usize = 140;
 /// Slack allows a section 3,000, and escaping can make five of one.
 const SLACK_CHARS: usize = 2_900;
@@ -27,23 +32,6 @@ fn standing(state: TaskState) -> &'static str {
     }
 }
 
-/// The title, and the reason or else the result.
-fn story(task: &Task) -> String {
-    let result = task.result.as_ref().map(Json::as_str).filter(|result| *result != "null").map(gist);
-    let outcome = task.reason.clone().or(result).unwrap_or_default();
-    format!("{}\n\n{outcome}", task.title).trim_end().into()
-}
-
-/// A result's `summary`, if it has one. What a runner observed tells of its machine, and is left out.
-fn gist(result: &str) -> String {
-    let value: Value = serde_json::from_str(result).unwrap_or_default();
-    let (said, fallback) = match value.get("reported").filter(|_| value["observed"].is_object()) {
-        Some(reported) => (reported, reported["message"].as_str().unwrap_or_default()),
-        None => (&value, result),
-    };
-    said.as_str().or(said["summary"].as_str()).unwrap_or(fallback).into()
-}
-
 /// Breaks up what a service might act on even in plain text: mentions, code fences, and GitLab's `/merge`.
 fn defuse(text: &str, max_chars: usize) -> String {
     let mut safe = String::new();
@@ -58,10 +46,10 @@ fn defuse(text: &str, max_chars: usize) -> String {
     check::tame(&safe, max_chars)
 }
 
-pub fn status_description(task: &Task) -> String {
+pub fn status_description(account: &Account) -> String {
     // GitHub refuses a description with a character of four bytes.
-    let title: String = task.title.chars().filter(|c| c.len_utf8() < 4).collect();
-    defuse(&format!("{}: {title}", standing(task.state)).replace('\n', " "), STATUS_CHARS)
+    let title: String = account.title.chars().filter(|c| c.len_utf8() < 4).collect();
+    defuse(&format!("{}: {title}", standing(account.state)).replace('\n', " "), STATUS_CHARS)
 }
 
 /// A comment's first line, which readers do not see.
@@ -74,9 +62,9 @@ pub fn comment_mark(id: impl std::fmt::Display) -> String {
 pub(crate) fn is_echo(scheme: Scheme, text: impl Fn(&[&str]) -> Option<String>) -> bool {
     match scheme {
         Scheme::Github | Scheme::Gitea | Scheme::Gitlab => {
-            let is_task =
-                |link: &str| link.rsplit_once("/tasks/").is_some_and(|(_, id)| id.parse::<TaskId>().is_ok());
-            let is_status = text(&["target_url"]).is_some_and(|link| is_task(&link))
+            let is_work = |id: &str| id.parse::<TaskId>().is_ok() || id.parse::<RunId>().is_ok();
+            let is_status = text(&["target_url"])
+                .is_some_and(|link| link.rsplit('/').next().is_some_and(is_work))
                 && text(&["description"]).is_some_and(|description| {
                     TaskState::ALL.iter().any(|state| description.starts_with(standing(*state)))
                 });
@@ -92,21 +80,48 @@ pub(crate) fn is_echo(scheme: Scheme, text: impl Fn(&[&str]) -> Option<String>) 
     }
 }
 
-/// In Markdown.
-pub fn comment(task: &Task, link: &str) -> String {
-    let agent = task.agent.iter().map(|agent| format!(" · agent `{agent}`")).collect::<String>();
-    format!(
-        "**{}** · [task]({link}){agent}\n\n```\n{}\n```",
-        standing(task.state),
-        defuse(&story(task), COMMENT_CHARS)
-    )
+/// Addresses on this server.
+pub struct Links {
+    pub work: String,
+    /// Of what the work waits for.
+    pub approval: Option<String>,
+    pub keys: String,
+}
+
+/// In Markdown. `receipts` are the work's and then those that it commits to, if they are to be shown.
+pub fn comment(account: &Account, links: &Links, receipts: &[Receipt]) -> String {
+    let (noun, role) = if account.is_run { ("run", "workflow") } else { ("task", "agent") };
+    let mut text = format!("**{}**", standing(account.state));
+    text.extend(links.approval.iter().map(|link| format!(" · [Read it and decide]({link})")));
+    text += &format!(" · [{noun}]({})", links.work);
+    text.extend(account.owner.iter().map(|owner| format!(" · {role} `{owner}`")));
+    text += &format!("\n\n```\n{}\n```", defuse(&account.story, COMMENT_CHARS));
+
+    let lines = Vec::from_iter(receipts.iter().map(|receipt| format!("{}\n", Json::of(receipt).as_str())));
+    // The first verifies by itself too.
+    let shown = [&lines[..], &lines[..lines.len().min(1)]]
+        .map(<[String]>::concat)
+        .into_iter()
+        .find(|shown| shown.len() <= RECEIPT_BYTES);
+    match shown {
+        _ if receipts.is_empty() => text,
+        None => format!(
+            "{text}\n\nIts receipt is too long for a comment: `fencepost receipt get {}`",
+            account.public_id()
+        ),
+        Some(shown) => format!(
+            "{text}\n\n<details><summary>Receipt</summary>\n\nTo verify it, save it and [the server's keys]({}), and run \
+             `fencepost receipt verify RECEIPT --jwks KEYS`.\n\n```json\n{shown}```\n\n</details>",
+            links.keys
+        ),
+    }
 }
 
 /// The fields of a message. Slack reads no markup in `plain_text`, and `text` is for notifications.
-pub fn slack_message(task: Option<&Task>, link: &str) -> Value {
-    let (standing, story) =
-        task.map_or(("Test", "Fencepost can post here.".into()), |task| (standing(task.state), story(task)));
-    slack_blocks(standing, &story, link)
+pub fn slack_message(account: Option<&Account>, link: &str) -> Value {
+    let (standing, story) = account
+        .map_or(("Test", "Fencepost can post here."), |account| (standing(account.state), &account.story));
+    slack_blocks(standing, story, link)
 }
 
 /// It has the title and how to decide, and none of the content.
@@ -140,18 +155,6 @@ mod tests {
     use proptest::test_runner::RngSeed;
 
     use super::*;
-
-    #[test]
-    fn of_a_runners_result_only_the_agents_word_is_told() {
-        for reported in [r#""Fixed""#, r#"{"message": "Fixed"}"#, r#"{"summary": "Fixed", "more": 1}"#] {
-            assert_eq!(
-                gist(&format!(r#"{{"reported": {reported}, "observed": {{"runner": "box"}}}}"#)),
-                "Fixed"
-            );
-        }
-        assert_eq!(gist(r#"{"reported": null, "observed": {"runner": "box"}}"#), "");
-        assert_eq!(gist(r#"{"reported": 1}"#), r#"{"reported": 1}"#);
-    }
 
     proptest! {
         #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), cases: 2_000, ..Default::default() })]

@@ -1,0 +1,84 @@
+//! The story of `examples/fix-ci` on a local repository, through the public API alone.
+
+mod shop;
+mod story;
+
+use std::path::Path;
+
+use anyhow::{Error, Result};
+use fencepost_client::Client;
+use fencepost_engine::MasterKey;
+use fencepost_runner::{Config, StateDir};
+use fencepost_wire::{CreateToken, Scope};
+use shop::Shop;
+use story::Story;
+
+use super::apply::manifest;
+use crate::server::{self, Running};
+
+const EXAMPLE: &str = include_str!("../../../../../examples/fix-ci/github/server.yaml");
+const HOOK: &str = "demo-fix-ci";
+
+pub async fn run(server: &Running) -> Result<()> {
+    let admin = Client::new(&server.url, Some(&server::default_tenants_token(&server.engine).await?))?;
+    let (folder, secret) = (tempfile::tempdir()?, MasterKey::generate().reveal());
+    let shop = Shop::make(folder.path()).await?;
+    put_example(&admin, folder.path(), &secret).await?;
+
+    let worker = client_for(&admin, "demo-runner", &[Scope::TasksWork]).await?;
+    let reviewer = client_for(&admin, "demo-reviewer", &[Scope::TasksRead, Scope::ApprovalsDecide]).await?;
+    let (config, state) =
+        (runner_file(folder.path())?, StateDir::open(&folder.path().join("runner")).map_err(Error::msg)?);
+    let working = async { Ok(fencepost_runner::run(worker, config, state, server.stop.clone()).await?) };
+    let story = Story { admin, reviewer, shop, secret };
+    let telling = async { server.stop.run_until_cancelled(story.tell(server)).await.unwrap_or(Ok(())) };
+    tokio::try_join!(working, telling).map(drop)
+}
+
+/// Under names of the demo's own, and without the reports to a forge.
+async fn put_example(admin: &Client, folder: &Path, secret: &str) -> Result<()> {
+    let renamed = ["fixer", "publisher", "fix-ci"]
+        .iter()
+        .fold(EXAMPLE.into(), |text: String, name| text.replace(name, &format!("demo-{name}")));
+    let path = folder.join("server.yaml");
+    std::fs::write(&path, renamed.replace("${HOOK_SECRET}", secret).replace("${FORGE_TOKEN}", "unused"))?;
+    let (text, document) = manifest::document(&path)?;
+    let example = manifest::read(&text, &document).map_err(Error::msg)?;
+    for (name, spec) in example.agents.into_iter().flatten() {
+        admin.put_agent(&name, &spec.unwrap_or_default()).await?;
+    }
+    for (name, spec) in example.checked_workflows.iter().flatten() {
+        admin.put_workflow(name, spec).await?;
+    }
+    for (name, spec) in example.hooks.iter().flatten() {
+        admin.put_hook(name, spec).await?;
+    }
+    Ok(())
+}
+
+async fn client_for(admin: &Client, subject: &str, scopes: &[Scope]) -> Result<Client> {
+    let grant =
+        CreateToken { subject: subject.into(), scopes: scopes.into(), agent: None, ttl_seconds: None };
+    Ok(Client::new(admin.base_url(), Some(&admin.create_token(None, &grant).await?.token))?)
+}
+
+/// The script is the demo's own, and so needs no sandbox, which not every system has.
+fn runner_file(folder: &Path) -> Result<Config> {
+    let mut config: Config = serde_json::from_value(serde_json::json!({
+        "name": "demo-runner",
+        "sandbox": "off",
+        "drain_seconds": 1,
+        "repositories": {shop::NAME: {"url": "shop", "check": ["sh", "test.sh"]}},
+        "agents": {
+            "demo-fixer": {
+                "driver": "command",
+                "command": ["sh", folder.join("agent.sh")],
+                "repositories": [shop::NAME],
+                "check": "before_and_after",
+            },
+            "demo-publisher": {"driver": "publish", "repositories": [shop::NAME], "branches": ["*", "!main"]},
+        },
+    }))?;
+    config.check(folder).map_err(Error::msg)?;
+    Ok(config)
+}
