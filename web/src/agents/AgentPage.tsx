@@ -1,0 +1,79 @@
+import type { Schema } from "../api/client";
+import { useGet, usePaged } from "../api/queries";
+import { can } from "../api/session";
+import { BudgetList } from "../budgets/BudgetList";
+import { EditButtons } from "../forms/editor";
+import { commands } from "../lib/commands";
+import { actor, seconds, words } from "../lib/format";
+import type { PageProps } from "../lib/location";
+import { TaskTable } from "../tasks/TaskTable";
+import { Await, Card, Empty, Facts, Page, Split } from "../ui/layout";
+import { Time } from "../ui/values";
+import { ValueCard } from "../viewers/Value";
+import { agentEditor } from "./editor";
+import { NoWorker } from "./NoWorker";
+import { lacksWorker, queueState } from "./queue";
+
+const callers = (list?: Schema<"Submitter">[] | null) =>
+  list && (list.map((caller) => (typeof caller === "string" ? caller : actor(caller))).join(", ") || "Nobody");
+
+function Policy({ agent }: { agent: Schema<"Agent"> }) {
+  return (
+    <Card title="Policy">
+      <Facts
+        of={{
+          Lease: seconds(agent.lease_seconds),
+          Timeout: seconds(agent.timeout_seconds),
+          Attempts: agent.max_attempts,
+          Backoff: seconds(agent.retry_backoff_seconds),
+          "On expiry": words(agent.on_expiry),
+          "Tasks at once": agent.max_concurrency ?? "No limit",
+          "Start rate": agent.start_rate && `${agent.start_rate.limit} in ${seconds(agent.start_rate.per_seconds)}`,
+          Approval: agent.requires_approval ? "Required" : "Not required",
+          Approvers: callers(agent.approval.approvers),
+          Submitters: callers(agent.submitters),
+          "Delegates to": agent.delegates_to.join(", "),
+          "Wake URL": agent.wake_url,
+          Changed: <Time at={agent.updated_at} />,
+        }}
+      />
+    </Card>
+  );
+}
+
+export function AgentPage({ id: name }: PageProps) {
+  const loaded = useGet("/agents/{name}", { path: { name } });
+  const reads = can("tasks:read");
+  const queue = useGet("/queues/{agent}", reads ? { path: { agent: name } } : null).data;
+  const tasks = usePaged("/tasks", reads ? { query: { agent: name, limit: 15 } } : null);
+  return (
+    <Await for={loaded}>
+      {(agent) => (
+        <Page
+          title={name}
+          under="agents"
+          state={queue && queueState(queue)}
+          about={agent.description}
+          actions={<EditButtons editor={agentEditor} resource={agent} />}
+        >
+          {queue && lacksWorker(queue) && <NoWorker queue={queue} />}
+          <Split
+            aside={
+              <>
+                <Policy agent={agent} />
+                {agent.budgets.length > 0 && <BudgetList of={{ agent: name }} />}
+              </>
+            }
+          >
+            <ValueCard title="Standing instruction" value={agent.instruction} />
+            {reads && (
+              <Card title="Tasks" actions={<a href={`#/tasks?agent=${name}`}>Filter</a>} flush>
+                <TaskTable page={tasks} brief empty={<Empty title="No tasks yet" command={commands.taskFor(name)} />} />
+              </Card>
+            )}
+          </Split>
+        </Page>
+      )}
+    </Await>
+  );
+}

@@ -1,0 +1,110 @@
+import { backlogCount, lacksWorker } from "../agents/queue";
+import { api } from "../api/client";
+import { useGet, useLoad } from "../api/queries";
+import { can } from "../api/session";
+import { now } from "../lib/clock";
+import { Await, Card, Empty } from "../ui/layout";
+import { State } from "../ui/State";
+import { Named, Table } from "../ui/Table";
+import { Time } from "../ui/values";
+
+interface Item {
+  state: string;
+  title: string;
+  note?: string | null;
+  since?: string | null;
+  href: string;
+}
+
+const EACH = 5;
+const RECENT_MS = 86_400_000;
+
+/** The hooks that had an error, or refused a request, within the last day. */
+async function failingHooks(signal: AbortSignal): Promise<Item[]> {
+  if (!can("config:read")) return [];
+  const items: Item[] = [];
+  // One hook at a time, to leave the browser's few connections to the rest of the page.
+  for (const { name } of (await api.get("/hooks", { signal })).items) {
+    const [errors, refusals] = await Promise.all([
+      api.get("/hooks/{name}/deliveries", { path: { name }, query: { outcome: "error", limit: 1 }, signal }),
+      api.get("/hooks/{name}/refusals", { path: { name }, signal }),
+    ]);
+    const [latest] = [
+      ...errors.items.map(({ received_at, detail }) => ({ at: received_at, detail })),
+      ...refusals.recent,
+    ].sort((a, b) => Date.parse(b.at) - Date.parse(a.at));
+    if (latest && now() - Date.parse(latest.at) < RECENT_MS) {
+      items.push({
+        state: "failing",
+        title: `Hook ${name}`,
+        note: latest.detail,
+        since: latest.at,
+        href: `#/hooks/${name}`,
+      });
+    }
+  }
+  return items;
+}
+
+const more = (state: string, title: string, href: string, cursor?: string | null): Item[] =>
+  cursor ? [{ state, title, href }] : [];
+
+export function Attention() {
+  const approvals = useGet("/approvals", { query: { state: "pending", limit: EACH } });
+  const uncertain = useGet("/tasks", { query: { state: "uncertain", limit: EACH } });
+  const queues = useGet("/queues", { query: { limit: 200 } });
+  const hooks = useLoad("hooks", failingHooks, { events: ["delivery.error", "hook."], pollMs: 60_000 });
+
+  const items: Item[] = [
+    ...(approvals.data?.items ?? []).map(({ id, title, agent, created_at }) => ({
+      state: "needs_decision",
+      title,
+      note: agent,
+      since: created_at,
+      href: `#/approvals/${id}`,
+    })),
+    ...more("needs_decision", "More approvals…", "#/approvals", approvals.data?.next_cursor),
+    ...(uncertain.data?.items ?? []).map(({ id, title, agent, updated_at }) => ({
+      state: "uncertain",
+      title,
+      note: agent,
+      since: updated_at,
+      href: `#/tasks/${id}`,
+    })),
+    ...more("uncertain", "More uncertain tasks…", "#/tasks?state=uncertain", uncertain.data?.next_cursor),
+    ...(hooks.data ?? []),
+    ...(queues.data?.items ?? []).filter(lacksWorker).map(({ agent, backlog }) => ({
+      state: "no_worker",
+      title: `Agent ${agent}`,
+      note: `${backlogCount(backlog.ready)} ready`,
+      since: backlog.oldest_ready_at,
+      href: `#/tasks?agent=${agent}&state=ready`,
+    })),
+  ];
+  // "Nothing" is said only once every source has said so.
+  const sources = [approvals, uncertain, queues, hooks];
+  const known = items.length > 0 || sources.every(({ data }) => data);
+  return (
+    <Card title="Needs a person" flush>
+      <Await for={{ data: known ? items : undefined, error: sources.find(({ error }) => error)?.error }}>
+        {() =>
+          items.length ? (
+            <Table
+              items={items}
+              href={({ href }) => href}
+              columns={[
+                { title: "Why", cell: ({ state }) => <State of={state} /> },
+                { title: "What", main: true, cell: ({ title, note }) => <Named name={title} note={note} /> },
+                { title: "Since", right: true, minor: true, cell: ({ since }) => <Time at={since} /> },
+              ]}
+            />
+          ) : (
+            <Empty title="Nothing needs you">
+              No approvals, uncertain tasks, failing hooks or agents without a worker.
+            </Empty>
+          )
+        }
+      </Await>
+    </Card>
+  );
+}

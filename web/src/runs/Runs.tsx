@@ -1,0 +1,52 @@
+import { usePaged } from "../api/queries";
+import { commands } from "../lib/commands";
+import { choice, type PageProps } from "../lib/location";
+import { Filter, Tabs } from "../ui/filters";
+import { Card, Empty, Page } from "../ui/layout";
+import { State } from "../ui/State";
+import { Named, PagedTable } from "../ui/Table";
+import { Elapsed, Time } from "../ui/values";
+
+const STATES = ["running", "queued", "paused", "failed", "succeeded", "cancelled"] as const;
+
+export function Runs({ query }: PageProps) {
+  const state = choice(query, "state", STATES);
+  const workflow = query.get("workflow") ?? undefined;
+  return (
+    <Page title="Runs">
+      <div class="toolbar">
+        <Tabs name="state" options={STATES} current={state} all />
+        <Filter name="workflow" query={query} placeholder="any" />
+      </div>
+      <Card flush>
+        <PagedTable
+          page={usePaged("/runs", { query: { state, workflow } })}
+          href={({ id }) => `#/runs/${id}`}
+          columns={[
+            { title: "State", cell: (run) => <State of={run.state} /> },
+            { title: "Run", main: true, cell: (run) => <Named name={run.title} note={run.reason} /> },
+            { title: "Workflow", minor: true, cell: (run) => run.workflow },
+            {
+              title: "Took",
+              minor: true,
+              right: true,
+              cell: (run) => <Elapsed from={run.created_at} to={run.finished_at} />,
+            },
+            { title: "Created", minor: true, right: true, cell: (run) => <Time at={run.created_at} /> },
+          ]}
+          empty={
+            (state ?? workflow) ? (
+              <Empty title="No runs match">
+                <a href="#/runs">Clear the filters</a>
+              </Empty>
+            ) : (
+              <Empty title="No runs yet" command={commands.run}>
+                A workflow joins tasks, people, waits and calls. Put one, and start it.
+              </Empty>
+            )
+          }
+        />
+      </Card>
+    </Page>
+  );
+}

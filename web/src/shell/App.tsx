@@ -1,0 +1,114 @@
+import { useEffect, useErrorBoundary, useLayoutEffect, useRef } from "preact/hooks";
+import { api } from "../api/client";
+import { followEvents } from "../api/live";
+import { useLoad } from "../api/queries";
+import { can, me, session, signOut } from "../api/session";
+import { messageOf } from "../lib/format";
+import { place, replace } from "../lib/location";
+import { useStore } from "../lib/store";
+import { arriving } from "../sign-in/flows";
+import { SignIn } from "../sign-in/SignIn";
+import { closeDialog, DialogHost } from "../ui/Dialog";
+import { Empty, Loading, Notice, Page } from "../ui/layout";
+import { Toasts } from "../ui/Toasts";
+import { Navigation, openSections } from "./Navigation";
+import { SECTIONS } from "./sections";
+import { onShortcut } from "./shortcuts";
+
+function CurrentPage({ path, query }: typeof place.value) {
+  const [crash] = useErrorBoundary() as [unknown, unknown];
+  const [, first, id = ""] = /^\/(\w*)(?:\/([\w-]+))?\/?$/.exec(path) ?? [];
+  const section = SECTIONS.find((candidate) => candidate.path === first);
+  const Content = id ? section?.detail : section?.list;
+
+  if (crash) return <Notice tone="bad">This page could not be shown: {messageOf(crash)}</Notice>;
+  if (!me.value?.tenant) {
+    return (
+      <Page title="No tenant">
+        <Empty
+          title="This is an operator’s token"
+          command="fencepost token create --tenant default --subject ops --scope admin"
+        >
+          An operator belongs to no tenant, and sees no tenant’s data. Mint a token in one, and sign in with that.
+        </Empty>
+      </Page>
+    );
+  }
+  if (!section || !Content)
+    return (
+      <Page title="Not found">
+        <Empty title="There is no such page" />
+      </Page>
+    );
+  if (!can(...section.scopes)) {
+    return (
+      <Page title="No access">
+        <Empty title="Your token cannot read this">It needs the scope {section.scopes.join(" or ")}.</Empty>
+      </Page>
+    );
+  }
+  return <Content id={id} query={query} />;
+}
+
+function Shell() {
+  const { path, query } = useStore(place);
+  const main = useRef<HTMLElement>(null);
+  const focusMain = () => main.current?.focus({ preventScroll: true });
+
+  useEffect(() => (can("tasks:read", "audit:read") ? followEvents() : undefined), []);
+  useLayoutEffect(() => {
+    addEventListener("keydown", onShortcut);
+    return () => removeEventListener("keydown", onShortcut);
+  }, []);
+  useLayoutEffect(() => {
+    const home = openSections()[0]?.path;
+    if (path === "/" && home) replace(`#/${home}`);
+    return () => {
+      closeDialog();
+      scrollTo(0, 0);
+      focusMain();
+    };
+  }, [path]);
+
+  return (
+    <div class="shell">
+      <button class="skip button" onClick={focusMain}>
+        Skip to content
+      </button>
+      <Navigation path={path} />
+      <main ref={main} tabIndex={-1}>
+        <CurrentPage key={path} path={path} query={query} />
+      </main>
+      <DialogHost />
+    </div>
+  );
+}
+
+/** Finds out who the session is, and keeps asking until the server answers. */
+function Identify() {
+  const { error } = useLoad("me", async (signal) => me.set(await api.get("/me", { signal })), {
+    events: [],
+    pollMs: 3000,
+  });
+  if (!error) return <Loading />;
+  return (
+    <main class="sign-in">
+      <Notice tone="bad">{error} Trying again…</Notice>
+      <button class="button" onClick={() => signOut()}>
+        Sign out
+      </button>
+    </main>
+  );
+}
+
+export function App() {
+  const current = useStore(session);
+  const identity = useStore(me);
+  if (useStore(arriving)) return <Loading />;
+  return (
+    <>
+      {!current ? <SignIn /> : identity ? <Shell /> : <Identify key={current.token} />}
+      <Toasts />
+    </>
+  );
+}

@@ -1,0 +1,90 @@
+import { api } from "../api/client";
+import { useGet, usePaged } from "../api/queries";
+import { can } from "../api/session";
+import { plural, words } from "../lib/format";
+import type { PageProps } from "../lib/location";
+import { Action } from "../ui/Action";
+import { Await, Card, Empty, Facts, Notice, Page, Split } from "../ui/layout";
+import { State } from "../ui/State";
+import { Named, PagedTable } from "../ui/Table";
+import { toast } from "../ui/Toasts";
+import { Chips, labelsOf, Time, WorkLink } from "../ui/values";
+import { healthOf } from "./health";
+
+function Calls({ name }: { name: string }) {
+  return (
+    <Card title="Calls" flush>
+      <PagedTable
+        page={usePaged("/subscriptions/{name}/deliveries", { path: { name }, query: { limit: 25 } })}
+        columns={[
+          { title: "State", cell: ({ state }) => <State of={state} /> },
+          {
+            title: "Event",
+            main: true,
+            cell: ({ event_type, detail, status }) => <Named name={event_type} note={detail ?? status} />,
+          },
+          { title: "Task", minor: true, cell: (call) => <WorkLink of={call} /> },
+          { title: "Tries", minor: true, right: true, cell: ({ tries }) => tries },
+          {
+            title: "When",
+            right: true,
+            cell: (call) => <Time at={call.next_try_at ?? call.tried_at ?? call.created_at} />,
+          },
+        ]}
+        empty={<Empty title="No calls yet" command={`fencepost subscription test ${name}`} />}
+      />
+    </Card>
+  );
+}
+
+export function SubscriptionPage({ id: name }: PageProps) {
+  const path = { name };
+  const test = async () => {
+    const { state, detail } = await api.post("/subscriptions/{name}/test", { path });
+    toast(`${words(state)}${detail ? `: ${detail}` : "."}`, state === "delivered" ? "good" : "bad");
+  };
+  const replay = async () =>
+    toast(`Queued ${plural((await api.post("/subscriptions/{name}/replay", { path })).count, "call")} again.`);
+  return (
+    <Await for={useGet("/subscriptions/{name}", { path })}>
+      {(subscription) => (
+        <Page
+          title={name}
+          under="subscriptions"
+          state={healthOf(subscription)}
+          about={subscription.description}
+          actions={
+            can("config:write") && (
+              <>
+                <Action run={test}>Send a test</Action>
+                <Action run={replay}>Replay failed calls</Action>
+              </>
+            )
+          }
+        >
+          {subscription.disabled_reason && <Notice tone="bad">{subscription.disabled_reason}</Notice>}
+          <Split
+            aside={
+              <Card title="Details">
+                <Facts
+                  of={{
+                    Kind: subscription.kind,
+                    URL: subscription.url,
+                    Channel: subscription.channel,
+                    Events: <Chips of={subscription.events} />,
+                    Agent: subscription.agent,
+                    Labels: labelsOf(subscription.labels).join(", "),
+                    "Failing since": subscription.failing_since && <Time at={subscription.failing_since} />,
+                    Resumes: subscription.paused_until && <Time at={subscription.paused_until} />,
+                  }}
+                />
+              </Card>
+            }
+          >
+            <Calls name={name} />
+          </Split>
+        </Page>
+      )}
+    </Await>
+  );
+}

@@ -1,0 +1,102 @@
+import { useRef } from "preact/hooks";
+import type { Schema } from "../api/client";
+import { useGet, usePaged } from "../api/queries";
+import { choice, type PageProps } from "../lib/location";
+import { Tabs } from "../ui/filters";
+import { Await, Card, Empty, Notice, Page, Split } from "../ui/layout";
+import { Artifact } from "../viewers/Artifact";
+import { Receipt } from "../viewers/Receipt";
+import { ValueCard } from "../viewers/Value";
+import { Attempts } from "./Attempts";
+import { LogView } from "./LogView";
+import { Outcome } from "./Outcome";
+import { TaskActions } from "./TaskActions";
+import { TaskFacts } from "./TaskFacts";
+import { TaskTable } from "./TaskTable";
+import { WhyNotRunning } from "./WhyNotRunning";
+
+type Task = Schema<"Task">;
+
+/** A heartbeat makes no event, so a lease has to be polled. */
+const LEASE_POLL_MS = 2000;
+
+function Given({ task }: { task: Task }) {
+  if (task.instruction == null && task.input == null && !task.artifacts.length)
+    return (
+      <Card flush>
+        <Empty title="No instruction or input" />
+      </Card>
+    );
+  return (
+    <>
+      <ValueCard title="Instruction" value={task.instruction} />
+      <ValueCard title="Input" value={task.input} />
+      {task.artifacts.map((digest) => (
+        <Artifact key={digest} digest={digest} />
+      ))}
+    </>
+  );
+}
+
+function Related({ task }: { task: Task }) {
+  const children = usePaged("/tasks/{id}/children", { path: { id: task.id } });
+  return children.data?.items.length ? (
+    <Card title="Child tasks" flush>
+      <TaskTable page={children} brief empty={null} />
+    </Card>
+  ) : null;
+}
+
+function Question({ id }: { id: string }) {
+  const asked = useGet("/approvals", { query: { task_id: id, state: "pending", limit: 1 } }).data?.items[0];
+  return asked ? (
+    <Notice tone="warn">
+      <strong>The agent asks:</strong> <a href={`#/approvals/${asked.id}`}>{asked.title}</a>
+    </Notice>
+  ) : null;
+}
+
+function Detail({ task, query }: { task: Task; query: URLSearchParams }) {
+  const { id, state, latest_attempt: latest } = task;
+  const listed =
+    useGet(
+      "/tasks/{id}/attempts",
+      { path: { id }, query: { limit: 200 } },
+      state === "active" ? LEASE_POLL_MS : undefined,
+    ).data?.items ?? [];
+  const attempts = [...listed, ...(latest && !listed.some((attempt) => attempt.id === latest.id) ? [latest] : [])].sort(
+    (a, b) => a.number - b.number,
+  );
+  const attempt = attempts.find(({ number }) => String(number) === query.get("attempt")) ?? attempts.at(-1);
+
+  const tabs = [...(attempt ? ["result", "log", "transcript"] : []), "input", ...(task.finished_at ? ["receipt"] : [])];
+  // Someone who is watching the log stays with it when the task ends.
+  const watched = useRef(false);
+  watched.current ||= state === "active";
+  const tab =
+    choice(query, "view", tabs) ?? (!attempt ? "input" : state === "succeeded" && !watched.current ? "result" : "log");
+
+  return (
+    <Page title={task.title} under="tasks" state={state} actions={<TaskActions task={task} />}>
+      <WhyNotRunning task={task} />
+      {state === "active" && <Question id={id} />}
+      <Split aside={<TaskFacts task={task} attempts={attempts} />}>
+        {attempt && <Attempts attempts={attempts} chosen={attempt} />}
+        <Tabs name="view" options={tabs} current={tab} />
+        {tab === "result" && (
+          <Outcome attempt={attempt} result={attempt?.result ?? (attempt?.id === latest?.id ? task.result : null)} />
+        )}
+        {attempt && (tab === "log" || tab === "transcript") && (
+          <LogView key={attempt.id} attemptId={attempt.id} as={tab} />
+        )}
+        {tab === "input" && <Given task={task} />}
+        {tab === "receipt" && <Receipt of="tasks" id={id} version={task.version} />}
+        <Related task={task} />
+      </Split>
+    </Page>
+  );
+}
+
+export function TaskPage({ id, query }: PageProps) {
+  return <Await for={useGet("/tasks/{id}", { path: { id } })}>{(task) => <Detail task={task} query={query} />}</Await>;
+}

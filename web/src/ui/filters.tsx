@@ -1,0 +1,54 @@
+import { useState } from "preact/hooks";
+import { words } from "../lib/format";
+import { go, withQuery } from "../lib/location";
+
+interface TabsProps {
+  /** The parameter of the URL's query. */
+  name: string;
+  options: readonly string[];
+  current: string | undefined;
+  /** Adds a first tab for when the parameter is absent. */
+  all?: boolean;
+}
+
+export function Tabs({ name, options, current = "", all }: TabsProps) {
+  return (
+    <nav class="tabs" aria-label={words(name)}>
+      {(all ? ["", ...options] : options).map((option) => (
+        <a key={option} href={withQuery({ [name]: option })} aria-current={option === current}>
+          {words(option || "all")}
+        </a>
+      ))}
+    </nav>
+  );
+}
+
+interface FilterProps {
+  name: string;
+  query: URLSearchParams;
+  placeholder: string;
+  /** Takes several values, with commas between them. */
+  many?: boolean;
+}
+
+/** A parameter of the URL's query, applied on Enter or on leaving the box. */
+export function Filter({ name, query, placeholder, many }: FilterProps) {
+  const [draft, setDraft] = useState<string>();
+  const apply = (text: string) => {
+    go(withQuery({ [name]: (many ? text.split(",") : [text]).map((part) => part.trim()) }));
+    setDraft(undefined);
+  };
+  return (
+    <label class="filter">
+      <span>{words(name)}</span>
+      <input
+        value={draft ?? query.getAll(name).join(", ")}
+        placeholder={placeholder}
+        autoCapitalize="none"
+        spellcheck={false}
+        onInput={(event) => setDraft(event.currentTarget.value)}
+        onChange={(event) => apply(event.currentTarget.value)}
+      />
+    </label>
+  );
+}

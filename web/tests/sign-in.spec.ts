@@ -1,0 +1,110 @@
+import { generateKeyPairSync } from "node:crypto";
+import { createServer } from "node:http";
+import Provider from "oidc-provider";
+import type { Schema } from "../src/api/client";
+import { expect, heading, pasteToken, test } from "./support/fixtures";
+import { BINARY, ENV, listen, run } from "./support/server";
+import type { Tenant } from "./support/tenant";
+
+const SIGNED_OUT = "Sign in to Fencepost";
+
+test("a printed link signs in once, and leaves no code behind", async ({ page, server, guard }) => {
+  guard.errors.push(/401.*sign-in\/link/);
+  await page.goto(server.link);
+  await expect(heading(page)).toHaveText("Overview");
+  expect(page.url()).toBe(`${server.url}/#/`);
+  await page.getByRole("button", { name: "Sign out" }).click();
+  expect(await page.evaluate(() => localStorage.getItem("fencepost.session"))).toBeNull();
+
+  await page.goto(server.link);
+  await expect(page.getByRole("alert")).toBeVisible();
+  await expect(heading(page)).toHaveText(SIGNED_OUT);
+  const { stdout } = await run(BINARY, ["dashboard", "--data-dir", server.dataDir], { env: ENV });
+  await page.goto(/http\S+/.exec(stdout)?.[0] ?? "");
+  await expect(heading(page)).toHaveText("Overview");
+});
+
+test("a pasted token leads to the page that was asked for, in other tabs too, until it is revoked", async ({
+  page,
+  context,
+  tenant,
+  guard,
+}) => {
+  guard.errors.push(/status of 401/);
+  const task = await tenant.task({ title: "Linked to" });
+  const minted = await tenant.call<Schema<"MintedToken">>("POST", "/tokens", {
+    subject: "viewer",
+    scopes: ["tasks:read"],
+  });
+  await page.goto(`${tenant.server.url}/#/tasks/${task.id}`);
+  await page.getByRole("textbox", { name: "Token", exact: true }).fill("not-a-token");
+  await page.keyboard.press("Enter");
+  await expect(page.getByRole("alert")).toBeVisible();
+  await pasteToken(page, minted.token);
+  await expect(heading(page)).toHaveText("Linked to");
+
+  const other = await context.newPage();
+  await other.goto(page.url());
+  await expect(heading(other)).toHaveText("Linked to");
+  await tenant.call("DELETE", `/tokens/${minted.id}`);
+  await expect(heading(other)).toHaveText(SIGNED_OUT);
+  await expect(heading(page)).toHaveText(SIGNED_OUT);
+});
+
+test("an operator is told that they have no tenant", async ({ page, server, open }) => {
+  await open("#/tasks", server.token("operator"));
+  await expect(page.getByRole("main")).toContainText("An operator belongs to no tenant");
+});
+
+/** A real provider that the tenant trusts. Its login page is skipped: whoever comes is `reviewer`. */
+async function trustProvider(tenant: Tenant): Promise<string> {
+  const http = createServer();
+  const issuer = await listen(http);
+  const { redirect_uri } = await tenant.call<Schema<"Issuer">>("PUT", "/issuers/company", {
+    issuer,
+    audience: "dashboard",
+    sign_in: { client_id: "dashboard" },
+    rules: [{ claims: { sub: "reviewer" }, scopes: ["tasks:read"] }],
+  });
+  const provider = new Provider(issuer, {
+    jwks: { keys: [generateKeyPairSync("rsa", { modulusLength: 2048 }).privateKey.export({ format: "jwk" })] },
+    clients: [{ client_id: "dashboard", token_endpoint_auth_method: "none", redirect_uris: [redirect_uri ?? ""] }],
+    cookies: { keys: ["a-test-key"] },
+    pkce: { required: () => true },
+    features: { devInteractions: { enabled: false } },
+    findAccount: (_, accountId) => ({ accountId, claims: () => ({ sub: accountId }) }),
+    ttl: { AccessToken: 600, Grant: 600, IdToken: 600, Interaction: 600, Session: 600 },
+  });
+  const grant = new provider.Grant({ accountId: "reviewer", clientId: "dashboard" });
+  grant.addOIDCScope("openid profile email");
+  const consented = { login: { accountId: "reviewer" }, consent: { grantId: await grant.save() } };
+  const serve = provider.callback();
+  http.on("request", (request, response) => {
+    void (request.url?.startsWith("/interaction/")
+      ? provider.interactionFinished(request, response, consented)
+      : serve(request, response));
+  });
+  return issuer;
+}
+
+test("the tenant's issuer signs in with PKCE, and leads to the page that was asked for", async ({
+  page,
+  tenant,
+  guard,
+}) => {
+  guard.origins.push(await trustProvider(tenant));
+  const task = await tenant.task({ title: "Linked to" });
+  const address = `${tenant.server.url}/#/tasks/${task.id}`;
+  await page.goto(address);
+  await page.getByLabel("Your tenant").fill(tenant.slug);
+  await page.getByRole("button", { name: "Continue with single sign-on" }).click();
+  await expect(heading(page)).toHaveText("Linked to");
+  await expect(page.getByRole("banner")).toContainText("reviewer");
+  expect(page.url()).toBe(address);
+});
+
+test("a code from a sign-in that this tab did not start is not exchanged", async ({ page, server }) => {
+  await page.goto(`${server.url}/?code=abc&state=unknown`);
+  await expect(page.getByRole("alert")).toContainText("not started in this tab");
+  expect(page.url()).toBe(`${server.url}/#/`);
+});

@@ -1,0 +1,110 @@
+import type { Schema } from "../src/api/client";
+import { button, card, expect, link, state, submit, test } from "./support/fixtures";
+
+test("the list filters by its URL, pages, and cancels and retries in bulk", async ({ page, tenant, open }) => {
+  await tenant.agent("fixer");
+  // More than one call of the bulk route changes.
+  const items = Array.from({ length: 1000 }, (_, index) => ({
+    agent: "fixer",
+    title: `Shop ${index}`,
+    labels: { repo: "shop" },
+  }));
+  await tenant.call("POST", "/batch/tasks", { items });
+  await tenant.task({ agent: "fixer", title: "Latest", labels: { repo: "shop" } });
+  const spared = await tenant.task({ agent: "fixer", title: "Spared", labels: { repo: "docs" } });
+  const rows = page.locator("tbody tr");
+
+  await open("#/tasks");
+  await expect(rows.first()).toContainText("Spared");
+  await page.getByLabel("Label").fill("repo:shop");
+  await page.keyboard.press("Enter");
+  await expect(page).toHaveURL(/label=repo%3Ashop/);
+  await expect(rows.first()).toContainText("Latest");
+  await button(page, "Next").click();
+  await expect(rows.first()).toContainText("Shop");
+  await expect(rows).toHaveCount(50);
+  await button(page, "Previous").click();
+
+  await button(page, "Cancel matching").click();
+  await submit(page, "Cancel tasks", { Reason: "A bad deploy" });
+  await expect(page.getByText("Cancelled 1,001 tasks.")).toBeVisible();
+  await expect(rows.first()).toContainText(/Cancelled.*A bad deploy/);
+  expect((await tenant.call<Schema<"Task">>("GET", `/tasks/${spared.id}`)).state).toBe("ready");
+
+  for (const index of [0, 1]) await rows.nth(index).getByRole("checkbox").check();
+  await button(page, "Retry 2 selected").click();
+  await submit(page, "Retry tasks");
+  await expect(rows.filter({ hasText: "Ready" })).toHaveCount(2);
+  await link(page, "Cancelled").click();
+  await button(page, "Retry matching").click();
+  await submit(page, "Retry tasks");
+  await expect(page.getByText("Retried 999 tasks.")).toBeVisible();
+  await expect(page.getByText("No tasks match")).toBeVisible();
+});
+
+test("a task that is not running says why", async ({ page, tenant, open }) => {
+  const lease_seconds = 600;
+  await tenant.agent("paused", { paused: true });
+  await tenant.agent("keyed", { lease_seconds });
+  await tenant.agent("capped", { lease_seconds, budgets: [{ attempts: 1 }] });
+  await tenant.agent("flaky", { retry_backoff_seconds: 3600 });
+  const make = (agent: string, key?: string) => tenant.task({ agent, title: agent, concurrency: key ? { key } : null });
+  const behindAnother = async (agent: string, key?: string) => {
+    await make(agent, key);
+    await tenant.claim(agent);
+    return make(agent, key);
+  };
+  const flaky = await make("flaky");
+  await (await tenant.claim("flaky")).complete({ outcome: "failed" });
+  const reasons = {
+    "Agent paused": await make("paused"),
+    "Behind a concurrency key": await behindAnother("keyed", "main"),
+    "Budget spent": await behindAnother("capped"),
+    "Backing off": flaky,
+  };
+  for (const [reason, { id }] of Object.entries(reasons)) {
+    await open(`#/tasks/${id}`);
+    await expect(page.locator("main .notice")).toContainText(reason);
+  }
+});
+
+test("a running task shows its lease, log and transcript as they change", async ({ page, tenant, open }) => {
+  await tenant.agent("fixer", { lease_seconds: 600 });
+  const { id } = await tenant.task({ agent: "fixer", title: "Fix" });
+  await open(`#/tasks/${id}`);
+  await expect(state(page)).toHaveText("Ready");
+  const worker = await tenant.claim("fixer");
+  const timer = page.getByRole("timer");
+  await expect(timer).toContainText("Lease ends in");
+  await expect(timer).not.toHaveText(await timer.innerText());
+
+  await worker.log({ text: "\x1b[32mone li" }, { text: "ne\x1b[0m\r\n" }, { kind: "message", text: "Looking at it" });
+  await expect(page.locator(".line .text")).toHaveText(["one line", "Looking at it"]);
+  await link(page, "Transcript").click();
+  await expect(card(page, "Transcript").getByRole("listitem")).toHaveText(["AgentLooking at it"]);
+  await worker.complete({ outcome: "succeeded", usage: { input_tokens: 18_200, cost_micros: 70_000 } });
+  await expect(card(page, "Usage")).toContainText(/18,200.*0\.07/);
+});
+
+test("a 10 MB log and a long diff keep few rows in the page", async ({ page, tenant, open }) => {
+  await tenant.agent("fixer", { lease_seconds: 600 });
+  const { id } = await tenant.task({ agent: "fixer", title: "Noisy" });
+  const worker = await tenant.claim("fixer");
+  const lines = (from: number, length: number) =>
+    Array.from({ length }, (_, index) => `+line ${from + index} `.padEnd(99, ".") + "\n").join("");
+  for (let from = 0; from < 100_000; from += 10_000) {
+    await worker.log(...Array.from({ length: 100 }, (_, index) => ({ text: lines(from + index * 100, 100) })));
+  }
+  await worker.upload("changes.diff", `--- a/big\n+++ b/big\n@@ -0,0 +1,20000 @@\n${lines(0, 20_000)}`);
+
+  await open(`#/tasks/${id}`);
+  await expect(card(page, "Log")).toContainText("100,000 lines");
+  await expect(page.getByText("+line 99999 ")).toBeVisible();
+  expect(await page.locator(".line").count()).toBeLessThan(100);
+  await page.getByRole("group", { name: "Log lines" }).evaluate((frame) => frame.scrollTo(0, frame.scrollHeight / 2));
+  await expect(page.getByText("+line 50000 ")).toBeInViewport();
+
+  await link(page, "Result").click();
+  await expect(card(page, "Diff")).toContainText("+20000");
+  expect(await page.locator(".line").count()).toBeLessThan(100);
+});
