@@ -66,6 +66,14 @@ create table fencepost.tokens (
 );
 create index tokens_listing on fencepost.tokens (tenant_id, created_at, id);
 
+-- Each is deleted as it becomes a token.
+create table fencepost.sign_in_links (
+    code bytea primary key, -- its digest
+    tenant_id uuid not null,
+    expires_at timestamptz not null,
+    invitation text not null -- JSON
+);
+
 create table fencepost.agents (
     tenant_id uuid not null references fencepost.tenants,
     name text collate "C" not null,
@@ -475,6 +483,7 @@ create unique index deliveries_by_body_key on fencepost.deliveries (body_key) wh
 create unique index deliveries_by_dedupe_key on fencepost.deliveries (dedupe_key) where dedupe_key is not null;
 create index deliveries_by_pull_request on fencepost.deliveries (pull_request) where pull_request is not null;
 create index deliveries_listing on fencepost.deliveries (tenant_id, hook, received_at, id) where hook <> '';
+create index deliveries_in_error on fencepost.deliveries (tenant_id, hook, received_at, id) where outcome = 'error';
 create index deliveries_by_age on fencepost.deliveries (tenant_id, received_at) where outcome <> '';
 
 -- Those that hooks follow. A lock on the repository's key guards them.
@@ -582,6 +591,14 @@ create table fencepost.postings (
     primary key (tenant_id, subscription, place)
 );
 create index postings_by_age on fencepost.postings (tenant_id, subscription, updated_at) where posting <> '';
+
+-- When each agent's work was last asked for. It is apart from `agents`, whose rows claims lock.
+create table fencepost.workers_seen (
+    tenant_id uuid not null,
+    agent text collate "C" not null,
+    at timestamptz not null,
+    primary key (tenant_id, agent)
+);
 
 -- A row for each agent that has a wake URL.
 create table fencepost.wakes (
@@ -771,3 +788,5 @@ call fencepost.isolate_tenants('fencepost.triggers');
 call fencepost.isolate_tenants('fencepost.memory');
 call fencepost.isolate_tenants('fencepost.pull_requests');
 call fencepost.isolate_tenants('fencepost.pushes');
+call fencepost.isolate_tenants('fencepost.sign_in_links');
+call fencepost.isolate_tenants('fencepost.workers_seen');

@@ -120,6 +120,11 @@ async fn a_pull_request_has_one_run_for_its_newest_commit() {
     assert_says(&app.until_ended(&first, "cancelled").await["reason"], &["newer commit", &commit('b')]);
     assert_eq!(outcome(failure('a', 'a')).await, "ignored");
 
+    let mut elsewhere = failure('b', 'b');
+    (elsewhere["workflow_run"]["head_branch"], elsewhere["workflow_run"]["pull_requests"]) =
+        (json!("release"), json!([]));
+    assert_eq!(outcome(elsewhere).await, "unmatched");
+
     // A status names a commit and no more.
     let status = json!({"repository": {"full_name": "acme/shop"}, "sha": commit('b'), "state": "failure"});
     let forecast = app.post("/hooks/fix-ci/dry-run", json!({"body": status})).await.expect(200);
@@ -134,6 +139,23 @@ async fn a_pull_request_has_one_run_for_its_newest_commit() {
     deliver(&app, pull_request('c', "closed", 3)).await;
     assert_says(&app.until_ended(&third, "cancelled").await["reason"], &["was closed"]);
     assert_eq!(app.all("/runs?").await.as_array().unwrap().len(), 3);
+    deliver(&app, pull_request('c', "open", 4)).await;
+    assert_eq!(outcome(failure('c', 'c')).await, "routed");
+}
+
+#[tokio::test]
+async fn a_run_fails_if_nothing_was_fixed_or_the_money_is_spent() {
+    let (app, _peer) = start().await;
+    let run = deliver(&app, failure('a', 'a')).await;
+    app.complete(&claim(&app, "fixer").await, json!({"observed": {"diff": null, "check": {"passed": true}}}))
+        .await;
+    assert_says(&app.until_ended(&run, "failed").await["reason"], &["no change was made"]);
+
+    let run = deliver(&app, failure('b', 'b')).await;
+    app.fenced(&claim(&app, "fixer").await, "heartbeat", json!({"usage": {"cost_micros": 5_000_000}}))
+        .await
+        .expect(409);
+    assert_says(&app.until_ended(&run, "failed").await["reason"], &["is spent"]);
 }
 
 #[tokio::test]
@@ -164,7 +186,7 @@ async fn a_run_is_told_of_as_a_whole_and_its_own_push_neither_ends_it_nor_starts
     peer.answer("/api/chat.postMessage", 200, json!({"ok": true, "channel": "C1", "ts": "2.2"}));
     peer.answer("/api/chat.update", 200, json!({"ok": true}));
     let (reviewer, run) = (app.approver("reviewer").await, deliver(&app, failure('a', 'a')).await);
-    peer.until_asked("/api/v3/repos/acme/shop/issues/7/comments", 1).await;
+    peer.until_told("/api/v3/repos/acme/shop/issues/7/comments", "fix: queued").await;
     fix(&app, "first").await;
     reviewer
         .decide(&reviewer.pending().await, json!({"decision": "reject", "note": "Keep the test"}))

@@ -14,6 +14,7 @@ mod bulk;
 mod claims;
 mod cli;
 mod concurrency_keys;
+mod dashboard;
 mod delegation;
 mod deliveries;
 mod docs;

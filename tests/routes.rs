@@ -1,6 +1,6 @@
 //! Every route in the OpenAPI document, called with no token, with too few scopes, and by another tenant.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use reqwest::Method;
 
@@ -33,6 +33,8 @@ enum Stranger {
 
 enum Access {
     Public,
+    /// It takes no token, and refuses the table's request with this status.
+    SignIn(u16),
     /// A signature, or for the `bearer` scheme a token, which is what this table uses.
     Webhook,
     /// Its address is its only secret.
@@ -56,6 +58,14 @@ fn table() -> Vec<(&'static str, Access, &'static str)> {
         ("GET /api/v1/health", Public, ""),
         ("GET /api/v1/health/scheduler", Public, ""),
         ("GET /.well-known/jwks.json", Public, ""),
+        ("GET /api/v1/sign-in/issuers", SignIn(400), ""),
+        ("POST /api/v1/sign-in/link", SignIn(401), r#"{"code": "$FENCE"}"#),
+        ("POST /api/v1/sign-in/oidc/start", SignIn(404), r#"{"tenant": "default", "issuer": "own", "state": "s", "code_challenge": "c"}"#),
+        ("POST /api/v1/sign-in/oidc/finish", SignIn(404), r#"{"tenant": "default", "issuer": "own", "code": "c", "code_verifier": "v"}"#),
+        ("POST /api/v1/sign-in/links", Token(admin, OwnTenant), ""),
+        ("GET /api/v1/queues", Token(read, OwnTenant), ""),
+        ("GET /api/v1/queues/{agent}", Token(read, NotFound), ""),
+        ("GET /api/v1/runs/{id}/steps/{step}", Token(read, NotFound), ""),
         ("POST /hooks/{tenant}/{hook}", Webhook, "{}"),
         ("POST /hooks/{tenant}/{hook}/{rest}", Webhook, "{}"),
         ("POST /callbacks/{id}/{token}", Callback, "{}"),
@@ -205,7 +215,7 @@ struct Things {
 
 impl Things {
     async fn make(app: &App) -> Self {
-        app.agent("worker", json!({"description": "PRIVATE"})).await;
+        app.agent("worker", json!({"description": "PRIVATE", "lease_seconds": 3_600})).await;
         app.put("/hooks/inbox", json!({"scheme": "bearer", "description": "PRIVATE"})).await.expect(201);
         app.put("/secrets/own", json!({"value": "v", "description": "PRIVATE"})).await.expect(201);
         let issuer = json!({"issuer": "PRIVATE", "audience": "a", "public_key_pem": Signer::new("k").pem(), "rules": []});
@@ -248,6 +258,8 @@ impl Things {
             ("{id}/{token}", format!("{}/{}", id(&self.run), self.lease["fence"].as_str().unwrap())),
             ("{scope}", "_tenant".into()),
             ("{key}", "own".into()),
+            ("{step}", "own".into()),
+            ("{agent}", "worker".into()),
             ("agents/{name}", "agents/worker".into()),
             ("hooks/{name}", "hooks/inbox".into()),
             ("{tenant}/{hook}", "default/inbox".into()),
@@ -294,14 +306,14 @@ async fn every_route_guards_its_tenant() {
     );
 
     let (things, stranger) = (Things::make(&app).await, app.tenant("stranger").await);
-    let mut lacking = Vec::new();
-    for (_, access, _) in table() {
-        let needed = match access {
-            Access::Token(scopes, _) => scopes,
-            _ => &["tasks:write"],
-        };
+    let needed = |access: &Access| match access {
+        Access::Token(scopes, _) => *scopes,
+        _ => &["tasks:write"],
+    };
+    let mut lacking = BTreeMap::new();
+    for needed in BTreeSet::from_iter(table().iter().map(|(_, access, _)| needed(access))) {
         let others: Vec<_> = TENANT_SCOPES.iter().filter(|scope| !needed.contains(scope)).collect();
-        lacking.push(app.mint(json!({"subject": "lacking", "scopes": others})).await);
+        lacking.insert(needed, app.mint(json!({"subject": "lacking", "scopes": others})).await);
     }
     let changes = async || {
         let events = app.all("/events?limit=200").await;
@@ -315,7 +327,8 @@ async fn every_route_guards_its_tenant() {
     };
     let changes_before = changes().await;
 
-    for ((route, access, body), lacking) in table().into_iter().zip(lacking) {
+    for (route, access, body) in table() {
+        let lacking = &lacking[needed(&access)];
         println!("{route}");
         let anonymous = things.call(&app.anonymous(), route, body).await;
         let (scopes, expected) = match access {
@@ -325,6 +338,13 @@ async fn every_route_guards_its_tenant() {
                     !anonymous.text.contains("default") && [200, 503].contains(&anonymous.status),
                     "{}",
                     anonymous.text
+                );
+                continue;
+            }
+            Access::SignIn(status) => {
+                assert!(
+                    operation(route)["security"].is_null()
+                        && !anonymous.expect(status).to_string().contains("PRIVATE")
                 );
                 continue;
             }
@@ -348,7 +368,7 @@ async fn every_route_guards_its_tenant() {
         anonymous.refused(401, "unauthenticated", "Authorization");
         assert!(anonymous.header("www-authenticate").unwrap().starts_with("Bearer"));
         if let Some(scope) = scopes.first() {
-            things.call(&lacking, route, body).await.refused(403, "insufficient_scope", scope);
+            things.call(lacking, route, body).await.refused(403, "insufficient_scope", scope);
             if !scopes.contains(&"operator") && *scope != "metrics:read" {
                 things.call(&app.operator(), route, body).await.refused(403, "insufficient_scope", scope);
             }

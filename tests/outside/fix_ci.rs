@@ -187,7 +187,14 @@ async fn the_branch_gets_one_commit_though_both_are_killed_at_each_stage() {
     scene.app.write("receipt", comment.split("```").nth(3).unwrap().trim_start_matches("json"));
     scene.app.write("keys", Reply::of(scene.app.request(Method::GET, "/.well-known/jwks.json")).await.text);
     assert_says(scene.app.run("receipt verify receipt --jwks keys").await.ok(), &["so do all 2", id(&run)]);
-    assert_eq!(scene.fail_check(pushed["sha"].as_str().unwrap()).await["outcome"], "ignored");
+    let own = scene.fail_check(pushed["sha"].as_str().unwrap()).await;
+    assert_eq!(own["outcome"], "ignored");
+    // Which it would also be if the crash had lost the news of the push, so see that the commit is known.
+    let probe =
+        json!({"scheme": "gitea", "secrets": ["s"], "follow_pull_requests": true, "default_agent": "fixer"});
+    scene.app.put("/hooks/probe", probe).await.expect(201);
+    let forecast = scene.app.post("/hooks/probe/dry-run", json!({"body": own["body"]})).await.expect(200);
+    assert_eq!(forecast["source"]["pushed_by"], scene.app.reread(&run).await["steps"]["publish"]["task_id"]);
 }
 
 #[tokio::test]
@@ -204,7 +211,10 @@ async fn nothing_is_pushed_that_is_outdated_unapproved_or_unchecked() {
 
     let lying = scene.propose("liar").await;
     let run = app.until_ended(&scene.fail_check(&lying.commit).await, "failed").await;
-    assert_eq!(states(&run), json!({"fix": "failed", "review": "skipped", "publish": "skipped"}));
+    assert_eq!(
+        states(&run),
+        json!({"fix": "failed", "review": "skipped", "publish": "skipped", "no_fix": "skipped"})
+    );
     assert_eq!(app.all("/approvals?").await, json!([]));
     assert_says(gitea.only_comment(lying.number, "Receipt").await, &["**Failed**", "no file is fixed"]);
 

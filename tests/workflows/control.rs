@@ -66,7 +66,7 @@ steps:
   tell: {kind: set, value: "{{ steps.each.state }}", run_on: always}
 output: ["{{ steps.each.output }}", "{{ steps.tell.output }}"]"#;
     let run = app.begin(yaml, json!(null)).await;
-    app.steer(&run, "retry", json!({})).await.refused(409, "conflict", "only a failed or cancelled run");
+    app.steer(&run, "retry", json!({})).await.refused(409, "conflict", "only a run that has ended");
     app.work(json!(1)).await;
     app.fail(&app.next_lease().await).await.expect(200);
     assert_says(&app.until_ended(&run, "failed").await["reason"], &["item 1: It broke"]);
@@ -130,4 +130,47 @@ async fn an_agents_token_sees_no_run() {
     bound.get(&format!("/runs/{}", id(&run))).await.expect(404);
     bound.steer(&run, "signals/go", json!({})).await.expect(404);
     bound.start_run("flow", json!({})).await.expect(403);
+}
+
+#[tokio::test]
+async fn a_retry_from_a_step_does_it_anew_and_uses_no_approval_twice() {
+    let app = App::with_agent(json!({})).await;
+    let flow = "steps:
+      build: {kind: task, agent: worker, input: '{{ input }}'}
+      review: {kind: approval, needs: [build], content: '{{ steps.build.output }}'}
+      deploy: {kind: task, agent: worker, needs: [review]}\noutput: done";
+    let (reviewer, run) = (app.approver("reviewer").await, app.begin(flow, json!("given")).await);
+    let (built, approval) = (app.work(json!("made")).await, reviewer.approve_pending().await);
+    app.steer(&run, "retry", json!({"from": "build"})).await.expect(409);
+    let deployed = app.work(Value::Null).await;
+    app.until_ended(&run, "succeeded").await;
+
+    let step = async |api: &Api, step: &str| api.get(&format!("/runs/{}/steps/{step}", id(&run))).await;
+    let build = step(&app, "build").await.expect(200);
+    assert_eq!([&build["input"], &build["definition"]["input"]], ["given", "{{ input }}"]);
+    let review = step(&reviewer, "review").await.expect(200);
+    assert!(review["input"]["content"] == "made" && review["definition"].is_null(), "{review}");
+    step(&app, "absent").await.expect(404);
+
+    app.steer(&run, "retry", json!({})).await.refused(409, "conflict", "`from`");
+    app.steer(&run, "retry", json!({"from": "absent"})).await.refused(422, "invalid_request", "from");
+    app.steer(&run, "retry", json!({"from": "deploy"})).await.refused(409, "conflict", "retry from `review`");
+    app.run(&format!("run retry {} --from review", id(&run))).await.ok();
+    assert_eq!(app.reread(&run).await["output"], Value::Null);
+    let second = reviewer.approve_pending().await;
+    let lease = app.next_lease().await;
+    assert_ne!(lease["task"]["source"]["effect_key"], deployed["source"]["effect_key"]);
+    assert_eq!(pluck(&lease["approvals"], "id"), json!([second["id"]]));
+    app.fenced(&lease, "complete", json!({"outcome": "failed", "retry": false})).await.expect(200);
+    assert_eq!(app.until_ended(&run, "failed").await["steps"]["build"]["task_id"], built["id"]);
+
+    app.steer(&run, "retry", json!({"from": "build"})).await.expect(200);
+    assert_eq!(
+        [&app.approval(&approval).await["state"], &app.approval(&second).await["state"]],
+        ["approved", "void"]
+    );
+    assert_eq!(
+        states(&app.reread(&run).await),
+        json!({"build": "running", "review": "pending", "deploy": "pending"})
+    );
 }

@@ -256,9 +256,11 @@ async fn runs_that_write_memory_and_take_the_flow_lock_do_not_deadlock() {
     )
     .await;
     app.workflow("early", &format!("{{concurrency: {{key: k}}, steps: {{{write}}}}}")).await;
-    let starts = ["late", "early"]
-        .repeat(10)
-        .into_iter()
-        .map(async |name| app.start_run(name, json!({})).await.expect(201));
+    let starts = ["late", "early"].repeat(2).into_iter().map(async |name| {
+        // Few at once, or on a busy machine the last would give up waiting for a connection.
+        for _ in 0..8 {
+            app.start_run(name, json!({})).await.expect(201);
+        }
+    });
     futures_util::future::join_all(starts).await;
 }

@@ -38,7 +38,6 @@ static CONFIG: LazyLock<Arc<Config>> =
 
 pub(crate) fn routes() -> Router<App> {
     Router::new()
-        .route("/", get(async || Redirect::temporary("docs")))
         .route(
             "/openapi.json",
             get(async || ([(header::CONTENT_TYPE, "application/json")], DOCUMENT.as_str())),

@@ -87,6 +87,17 @@ impl<A: FromStr<Err = &'static str>, B: FromStr<Err = &'static str>> FromRequest
     }
 }
 
+/// A part of the path that may be anything.
+pub(crate) struct Text(pub String);
+
+impl FromStr for Text {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        Ok(Self(text.into()))
+    }
+}
+
 fn segment<T: FromStr<Err = &'static str>>(method: &Method, text: &str) -> Reply<T> {
     text.parse().map_err(|why| {
         Refusal(match *method {

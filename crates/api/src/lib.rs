@@ -2,6 +2,7 @@
 
 mod body;
 mod cors;
+mod dashboard;
 mod docs;
 mod extract;
 mod memory;
@@ -51,6 +52,7 @@ pub async fn serve(listener: TcpListener, engine: Engine, settings: Settings, cl
 
 fn router(engine: Engine, settings: &Settings) -> Router {
     let mut router = Router::from(routes::all())
+        .merge(dashboard::routes())
         .merge(docs::routes())
         .fallback(async || Refusal(Error::new(Code::NotFound, "no such route; /docs lists them")))
         .method_not_allowed_fallback(async || {

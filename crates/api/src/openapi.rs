@@ -31,7 +31,7 @@ use crate::routes;
         (name = "subscriptions", description = "Events and reports sent out. These routes need `tasks:read` too."),
         (name = "usage", description = "Budgets, usage and statistics."),
         (name = "events", description = "What happened, in order and without gaps."),
-        (name = "access", description = "Tenants, tokens, issuers, secrets and keys."),
+        (name = "access", description = "Tenants, tokens, issuers, secrets, keys, and signing a browser in."),
         (name = "health", description = "Metrics and probes. The probes need no token, and also answer HEAD."),
     ),
     components(schemas(Problem)),
@@ -173,7 +173,9 @@ fn add_conventions(path: &str, method: &str, operation: &mut Value) {
         operation["parameters"].as_array().is_some_and(|all| all.iter().any(|one| one["in"] == "query"));
     let takes_key = needs_token
         && method == "post"
-        && !["dry_run", "prepare", "prepare_run"].iter().any(|id| operation["operationId"] == *id);
+        && !["dry_run", "prepare", "prepare_run", "create_sign_in_link"]
+            .iter()
+            .any(|id| operation["operationId"] == *id);
     let takes_version = matches!(method, "put" | "delete")
         && (path.ends_with("{name}") || path.ends_with("{key}"))
         && !path.contains("/runners/");
@@ -207,7 +209,7 @@ fn add_conventions(path: &str, method: &str, operation: &mut Value) {
         (path.contains('{'), &[404]),
         (takes_version, &[412]),
         (has_body, &[408, 413]),
-        (has_body && needs_token, &[415, 422]),
+        (has_body && (needs_token || path.contains("/sign-in/")), &[415, 422]),
         ((needs_token || has_body) && !is_exempt, &[429]),
         (needs_token || has_body, &[500, 503]),
     ];

@@ -35,6 +35,10 @@ impl Client {
         self.fetch(self.post(&tokens_path(tenant), request, None)).await
     }
 
+    pub async fn create_sign_in_link(&self) -> Result<SignInLink> {
+        self.fetch(self.post("/sign-in/links", &NoFields {}, None)).await
+    }
+
     pub async fn tokens(&self, tenant: Option<&Name>, query: &PageQuery) -> Result<Page<Token>> {
         self.fetch(self.query(&tokens_path(tenant), query)?).await
     }

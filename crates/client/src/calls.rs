@@ -31,7 +31,7 @@ impl Client {
         self.fetch(self.query("/hooks", query)?).await
     }
 
-    pub async fn deliveries(&self, hook: &Name, query: &PageQuery) -> Result<Page<Delivery>> {
+    pub async fn deliveries(&self, hook: &Name, query: &DeliveryQuery) -> Result<Page<Delivery>> {
         self.fetch(self.query(&format!("/hooks/{hook}/deliveries"), query)?).await
     }
 

@@ -61,9 +61,9 @@ impl Client {
         self.fetch(self.post(&format!("/runs/{id}/cancel"), request, None)).await
     }
 
-    pub async fn retry_run(&self, id: RunId) -> Result<Run> {
+    pub async fn retry_run(&self, id: RunId, request: &RetryRun) -> Result<Run> {
         self.read(
-            self.send(self.post(&format!("/runs/{id}/retry"), &NoFields {}, None).timeout(RECEIPT_PATIENCE))
+            self.send(self.post(&format!("/runs/{id}/retry"), request, None).timeout(RECEIPT_PATIENCE))
                 .await?,
         )
         .await

@@ -31,8 +31,7 @@ pub fn keys(spec: &IssuerSpec) -> Result<Keys> {
             egress::parse_url(url).map_err(|why| Error::invalid("jwks_url", why))?,
         ))),
         (None, None) => {
-            let url = format!("{}/.well-known/openid-configuration", spec.issuer.trim_end_matches('/'));
-            let url = egress::parse_url(&url).map_err(|why| {
+            let url = discovery_url(spec).map_err(|why| {
                 Error::invalid(
                     "issuer",
                     format_args!("{why}, unless there is a `jwks_url` or a `public_key_pem`"),
@@ -41,6 +40,11 @@ pub fn keys(spec: &IssuerSpec) -> Result<Keys> {
             Ok(Keys::At(KeyLocation::Discovery(url, spec.issuer.clone())))
         }
     }
+}
+
+pub fn discovery_url(spec: &IssuerSpec) -> Result<Url, String> {
+    let url = format!("{}/.well-known/openid-configuration", spec.issuer.trim_end_matches('/'));
+    egress::parse_url(&url).map_err(|why| why.to_string())
 }
 
 pub fn check_spec(spec: &IssuerSpec) -> Result<Keys> {
@@ -63,6 +67,13 @@ pub fn check_spec(spec: &IssuerSpec) -> Result<Keys> {
     for (position, rule) in spec.rules.iter().enumerate() {
         check_rule(rule)
             .map_err(|error| Error::new(error.code, format!("rules[{position}].{}", error.detail)))?;
+    }
+    if let Some(client) = &spec.sign_in {
+        discovery_url(spec).map_err(|why| Error::invalid("issuer", format_args!("{why}, for `sign_in`")))?;
+        check::line("sign_in.client_id", &client.client_id, limits::KEY_CHARS)?;
+        let scopes = client.scopes.as_deref().unwrap_or_default();
+        check::count("sign_in.scopes", scopes.len(), 20)?;
+        scopes.iter().try_for_each(|scope| check::line("sign_in.scopes", scope, limits::KEY_CHARS))?;
     }
     keys(spec)
 }

@@ -42,22 +42,28 @@ const STARTED: &str = "attempt.started";
 pub fn summarize(period: Period, tallies: &[Tally], backlog: Backlog) -> Stats {
     let Period { from, to, step_seconds } = period;
     let steps = std::iter::successors(Some(from), |at| Some(*at + TimeDelta::seconds(step_seconds.into())));
-    let mut series: BTreeMap<_, _> =
-        steps.take_while(|at| *at <= to).map(|at| (at, Counts::default())).collect();
-    let mut counts = Counts::default();
-    for tally in tallies {
-        count(&mut counts, tally);
-        count(series.entry(tally.at).or_default(), tally);
-    }
+    let mut series: BTreeMap<_, _> = steps.take_while(|at| *at <= to).map(|at| (at, Vec::new())).collect();
+    tallies.iter().for_each(|tally| series.entry(tally.at).or_default().push(tally));
+    let step = |(at, tallies): (_, Vec<_>)| StatsStep {
+        at,
+        counts: counts(tallies.iter().copied()),
+        waits: waits(tallies.into_iter()),
+    };
     Stats {
         from,
         to,
         step_seconds,
-        counts,
-        waits: waits(tallies.iter().filter(|tally| tally.event_type == STARTED)),
+        counts: counts(tallies.iter()),
+        waits: waits(tallies.iter()),
         backlog,
-        series: series.into_iter().map(|(at, counts)| StatsStep { at, counts }).collect(),
+        series: series.into_iter().map(step).collect(),
     }
+}
+
+fn counts<'a>(tallies: impl Iterator<Item = &'a Tally>) -> Counts {
+    let mut counts = Counts::default();
+    tallies.for_each(|tally| count(&mut counts, tally));
+    counts
 }
 
 fn count(counts: &mut Counts, tally: &Tally) {
@@ -76,9 +82,9 @@ fn count(counts: &mut Counts, tally: &Tally) {
 }
 
 /// A percentile is the mean of the bucket that it falls in.
-fn waits<'a>(starts: impl Iterator<Item = &'a Tally>) -> Waits {
+fn waits<'a>(tallies: impl Iterator<Item = &'a Tally>) -> Waits {
     let (mut buckets, mut max_ms) = (BTreeMap::<u32, (u64, u64)>::new(), None);
-    for tally in starts {
+    for tally in tallies.filter(|tally| tally.event_type == STARTED) {
         let (count, sum_ms) = buckets.entry(tally.bucket).or_default();
         *count += tally.count;
         *sum_ms += tally.sum_ms;

@@ -33,6 +33,7 @@ impl Engine {
         let mut rechecks = auth::rechecks();
         loop {
             let claimed = self.claim_now(caller, agent, max, key).await?;
+            self.workers_seen.add(caller.tenant(), agent);
             if claimed.replayed || !claimed.value.leases.is_empty() || Instant::now() >= deadline {
                 return Ok(claimed);
             }

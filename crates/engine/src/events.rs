@@ -4,7 +4,9 @@ use std::sync::Arc;
 
 use fencepost_domain::check;
 use fencepost_store::{self as store, Calls, EventFilter, INSTALLATION, Published, event_id, event_position};
-use fencepost_wire::{Code, Error, Event, EventId, EventPage, EventQuery, Result, Scope, TenantId, limits};
+use fencepost_wire::{
+    Code, Error, Event, EventId, EventOrder, EventPage, EventQuery, Result, Scope, TenantId, limits,
+};
 
 use crate::group_commit::Operation;
 use crate::paging::{bad_cursor, bad_query, page_limit};
@@ -20,11 +22,19 @@ const SCAN_WINDOW: i64 = 100_000;
 impl Engine {
     pub async fn list_events(&self, caller: &Can<ReadEvents>, query: &EventQuery) -> Result<EventPage> {
         let mut reader = self.reader(caller, query).await?;
-        let (items, has_more) = reader.read(page_limit(query.limit)?).await?;
+        let limit = page_limit(query.limit)?;
+        let (items, has_more) = if reader.filter.newest_first {
+            reader.read_back(limit).await?
+        } else {
+            reader.read(limit).await?
+        };
         Ok(EventPage { items, next_cursor: reader.cursor().to_string(), has_more })
     }
 
     pub async fn follow_events(&self, caller: &Can<ReadEvents>, query: &EventQuery) -> Result<EventFeed> {
+        if query.order == Some(EventOrder::Newest) {
+            return Err(bad_query("order", "a stream goes from the oldest to the newest"));
+        }
         let signal = self.wakeups.subscribe(Topic::Events(caller.tenant()));
         let mut reader = self.reader(caller, query).await?;
         // Once a stream has begun, it is too late to refuse its cursor.
@@ -50,14 +60,14 @@ impl Engine {
     async fn reader(&self, caller: &Caller, query: &EventQuery) -> Result<Reader> {
         let filter = filter(caller, query)?;
         self.publish_events().await?;
-        let position = match query.cursor.as_deref() {
+        let position = match query.cursor.as_deref().or(filter.newest_first.then_some("now")) {
             None => 0,
             Some(cursor) => {
                 let head = self.begin(caller).await?.event_head().await?;
                 let given = cursor.parse().ok().and_then(|id| event_position(caller.tenant(), id));
                 // A cursor past the end would silently skip what is written until the log reaches it.
                 if cursor == "now" {
-                    head
+                    head + i64::from(filter.newest_first)
                 } else {
                     given.filter(|position| *position <= head).ok_or_else(bad_cursor)?
                 }
@@ -90,6 +100,7 @@ fn filter(caller: &Caller, query: &EventQuery) -> Result<EventFilter> {
         agent: caller.narrow(query.agent.as_ref())?.cloned(),
         kind: query.kind.clone().filter(|_| kind_prefix.is_none()),
         kind_prefix,
+        newest_first: query.order == Some(EventOrder::Newest),
         work_only: !caller.has(Scope::AuditRead),
     })
 }
@@ -128,6 +139,19 @@ impl Reader {
             events.get(limit as usize - 1).and_then(|last| event_position(self.caller.tenant(), last.id));
         self.position = page_end.unwrap_or(until).max(self.position);
         Ok((events, self.position < head))
+    }
+
+    /// The events before the cursor, and whether older ones are kept.
+    async fn read_back(&mut self, limit: u32) -> Result<(Vec<Event>, bool)> {
+        let mut tx = self.engine.begin(&self.caller).await?;
+        let pruned = tx.audit_head().await?.pruned_position;
+        let until = (self.position - 1).max(pruned);
+        let after = if self.filter.task.is_some() { pruned } else { pruned.max(until - SCAN_WINDOW) };
+        let events = tx.events(&self.filter, after, until, limit).await?;
+        let page_end =
+            events.get(limit as usize - 1).and_then(|last| event_position(self.caller.tenant(), last.id));
+        self.position = page_end.unwrap_or(until.min(after + 1));
+        Ok((events, self.position > pruned + 1))
     }
 }
 

@@ -5,7 +5,7 @@ use fencepost_store::Definition;
 use fencepost_wire::{Error, Issuer, IssuerSpec, Name, Page, PageQuery, Result, limits};
 
 use crate::permission::Administer;
-use crate::{Can, Engine, Precondition, Put};
+use crate::{Caller, Can, Engine, Precondition, Put};
 
 impl Engine {
     pub async fn put_issuer(
@@ -18,25 +18,27 @@ impl Engine {
         let check_url =
             |field, url| self.egress.policy.check_url(url).map_err(|why| Error::invalid(field, why));
         let keys = issuer::check_spec(&spec)?;
+        let discovery = spec.sign_in.as_ref().and(issuer::discovery_url(&spec).ok());
         match &keys {
             Keys::At(KeyLocation::Jwks(url)) => check_url("jwks_url", url)?,
             Keys::At(KeyLocation::Discovery(url, _)) => check_url("issuer", url)?,
             Keys::Given(_) => {}
         }
+        discovery.iter().try_for_each(|url| check_url("issuer", url))?;
         let mut edit = self.edit::<IssuerSpec>(caller, name).await?;
         edit.expect(expected)?;
         edit.check_room(limits::ISSUERS).await?;
         let put = edit.put(spec, ()).await?;
         self.callers.invalidate_all();
-        put.try_map(present)
+        put.try_map(|stored| self.present_issuer(caller, stored))
     }
 
     pub async fn issuer(&self, caller: &Can<Administer>, name: &Name) -> Result<Issuer> {
-        present(self.definition(caller, name).await?)
+        self.present_issuer(caller, self.definition(caller, name).await?)
     }
 
     pub async fn list_issuers(&self, caller: &Can<Administer>, query: &PageQuery) -> Result<Page<Issuer>> {
-        self.definitions(caller, query, present).await
+        self.definitions(caller, query, |stored| self.present_issuer(caller, stored)).await
     }
 
     pub async fn delete_issuer(
@@ -49,22 +51,24 @@ impl Engine {
         self.callers.invalidate_all();
         Ok(())
     }
-}
 
-fn present(
-    Definition { name, spec, version, created_at, updated_at, .. }: Definition<IssuerSpec>,
-) -> Result<Issuer> {
-    let IssuerSpec { issuer, audience, public_key_pem, jwks_url, rules, description } = spec;
-    Ok(Issuer {
-        name,
-        issuer,
-        audience,
-        public_key_pem,
-        jwks_url,
-        rules,
-        description,
-        version,
-        created_at,
-        updated_at,
-    })
+    fn present_issuer(&self, caller: &Caller, stored: Definition<IssuerSpec>) -> Result<Issuer> {
+        let Definition { name, spec, version, created_at, updated_at, .. } = stored;
+        let IssuerSpec { issuer, audience, public_key_pem, jwks_url, rules, sign_in, description } = spec;
+        let redirect_uri = sign_in.as_ref().and(caller.slug()).map(|tenant| self.redirect_uri(tenant, &name));
+        Ok(Issuer {
+            name,
+            issuer,
+            audience,
+            public_key_pem,
+            jwks_url,
+            rules,
+            sign_in,
+            redirect_uri,
+            description,
+            version,
+            created_at,
+            updated_at,
+        })
+    }
 }

@@ -34,6 +34,7 @@ mod paging;
 mod passes;
 pub mod permission;
 mod plans;
+mod queues;
 mod rate_limits;
 mod receipts;
 mod refusals;
@@ -87,6 +88,7 @@ pub struct Shared {
     public_url: String,
     callers: auth::Cache,
     key_sets: auth::key_sets::KeySets,
+    sign_ins: auth::code_flow::Shared,
     egress: egress::Egress,
     installation_tokens: outbound::github_app::Tokens,
     allowances: rate_limits::Allowances,
@@ -94,6 +96,7 @@ pub struct Shared {
     creates: Lane<create::Create>,
     claims: Lane<claims::Serve>,
     bookmarks: bookmarks::Bookmarks,
+    workers_seen: queues::WorkersSeen,
     heartbeats: Lane<attempts::Renew>,
     endings: Lane<attempts::Finish>,
     hook_lookups: Lane<definitions::Find<HookSpec>>,
@@ -139,6 +142,7 @@ impl Engine {
             public_url: public_url.trim_end_matches('/').into(),
             callers: auth::cache(),
             key_sets: auth::key_sets::cache(),
+            sign_ins: auth::code_flow::Shared::new(),
             egress: egress::Egress::new(egress),
             installation_tokens: outbound::github_app::cache(),
             allowances: rate_limits::allowances(),
@@ -154,6 +158,7 @@ impl Engine {
             hook_refusals: deliveries::RefusalTally::default(),
             deliveries: Lane::spawn(&lanes),
             bookmarks: bookmarks::Bookmarks::default(),
+            workers_seen: queues::WorkersSeen::default(),
             metrics,
             publishing: Lane::spawn(&lanes),
             wakeups,
@@ -178,6 +183,11 @@ impl Engine {
         self.background.close();
         self.background.wait().await;
         self.store.close().await;
+    }
+
+    /// A page of the dashboard, such as `tasks/ID`.
+    fn page_url(&self, page: impl std::fmt::Display) -> String {
+        format!("{}/#/{page}", self.public_url)
     }
 
     async fn begin(&self, caller: &Caller) -> Result<Tx> {

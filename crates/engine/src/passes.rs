@@ -40,10 +40,11 @@ enum Pass {
     Retention,
     KeyRetention,
     Runners,
+    Workers,
 }
 
 impl Pass {
-    const ALL: [Self; 16] = [
+    const ALL: [Self; 17] = [
         Self::Liveness,
         Self::LeaseExpiry,
         Self::EventLog,
@@ -60,6 +61,7 @@ impl Pass {
         Self::Retention,
         Self::KeyRetention,
         Self::Runners,
+        Self::Workers,
     ];
 
     fn name_and_period(self) -> (&'static str, Duration) {
@@ -81,6 +83,7 @@ impl Pass {
             Self::Retention => ("retention", Duration::from_secs(5)),
             Self::KeyRetention => ("idempotency_retention", Duration::from_secs(60)),
             Self::Runners => ("runner_retention", Duration::from_secs(3_600)),
+            Self::Workers => ("workers_seen", Duration::from_secs(5)),
         }
     }
 }
@@ -157,6 +160,7 @@ impl Engine {
                 self.prune_all().await? | self.sweep_blobs().await? | self.sweep_memory().await?
             }
             Pass::KeyRetention => self.forget_old_keys().await?,
+            Pass::Workers => self.note_workers().await.map(|()| false)?,
             Pass::Runners => self.forget_silent_runners().await.map(|()| false)?,
         };
         lock(&self.pass_log.0).insert(pass, (Instant::now(), Utc::now()));

@@ -70,7 +70,7 @@ impl Engine {
         Ok(self.sign(&token, tenant))
     }
 
-    fn sign(&self, token: &Token, slug: Option<&Name>) -> MintedToken {
+    pub(crate) fn sign(&self, token: &Token, slug: Option<&Name>) -> MintedToken {
         let signed = own::sign(&self.keys.signers().token.current, token, slug);
         MintedToken { id: token.id, token: signed, expires_at: token.expires_at }
     }
@@ -107,7 +107,12 @@ impl Engine {
     }
 }
 
-async fn insert(tx: &mut Tx, request: &CreateToken, minter: &Author, before: &[Actor]) -> Result<Token> {
+pub(crate) async fn insert(
+    tx: &mut Tx,
+    request: &CreateToken,
+    minter: &Author,
+    before: &[Actor],
+) -> Result<Token> {
     let minters = access::lineage(minter, before)?;
     let ttl_seconds = request.ttl_seconds.unwrap_or(access::DEFAULT_TOKEN_TTL_SECONDS);
     let token = tx.insert_token(crate::new_id(), request, ttl_seconds, minter, &minters).await?;

@@ -67,7 +67,7 @@ struct Given {
     /// The folder with `postgres` and `initdb`, for the private Postgres [default: searched for]
     #[arg(long, env = "FENCEPOST_POSTGRES_BIN", value_name = "DIR")]
     postgres_bin: Option<PathBuf>,
-    /// [default: info; warn for the demo]
+    /// [default: info; error for the demo]
     #[arg(long, env = "FENCEPOST_LOG_LEVEL", value_name = "LEVEL")]
     log_level: Option<logging::Level>,
     /// [default: text on a terminal, else json]

@@ -16,8 +16,8 @@ use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
 use commands::{
-    Group, apply, approval, artifact, ask, audit, bench, budget, demo, hook, issuer, key, receipt, runner,
-    runtimes, schedule, secret, skill, stats, subscription, task, tenant, token, usage, workflow,
+    Group, apply, approval, artifact, ask, audit, bench, budget, dashboard, demo, hook, issuer, key, receipt,
+    runner, runtimes, schedule, secret, skill, stats, subscription, task, tenant, token, usage, workflow,
 };
 
 #[global_allocator]
@@ -40,6 +40,8 @@ enum Command {
     Serve(config::Sources),
     /// Run the server, and show a failing check fixed, approved and pushed on a sample repository
     Demo(config::Sources),
+    /// Print a link that signs a browser in to the dashboard, once, as an admin
+    Dashboard(dashboard::Arguments),
     /// Put the agents, hooks, schedules and other settings of a YAML or JSON file
     Apply(apply::Arguments),
     /// Create, inspect and steer tasks
@@ -120,6 +122,7 @@ async fn run(command: Command) -> anyhow::Result<()> {
             server::run(sources.resolve(logging::Level::Info)?, async |_| Ok(())).await
         }
         Command::Demo(sources) => server::run(sources.resolve(logging::Level::Error)?, demo::run).await,
+        Command::Dashboard(arguments) => dashboard::run(arguments).await,
         Command::Apply(arguments) => apply::run(arguments).await,
         Command::Task(arguments) => task::run(arguments).await,
         Command::Run(arguments) => commands::run::run(arguments).await,

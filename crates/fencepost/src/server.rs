@@ -50,18 +50,21 @@ async fn serve(
     let url = local_url(address);
     let starting = async {
         let engine = open_engine(&config, database_url, config.public_url.as_deref().unwrap_or(&url)).await?;
+        let mut link = None;
         if let Some(data_dir) = &config.data_dir {
             write_client_files(&engine, data_dir, &url).await?;
+            link = Some(engine.bootstrap_sign_in_link(&default_tenant()?).await?.url);
         }
         engine.start_passes().await?;
-        anyhow::Ok(engine)
+        anyhow::Ok((engine, link))
     };
-    let Some(engine) = stop.run_until_cancelled(starting).await.transpose()? else { return Ok(()) };
+    let Some((engine, link)) = stop.run_until_cancelled(starting).await.transpose()? else { return Ok(()) };
     let closing = CancellationToken::new();
     let serving = tokio::spawn(fencepost_api::serve(listener, engine.clone(), config.api, closing.clone()));
     say!("Fencepost is serving at {url}");
-    if let Some(data_dir) = &config.data_dir {
+    if let Some((data_dir, link)) = config.data_dir.as_ref().zip(link) {
         say!("Its keys and tokens are in {}", data_dir.path().display());
+        say!("Open the dashboard: {link}");
     }
 
     let data_dir_flag = config.data_dir.as_ref().map(DataDir::flag).unwrap_or_default();
@@ -170,6 +173,9 @@ async fn write_client_files(engine: &Engine, data_dir: &DataDir, url: &str) -> R
 }
 
 pub async fn default_tenants_token(engine: &Engine) -> Result<String> {
-    let tenant = DEFAULT_TENANT.parse().map_err(anyhow::Error::msg)?;
-    Ok(engine.bootstrap_token(Some(&tenant)).await?.token)
+    Ok(engine.bootstrap_token(Some(&default_tenant()?)).await?.token)
+}
+
+fn default_tenant() -> Result<fencepost_wire::Name> {
+    DEFAULT_TENANT.parse().map_err(anyhow::Error::msg)
 }

@@ -161,6 +161,7 @@ impl Tx {
     pub async fn delete_agent(&mut self, name: &Name) -> Result<()> {
         let delete = query(
             "with turns as (delete from fencepost.turns where tenant_id = $1 and agent = $2),
+                seen as (delete from fencepost.workers_seen where tenant_id = $1 and agent = $2),
                 memory as (delete from fencepost.memory where tenant_id = $1 and agent = $2)
              delete from fencepost.agents where tenant_id = $1 and name = $2",
         );

@@ -1,6 +1,6 @@
 //! Reading what arrived at hooks, and counting what they refused.
 
-use fencepost_wire::{Delivery, DeliveryId, HookRefusal, HookRefusals, Json, Name};
+use fencepost_wire::{Delivery, DeliveryId, DeliveryOutcome, HookRefusal, HookRefusals, Json, Name};
 use sqlx::query;
 
 use crate::rows::{self, Columns, Parsed, each};
@@ -61,16 +61,33 @@ impl Tx {
         &mut self,
         hook: &Name,
         reach: Option<&Name>,
+        outcome: Option<DeliveryOutcome>,
         before: Position,
         limit: u32,
     ) -> Result<Vec<Delivery>> {
-        let select = query(select_deliveries!("and hook <> '' and hook = $3 and (received_at, id) < ($4, $5) order by received_at desc, id desc limit $6"))
+        macro_rules! select {
+            ($condition:literal) => {
+                concat!(
+                    select_deliveries!($condition),
+                    " and hook = $3 and (received_at, id) < ($4, $5) and ($7::text is null or outcome = $7)
+                     order by received_at desc, id desc limit $6"
+                )
+            };
+        }
+        // Errors are rare and often asked for, so they have an index of their own.
+        let text = if outcome == Some(DeliveryOutcome::Error) {
+            select!("and outcome = 'error'")
+        } else {
+            select!("and hook <> ''")
+        };
+        let select = query(text)
             .bind(self.tenant.0)
             .bind(rows::name(reach))
             .bind(hook.as_str())
             .bind(before.at)
             .bind(before.id)
-            .bind(rows::int(limit));
+            .bind(rows::int(limit))
+            .bind(outcome.map(DeliveryOutcome::as_str));
         self.calls.all(select, delivery).await
     }
 

@@ -63,6 +63,7 @@ pub struct EventFilter {
     pub kind_prefix: Option<String>,
     /// Leave out what only an auditor may read: all but tasks, attempts, runs, approvals and deliveries.
     pub work_only: bool,
+    pub newest_first: bool,
 }
 
 #[derive(Clone, Default)]
@@ -84,7 +85,7 @@ pub fn event_position(tenant: TenantId, id: EventId) -> Option<i64> {
 }
 
 macro_rules! select_events {
-    ($source:literal) => {
+    ($source:expr, $direction:literal) => {
         concat!(
             "select ",
             columns!("e": tenant_id position type subject_id subject_name at actor_issuer actor_subject request_id task_id agent data),
@@ -93,7 +94,7 @@ macro_rules! select_events {
                 and ($5::text is null or agent = $5) and ($6::text is null or type = $6)
                 and ($7::text is null or starts_with(type, $7))
                 and (not $8 or task_id is not null or split_part(type, '.', 1) in ('delivery', 'run', 'approval'))
-             order by position limit $9"
+             order by position ", $direction, " limit $9"
         )
     };
 }
@@ -142,9 +143,18 @@ impl Tx {
         until: i64,
         limit: u32,
     ) -> Result<Vec<Event>> {
+        macro_rules! from {
+            ($source:literal) => {
+                if filter.newest_first {
+                    select_events!($source, "desc")
+                } else {
+                    select_events!($source, "asc")
+                }
+            };
+        }
         let text = match filter.task {
-            Some(_) => select_events!("(select * from fencepost.events where task_id = $4 offset 0)"),
-            None => select_events!("(select * from fencepost.events where $4::uuid is null)"),
+            Some(_) => from!("(select * from fencepost.events where task_id = $4 offset 0)"),
+            None => from!("(select * from fencepost.events where $4::uuid is null)"),
         };
         let select = query(text)
             .bind(self.tenant.0)

@@ -57,13 +57,17 @@ impl Tx {
         self.calls.execute(update.bind(id.0).bind(pull_request)).await.map(drop)
     }
 
-    /// Returns the work of those that were tied to it.
+    /// Returns the work of those that were tied to it. What is unfinished will be cancelled, and so may be asked for again.
     pub async fn untie_deliveries(
         &mut self,
         pull_request: Digest,
     ) -> Result<Vec<(Option<TaskId>, Option<RunId>)>> {
         let update = query(
-            "update fencepost.deliveries set pull_request = null where pull_request = $1 returning task_id, run_id",
+            "update fencepost.deliveries d set pull_request = null, dedupe_key = case when coalesce(
+                (select t.finished_at from fencepost.tasks t where t.id = d.task_id),
+                (select r.finished_at from fencepost.runs r where r.id = d.run_id)
+             ) is not null then dedupe_key end
+             where pull_request = $1 returning task_id, run_id",
         );
         self.calls.all(update.bind(pull_request), |row| Ok((row.next()?, row.next()?))).await
     }

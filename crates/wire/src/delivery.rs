@@ -2,7 +2,7 @@ use std::collections::BTreeMap;
 
 use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
-use utoipa::ToSchema;
+use utoipa::{IntoParams, ToSchema};
 
 use crate::{CreateTask, DeliveryId, Json, Name, RunId, Source, StartRun, TaskId, TaskState};
 
@@ -130,4 +130,16 @@ pub struct HookRefusal {
     pub at: DateTime<Utc>,
     pub code: String,
     pub detail: String,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize, IntoParams)]
+#[serde(deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
+pub struct DeliveryQuery {
+    pub outcome: Option<DeliveryOutcome>,
+    /// The most items to return.
+    #[param(minimum = 1, maximum = 200, default = 50)]
+    pub limit: Option<u32>,
+    /// The `next_cursor` of the page before.
+    pub cursor: Option<String>,
 }

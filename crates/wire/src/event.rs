@@ -11,6 +11,15 @@ text_enum! {
     }
 }
 
+text_enum! {
+    #[derive(Default)]
+    EventOrder {
+        #[default]
+        Oldest = "oldest",
+        Newest = "newest",
+    }
+}
+
 // The audit chain hashes this shape as it is serialized. A new field must be left out of the events that lack it.
 /// Something that happened. It holds ids, sizes and digests, and none of a task's private text.
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
@@ -63,6 +72,9 @@ pub struct EventQuery {
     /// One type, or a family such as `task.*`.
     #[serde(rename = "type")]
     pub kind: Option<String>,
+    /// Which come first. With `newest`, reading goes back from the cursor. It is not for a stream.
+    #[param(inline)]
+    pub order: Option<EventOrder>,
     /// The most items to return.
     #[param(minimum = 1, maximum = 200, default = 50)]
     pub limit: Option<u32>,

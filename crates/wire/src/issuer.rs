@@ -24,7 +24,20 @@ pub struct IssuerSpec {
     pub jwks_url: Option<String>,
     /// The first that matches decides. If none does, the token is refused.
     pub rules: Vec<Rule>,
+    /// Lets people sign in to the dashboard with it.
+    pub sign_in: Option<SignInClient>,
     pub description: Option<String>,
+}
+
+/// A public client at the issuer, for the code flow with PKCE. Anyone who knows the tenant's slug can learn of it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct SignInClient {
+    pub client_id: String,
+    /// What to ask for besides `openid`, so that the token has the claims that the rules need. `profile` and `email` by
+    /// default.
+    #[schema(max_items = 20)]
+    pub scopes: Option<Vec<String>>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
@@ -47,6 +60,9 @@ pub struct Issuer {
     pub public_key_pem: Option<String>,
     pub jwks_url: Option<String>,
     pub rules: Vec<Rule>,
+    pub sign_in: Option<SignInClient>,
+    /// With `sign_in`: what to register at the issuer.
+    pub redirect_uri: Option<String>,
     pub description: Option<String>,
     /// Grows with each change. It is also the `ETag`.
     pub version: u32,

@@ -104,6 +104,7 @@ pub struct Counts {
 pub struct StatsStep {
     pub at: DateTime<Utc>,
     pub counts: Counts,
+    pub waits: Waits,
 }
 
 /// From when a task was due until its attempt started. All are null if none started. The percentiles are
@@ -125,4 +126,14 @@ pub struct Backlog {
     pub uncertain: u32,
     /// When the oldest task that is `ready` was made.
     pub oldest_ready_at: Option<DateTime<Utc>>,
+}
+
+/// An agent's work, and whether anyone comes for it.
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
+pub struct Queue {
+    pub agent: Name,
+    pub paused: bool,
+    pub backlog: Backlog,
+    /// When a worker last began a claim, even one that got nothing. It can be a few seconds behind.
+    pub worker_seen_at: Option<DateTime<Utc>>,
 }

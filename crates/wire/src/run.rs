@@ -6,8 +6,8 @@ use utoipa::{IntoParams, ToSchema};
 
 use crate::task::present;
 use crate::{
-    Actor, ApprovalId, Budget, Concurrency, Digest, Json, LossyText, Name, Outcome, RunId, Source, StepKind,
-    TaskId,
+    Actor, ApprovalId, Budget, Concurrency, Digest, Json, LossyText, Name, Outcome, RunId, Source, Step,
+    StepKind, TaskId,
 };
 
 text_enum! {
@@ -146,6 +146,22 @@ pub struct RunStep {
     pub items: Option<ItemCounts>,
     pub started_at: Option<DateTime<Utc>>,
     pub finished_at: Option<DateTime<Utc>>,
+}
+
+/// What a step was told to do.
+#[derive(Serialize, Deserialize, ToSchema)]
+pub struct StepDetail {
+    /// As the run's version of the workflow has it. Null without `config:read`.
+    pub definition: Option<Step>,
+    /// The input of the last task or child run that it made, or the content of its approval. Other steps keep none.
+    pub input: Option<Json>,
+}
+
+#[derive(Default, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct RetryRun {
+    /// A step to do anew, with all those after it. The run may then also be one that has succeeded.
+    pub from: Option<String>,
 }
 
 #[derive(Clone, Copy, Serialize, Deserialize, ToSchema)]

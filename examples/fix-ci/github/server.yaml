@@ -3,18 +3,18 @@ agents:
   fixer:
     instruction: Make the check pass with the smallest change. Do not weaken or remove tests.
     max_attempts: 2
-    budgets: [{cost_micros: 50000000, running_seconds: 14400, window_seconds: 86400}]
+    budgets: [{cost_micros: 50000000, attempts: 50, window_seconds: 86400}]
     on_expiry: hold # Work that was cut off is not paid for twice.
   publisher:
     submitters: [{issuer: workflow, subject: fix-ci}]
 
 workflows:
   fix-ci:
-    budgets: [{attempts: 9, cost_micros: 10000000}]
     steps:
       fix:
         kind: task
         agent: fixer
+        budgets: [{cost_micros: 5000000}]
         workspace: &workspace {repository: "{{ source.repository }}", commit: "{{ source.commit }}", branch: "{{ source.branch }}"}
         instruction: "{% if previous %}The attached diff was rejected: {{ previous.review.output.note }}{% endif %}"
         artifacts: "{{ [previous.fix.output.observed.diff.digest] if previous else [] }}"
@@ -29,6 +29,7 @@ workflows:
         repeat_from: fix
         repeat_until: steps.review.output.decision != "reject"
       publish: {kind: task, agent: publisher, needs: [review], title: Fix the failing check, workspace: *workspace, artifacts: *diff}
+      no_fix: {kind: fail, needs: [review], run_on: always, when: steps.fix.output and steps.review.state == "skipped", reason: "no change was made and checked"}
     output: "{{ steps.fix.output }}"
 
 hooks:

@@ -7,8 +7,8 @@ use axum::routing::post;
 use fencepost_engine::Incoming;
 use fencepost_engine::permission::{ReadConfig, ReadTasks, WriteTasks};
 use fencepost_wire::{
-    Accepted, Delivery, DeliveryId, DeliveryOutcome, DryRun, Error, Forecast, HookRefusals, Name, NoFields,
-    Page, PageQuery, limits,
+    Accepted, Delivery, DeliveryId, DeliveryOutcome, DeliveryQuery, DryRun, Error, Forecast, HookRefusals,
+    Name, NoFields, Page, limits,
 };
 use serde::Deserialize;
 use utoipa_axum::routes;
@@ -35,11 +35,11 @@ pub(super) fn routes() -> Routes {
 
 /// List a hook's deliveries
 #[utoipa::path(get, path = "/api/v1/hooks/{name}/deliveries", tag = "hooks", security(("bearer" = ["tasks:read"])),
-    params(("name" = Name, Path), PageQuery), responses((status = 200, description = "Newest first.", body = Page<Delivery>)))]
+    params(("name" = Name, Path), DeliveryQuery), responses((status = 200, description = "Newest first.", body = Page<Delivery>)))]
 async fn list_deliveries(
     Auth(engine, caller): Auth<ReadTasks>,
     Target(name): Target<Name>,
-    Params(query): Params<PageQuery>,
+    Params(query): Params<DeliveryQuery>,
 ) -> Reply<Json<Page<Delivery>>> {
     Ok(Json(engine.list_deliveries(&caller, &name, &query).await?))
 }

@@ -19,7 +19,7 @@ pub(super) fn routes() -> Routes {
 /// A reader that follows `next_cursor` sees every event once. `tasks:read` shows the events of tasks, attempts
 /// and deliveries; `audit:read` shows all.
 #[utoipa::path(get, path = "/api/v1/events", tag = "events", security(("bearer" = ["tasks:read"]), ("bearer" = ["audit:read"])),
-    params(EventQuery), responses((status = 200, description = "Oldest first.", body = EventPage),
+    params(EventQuery), responses((status = 200, description = "Oldest first, unless `order` says otherwise.", body = EventPage),
     (status = 410, description = "Retention has removed events after the cursor.")))]
 async fn list_events(
     Auth(engine, caller): Auth<ReadEvents>,

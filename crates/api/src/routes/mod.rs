@@ -20,6 +20,7 @@ mod runners;
 mod runs;
 mod schedules;
 mod secrets;
+mod sign_in;
 mod skills;
 mod subscriptions;
 mod tasks;
@@ -55,6 +56,7 @@ pub(crate) fn all() -> Routes {
         runs::routes,
         schedules::routes,
         secrets::routes,
+        sign_in::routes,
         skills::routes,
         subscriptions::routes,
         tasks::routes,

@@ -5,15 +5,15 @@ use axum::http::StatusCode;
 use fencepost_engine::RunCommand;
 use fencepost_engine::permission::{Administer, ReadTasks, WriteTasks};
 use fencepost_wire::{
-    CancelTask, Name, NoFields, Page, PageQuery, ResolveStep, Run, RunId, RunQuery, RunWaitQuery, SendSignal,
-    Signalled, Task, limits,
+    CancelTask, Name, NoFields, Page, PageQuery, ResolveStep, RetryRun, Run, RunId, RunQuery, RunWaitQuery,
+    SendSignal, Signalled, StepDetail, Task, limits,
 };
 use utoipa_axum::routes;
 
 use super::Routes;
 use crate::App;
 use crate::body::{self, Body};
-use crate::extract::{Auth, Key, Params, Target, Targets};
+use crate::extract::{Auth, Key, Params, Target, Targets, Text};
 use crate::reply::{self, Reply};
 
 pub(super) fn routes() -> Routes {
@@ -21,6 +21,7 @@ pub(super) fn routes() -> Routes {
         .routes(routes!(list_runs))
         .routes(routes!(get_run))
         .routes(routes!(list_run_tasks))
+        .routes(routes!(get_run_step))
         .routes(routes!(pause_run))
         .routes(routes!(resume_run))
         .routes(routes!(cancel_run))
@@ -115,17 +116,27 @@ async fn cancel_run(
 ///
 /// It goes on from the steps that failed or were cancelled, and keeps finished work.
 #[utoipa::path(post, path = "/api/v1/runs/{id}/retry", tag = "workflows", security(("bearer" = ["tasks:write"])),
-    params(("id" = RunId, Path)), request_body = Option<NoFields>, responses(
+    params(("id" = RunId, Path)), request_body = Option<RetryRun>, responses(
     (status = 200, description = "The run.", body = Run),
-    (status = 409, description = "Its state does not allow this."),
+    (status = 409, description = "Its state does not allow this, or it would use an approval twice."),
 ))]
 async fn retry_run(
     Auth(engine, caller): Auth<WriteTasks>,
     Target(id): Target<RunId>,
     Key(key): Key,
-    Body(_): Body<NoFields>,
+    Body(request): Body<RetryRun>,
 ) -> Reply {
-    reply::ok(engine.command_run(&caller, id, RunCommand::Retry, key).await?)
+    reply::ok(engine.command_run(&caller, id, RunCommand::Retry(request), key).await?)
+}
+
+/// Read what a step was told to do
+#[utoipa::path(get, path = "/api/v1/runs/{id}/steps/{step}", tag = "workflows", security(("bearer" = ["tasks:read"])),
+    params(("id" = RunId, Path), ("step" = String, Path)), responses((status = 200, description = "The step.", body = StepDetail)))]
+async fn get_run_step(
+    Auth(engine, caller): Auth<ReadTasks>,
+    Targets(id, Text(step)): Targets<RunId, Text>,
+) -> Reply<Json<StepDetail>> {
+    Ok(Json(engine.run_step(&caller, id, &step).await?))
 }
 
 /// Resolve a call that is uncertain

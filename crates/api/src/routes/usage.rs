@@ -1,17 +1,23 @@
 use axum::Json;
 use fencepost_engine::permission::{ReadStanding, ReadTasks, WriteConfig};
 use fencepost_wire::{
-    BudgetQuery, BudgetStatuses, Stats, StatsQuery, TenantBudgets, UsageQuery, UsageReport,
+    BudgetQuery, BudgetStatuses, Name, Page, PageQuery, Queue, Stats, StatsQuery, TenantBudgets, UsageQuery,
+    UsageReport,
 };
 use utoipa_axum::routes;
 
 use super::Routes;
 use crate::body::Body;
-use crate::extract::{Auth, Params};
+use crate::extract::{Auth, Params, Target};
 use crate::reply::Reply;
 
 pub(super) fn routes() -> Routes {
-    Routes::new().routes(routes!(put_budgets, get_budgets)).routes(routes!(usage)).routes(routes!(stats))
+    Routes::new()
+        .routes(routes!(put_budgets, get_budgets))
+        .routes(routes!(usage))
+        .routes(routes!(stats))
+        .routes(routes!(list_queues))
+        .routes(routes!(get_queue))
 }
 
 /// Set the tenant's budgets
@@ -57,4 +63,21 @@ async fn stats(
     Params(query): Params<StatsQuery>,
 ) -> Reply<Json<Stats>> {
     Ok(Json(engine.stats(&caller, &query).await?))
+}
+
+/// List the agents' queues
+#[utoipa::path(get, path = "/api/v1/queues", tag = "usage", security(("bearer" = ["tasks:read"])), params(PageQuery),
+    responses((status = 200, description = "By the agent's name.", body = Page<Queue>)))]
+async fn list_queues(
+    Auth(engine, caller): Auth<ReadTasks>,
+    Params(query): Params<PageQuery>,
+) -> Reply<Json<Page<Queue>>> {
+    Ok(Json(engine.list_queues(&caller, &query).await?))
+}
+
+/// Read an agent's queue
+#[utoipa::path(get, path = "/api/v1/queues/{agent}", tag = "usage", security(("bearer" = ["tasks:read"])), params(("agent" = Name, Path)),
+    responses((status = 200, description = "The queue.", body = Queue)))]
+async fn get_queue(Auth(engine, caller): Auth<ReadTasks>, Target(agent): Target<Name>) -> Reply<Json<Queue>> {
+    Ok(Json(engine.queue(&caller, &agent).await?))
 }

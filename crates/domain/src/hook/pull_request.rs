@@ -15,7 +15,7 @@ const EARLIER_COMMITS: usize = 50;
 pub struct PullRequest {
     pub number: u64,
     pub commit: String,
-    pub is_open: bool,
+    is_open: bool,
     pub fork: Option<bool>,
     branch: Option<String>,
     /// By the forge's clock.
@@ -67,22 +67,32 @@ impl Sighting {
             Some((its, last)) if its != last => its > last,
             _ => !known.earlier.contains(head),
         };
+        let (current, past) = if is_news { (head, &known.commit) } else { (&known.commit, head) };
+        let earlier = [past].into_iter().chain(known.earlier.iter().filter(|commit| *commit != past));
+        let earlier = earlier.filter(|commit| *commit != current).take(EARLIER_COMMITS).cloned().collect();
         if !is_news {
-            return Some(known.clone());
+            return Some(PullRequest { earlier, ..known.clone() });
         }
-        let earlier = [&known.commit].into_iter().chain(&known.earlier).filter(|commit| *commit != head);
         Some(PullRequest {
             is_open: self.is_open.unwrap_or(known.is_open),
             fork: said.fork.or(known.fork),
             branch: said.branch.or(known.branch.clone()),
             changed_at: said.changed_at.or(known.changed_at),
-            earlier: earlier.take(EARLIER_COMMITS).cloned().collect(),
+            earlier,
             ..said
         })
     }
 }
 
 impl PullRequest {
+    /// For news of its commit that names no pull request. The same commit may be on another branch too.
+    pub fn may_be_meant_by(&self, source: &Source) -> bool {
+        fn agree<T: PartialEq>(one: Option<T>, other: Option<T>) -> bool {
+            one.zip(other).is_none_or(|(one, other)| one == other)
+        }
+        self.is_open && agree(source.branch.as_ref(), self.branch.as_ref()) && agree(source.fork, self.fork)
+    }
+
     /// Adds what the payload left out.
     pub fn complete(&self, source: &mut Source) {
         source.pull_request = Some(self.number);
@@ -127,6 +137,11 @@ mod tests {
         for second in [None, Some(1)] {
             assert_eq!(head_after([sighting(1, Some(1)), sighting(2, second), sighting(1, second)]), "2");
         }
+    }
+
+    #[test]
+    fn a_push_that_is_heard_of_late_still_marks_its_commit_as_old() {
+        assert_eq!(head_after([sighting(2, Some(2)), sighting(1, Some(1)), sighting(1, None)]), "2");
     }
 
     proptest! {

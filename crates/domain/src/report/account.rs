@@ -37,10 +37,25 @@ impl Account {
         }
     }
 
-    pub fn of_run(run: Run) -> Self {
-        let steps = run.steps_in_order();
-        let approval =
-            steps.iter().find_map(|(_, step)| step.approval_id.filter(|_| step.state == StepState::Running));
+    /// `tasks` are those of its running steps.
+    pub fn of_run(run: Run, tasks: &[Task]) -> Self {
+        let mut steps = run.steps_in_order();
+        steps.retain(|(_, step)| step.state != StepState::Skipped);
+        let unstarted = |step: &RunStep| {
+            let is_its = |task: &&Task| Some(task.id) == step.task_id && step.items.is_none();
+            tasks
+                .iter()
+                .find(is_its)
+                .filter(|task| matches!(task.state, TaskState::Waiting | TaskState::Ready))
+        };
+        let running = Vec::from_iter(
+            steps.iter().map(|(_, step)| *step).filter(|step| step.state == StepState::Running),
+        );
+        let approval = running.iter().find_map(|step| {
+            step.approval_id.or(unstarted(step)
+                .filter(|task| task.state == TaskState::Waiting)
+                .and_then(|task| task.approval_id))
+        });
         let state = match run.state {
             RunState::Succeeded => TaskState::Succeeded,
             RunState::Failed => TaskState::Failed,
@@ -49,9 +64,17 @@ impl Account {
             _ if steps.iter().any(|(_, step)| step.state == StepState::Uncertain) => TaskState::Uncertain,
             _ if approval.is_some() => TaskState::Waiting,
             RunState::Paused => TaskState::Ready,
+            _ if running.iter().all(|step| unstarted(step).is_some()) => TaskState::Ready,
             RunState::Running => TaskState::Active,
         };
-        let lines = Vec::from_iter(steps.iter().map(|(id, step)| format!("{id}: {}", findings(step))));
+        let line = |(id, step): &(&String, &RunStep)| match unstarted(step) {
+            Some(task) => format!(
+                "{id}: queued{}",
+                task.blocked_by.iter().map(|by| format!(" ({})", by.kind)).collect::<String>()
+            ),
+            None => format!("{id}: {}", findings(step)),
+        };
+        let lines = Vec::from_iter(steps.iter().map(line));
         Self {
             id: run.id.0,
             is_run: true,

@@ -207,6 +207,19 @@ impl Sheet {
         }
     }
 
+    /// The steps that a retry from this one does anew. The error is an approval step before them whose approval they have
+    /// used: one approval must not do for the same work twice.
+    pub fn redone_from<'a>(&self, graph: &'a Graph, first: &'a Node) -> Result<BTreeSet<String>, &'a Node> {
+        let redone = Vec::from_iter(graph.downstream(&first.id).chain([first]));
+        let ids = BTreeSet::from_iter(redone.iter().map(|node| node.id.clone()));
+        let is_used = |gate: &&Node| {
+            !ids.contains(&gate.id)
+                && !self.of(gate).covers.is_empty()
+                && redone.iter().any(|node| node.upstream.contains(&gate.id) && self.of(node).done > 0)
+        };
+        graph.nodes.iter().find(is_used).map_or(Ok(ids), Err)
+    }
+
     /// For a retry of the run. The steps that broke it go on where they were, and those after them are done anew.
     /// Returns the latter.
     pub fn reopen(&mut self, graph: &Graph) -> BTreeSet<String> {

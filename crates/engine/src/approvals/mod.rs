@@ -196,8 +196,4 @@ impl Engine {
         change.commit(self, Json::of(&asked.id)).await?;
         Ok(Replayable::fresh(asked))
     }
-
-    pub(crate) fn approval_url(&self, id: ApprovalId) -> String {
-        format!("{}/api/v1/approvals/{id}", self.public_url)
-    }
 }

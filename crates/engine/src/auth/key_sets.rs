@@ -123,15 +123,21 @@ async fn fetch(egress: &Egress, location: KeyLocation) -> Result<Vec<PublicKey>,
     let url = match location {
         KeyLocation::Jwks(url) => url,
         KeyLocation::Discovery(url, issuer) => {
-            let configuration = get_json(egress, url).await?;
-            if configuration["issuer"] != *issuer {
-                return Err(unfit("its OIDC configuration names another `issuer`"));
-            }
+            let configuration = discover(egress, url, &issuer).await?;
             let url = configuration["jwks_uri"].as_str().and_then(|url| parse_url(url).ok());
             url.ok_or_else(|| unfit("its OIDC configuration has no usable `jwks_uri`"))?
         }
     };
     PublicKey::from_jwks(&get_json(egress, url).await?).ok_or_else(|| unfit("the reply is not a JWKS"))
+}
+
+/// An issuer's OIDC configuration.
+pub(super) async fn discover(egress: &Egress, url: Url, issuer: &str) -> Result<Value, Failure> {
+    let configuration = get_json(egress, url).await?;
+    let is_its_own = configuration["issuer"] == issuer;
+    is_its_own
+        .then_some(configuration)
+        .ok_or_else(|| Failure::Unfit("its OIDC configuration names another `issuer`".into()))
 }
 
 async fn get_json(egress: &Egress, url: Url) -> Result<Value, Failure> {

@@ -1,7 +1,9 @@
 //! Who is calling.
 
 mod caller;
+pub(crate) mod code_flow;
 pub(crate) mod key_sets;
+mod links;
 mod outside;
 pub(crate) mod own;
 

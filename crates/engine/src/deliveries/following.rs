@@ -75,7 +75,7 @@ impl Engine {
         let before = match (source.pull_request, &source.commit) {
             (Some(number), _) => tx.pull_request(key_of(number)).await?,
             (None, Some(commit)) => (tx.pull_requests_at(repository, commit).await?.into_iter())
-                .filter(|request| request.is_open)
+                .filter(|request| request.may_be_meant_by(&source))
                 .min_by_key(|request| (request.fork != Some(false), request.number)),
             (None, None) => None,
         };

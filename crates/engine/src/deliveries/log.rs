@@ -8,8 +8,8 @@ use data_encoding::BASE64;
 use fencepost_domain::{digest, hook};
 use fencepost_store::{KeptRequest, NewDelivery, Position, RECENT_REFUSALS};
 use fencepost_wire::{
-    Accepted, Actor, Delivery, DeliveryId, DeliveryOutcome, DryRun, Error, Forecast, HookRefusal,
-    HookRefusals, HookSpec, Name, Page, PageQuery, Result, Scheme, TenantId,
+    Accepted, Actor, Delivery, DeliveryId, DeliveryOutcome, DeliveryQuery, DryRun, Error, Forecast,
+    HookRefusal, HookRefusals, HookSpec, Name, Page, Result, Scheme, TenantId,
 };
 use http::{HeaderMap, HeaderName, HeaderValue};
 
@@ -69,13 +69,19 @@ impl Engine {
         &self,
         caller: &Can<ReadTasks>,
         hook: &Name,
-        query: &PageQuery,
+        query: &DeliveryQuery,
     ) -> Result<Page<Delivery>> {
-        let paging = Paging::of(query)?;
+        let paging = Paging::new(query.limit, query.cursor.as_deref())?;
         let mut tx = self.begin(caller).await?;
         tx.definition::<HookSpec>(hook).await?.ok_or_else(|| Error::not_found("hook"))?;
         let deliveries = tx
-            .list_deliveries(hook, caller.reach(), paging.after.unwrap_or_default(), paging.fetch())
+            .list_deliveries(
+                hook,
+                caller.reach(),
+                query.outcome,
+                paging.after.unwrap_or_default(),
+                paging.fetch(),
+            )
             .await?;
         Ok(paging.page(deliveries, |delivery| Position { at: delivery.received_at, id: delivery.id.0 }))
     }

@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 
 use fencepost_domain::receipt;
 use fencepost_domain::report::{Account, Links, RECEIPT_BYTES};
-use fencepost_wire::{Event, Receipt, Result, RunId, SubscriptionSpec, TaskId};
+use fencepost_wire::{ApprovalId, Event, Receipt, Result, StepState, SubscriptionSpec};
 
 use super::turn::Turn;
 
@@ -20,20 +20,28 @@ impl Turn {
             }
         }
         let Some(run) = run else { return Ok(None) };
-        Ok(self.engine.root_run(&mut tx, run).await?.map(Account::of_run))
+        let Some(run) = self.engine.root_run(&mut tx, run).await? else { return Ok(None) };
+        let (running, mut tasks) = (
+            run.steps_in_order().into_iter().filter(|(_, step)| step.state == StepState::Running),
+            Vec::new(),
+        );
+        for id in Vec::from_iter(running.filter_map(|(_, step)| step.task_id)) {
+            tasks.extend(tx.task(id, None, false).await?);
+        }
+        Ok(Some(Account::of_run(run, &tasks)))
     }
 
     pub(super) fn links(&self, account: &Account) -> Links {
-        let engine = &self.engine;
+        let list = if account.is_run { "runs" } else { "tasks" };
         Links {
-            work: if account.is_run {
-                engine.run_url(RunId(account.id))
-            } else {
-                engine.task_url(TaskId(account.id))
-            },
-            approval: account.approval.map(|id| engine.approval_url(id)),
-            keys: format!("{}/.well-known/jwks.json", engine.public_url),
+            work: self.engine.page_url(format_args!("{list}/{}", account.public_id())),
+            approval: account.approval.map(|id| self.approval_link(id)),
+            keys: format!("{}/.well-known/jwks.json", self.engine.public_url),
         }
+    }
+
+    pub(super) fn approval_link(&self, id: ApprovalId) -> String {
+        self.engine.page_url(format_args!("approvals/{id}"))
     }
 
     /// The work's own and those that it commits to, until there are more than a comment can hold.

@@ -44,7 +44,7 @@ impl Turn {
                 return Ok(Sent::Skipped("the approval has been deleted"));
             };
             (about, message) =
-                (Some(id.to_string()), report::slack_approval(&approval, &self.engine.approval_url(id)));
+                (Some(id.to_string()), report::slack_approval(&approval, &self.approval_link(id)));
         }
         let Some((account, about)) = account.zip(about) else {
             return self

@@ -178,9 +178,20 @@ impl Walk<'_, '_> {
         triggers::start_unasked(self.session, &run.workflow, request, source, &author, origin).await
     }
 
-    /// For a retry. What has succeeded is kept, unless it came after a step that broke.
-    pub async fn reopen(&mut self) -> Result<()> {
-        let id = self.record.run.id;
+    /// For a retry. What has succeeded is kept, unless it came after a step that broke, or is `from` or after it.
+    pub async fn reopen(&mut self, from: Option<&str>) -> Result<()> {
+        let (id, graph) = (self.record.run.id, self.graph);
+        let redone =
+            from.and_then(|from| self.sheet.redone_from(graph, graph.node(from)?).ok()).unwrap_or_default();
+        for node in redone.iter().filter_map(|step| graph.node(step)) {
+            if self.sheet.has_led_to_nothing(graph, node) {
+                for cover in std::mem::take(&mut self.sheet.edit(node).covers) {
+                    self.void(cover.id, "its run was retried from an earlier step", &[]).await?;
+                }
+            }
+            self.session.tx.renew_step(id, &node.id, None).await?;
+        }
+        self.sheet.renew(&redone);
         for node in self
             .graph
             .nodes
@@ -197,7 +208,7 @@ impl Walk<'_, '_> {
         self.record.revision += 1;
         let run = &mut self.record.run;
         (run.state, run.reason, run.finished_at, run.deadline_at) = (RunState::Queued, None, None, None);
-        self.session.tell("run.retried", run, json!({}), true);
+        self.session.tell("run.retried", run, json!({"from": from}), true);
         Ok(())
     }
 }

@@ -265,7 +265,7 @@ impl Walk<'_, '_> {
                 .await?
                 .is_some_and(|child| child.record.run.state != RunState::Succeeded)
         {
-            return self.session.order(&[child], Order::Retry).await.map(|()| Ok(child));
+            return self.session.order(&[child], Order::Retry { from: None }).await.map(|()| Ok(child));
         }
         if self.record.lineage.depth >= limits::NESTING {
             return Ok(Err(Fault::for_good(format!("workflow: runs nest {} deep at most", limits::NESTING))));

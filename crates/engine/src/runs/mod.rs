@@ -1,10 +1,11 @@
-//! Runs of workflows: what callers ask of them. `walk` advances one, and `dispatch` decides when.
+//! Runs of workflows: what callers ask of them. `reading` shows one, `walk` advances one, and `dispatch` decides when.
 
 mod calls;
 mod dispatch;
 mod ending;
 mod inbox;
 mod launch;
+mod reading;
 mod receipts;
 mod scope;
 mod session;
@@ -13,16 +14,14 @@ mod triggers;
 mod units;
 mod walk;
 
-use std::collections::HashMap;
 use std::sync::Arc;
-use std::time::Duration;
 
-use fencepost_domain::workflow::{self, Graph, Node};
+use fencepost_domain::workflow::{self, Graph};
 use fencepost_domain::{check, flow};
-use fencepost_store::{Order, Position, RunFilter, StoredRun, Tx};
+use fencepost_store::{Order, StoredRun, Tx};
 use fencepost_wire::{
-    CancelTask, Code, Digest, Error, ItemCounts, Json, Name, Page, PageQuery, Result, Run, RunId, RunQuery,
-    RunState, RunStep, RunWaitQuery, Scope, StartRun, StepKind, Task, WorkflowSpec, limits,
+    CancelTask, Code, Digest, Error, Json, Name, Result, RetryRun, Run, RunId, RunState, StartRun,
+    WorkflowSpec,
 };
 pub use inbox::Callback;
 use serde::Serialize;
@@ -31,8 +30,7 @@ pub(crate) use start::{Origin, vet_start};
 use tokio::sync::Semaphore;
 
 use crate::idempotency::Change;
-use crate::paging::{Paging, in_query};
-use crate::permission::{ReadTasks, WriteTasks};
+use crate::permission::WriteTasks;
 use crate::{Caller, Can, Engine, IdempotencyKey, Replayable};
 
 /// A replica's own.
@@ -58,7 +56,7 @@ pub enum RunCommand {
     Pause,
     Resume,
     Cancel(CancelTask),
-    Retry,
+    Retry(RetryRun),
 }
 
 fn missing() -> Error {
@@ -102,51 +100,6 @@ impl Engine {
         Ok(Replayable::fresh(Started { run, created }))
     }
 
-    pub async fn run(&self, caller: &Can<ReadTasks>, id: RunId, query: &RunWaitQuery) -> Result<Run> {
-        let wait = check::range("wait_seconds", query.wait_seconds.unwrap_or(0), 0..=limits::WAIT_SECONDS)
-            .map_err(in_query)?;
-        if wait > 0 {
-            read(&mut self.begin(caller).await?, caller, id).await?;
-            let reread = || async move {
-                Ok(self.store.begin(caller.tenant()).await?.run(id).await?.map(|stored| stored.record.run))
-            };
-            let is_news = |run: &Run| {
-                run.state.is_finished() || query.after_version.is_some_and(|seen| run.version > seen)
-            };
-            self.watch(caller.tenant(), Some(caller), Duration::from_secs(wait.into()), reread, is_news)
-                .await;
-            self.reauthenticate(caller).await?;
-        }
-        self.show_run(&mut self.begin(caller).await?, caller, id).await
-    }
-
-    pub async fn list_runs(&self, caller: &Can<ReadTasks>, query: &RunQuery) -> Result<Page<Run>> {
-        let paging = Paging::new(query.limit, query.cursor.as_deref())?;
-        let states = match caller.reach() {
-            Some(_) => &[],
-            None if query.state.is_some() => query.state.as_slice(),
-            None => RunState::ALL,
-        };
-        let filter = RunFilter { states, workflow: query.workflow.as_ref() };
-        let runs = self
-            .begin(caller)
-            .await?
-            .list_runs(&filter, paging.after.unwrap_or_default(), paging.fetch())
-            .await?;
-        Ok(paging.page(runs, |run| Position { at: run.created_at, id: run.id.0 }))
-    }
-
-    pub async fn list_run_tasks(
-        &self,
-        caller: &Can<ReadTasks>,
-        id: RunId,
-        query: &PageQuery,
-    ) -> Result<Page<Task>> {
-        let (paging, mut tx) = (Paging::of(query)?, self.begin(caller).await?);
-        read(&mut tx, caller, id).await?;
-        Ok(paging.page(tx.tasks_under(id.0, paging.after, paging.fetch()).await?, |task| task.id))
-    }
-
     pub async fn command_run(
         &self,
         caller: &Can<WriteTasks>,
@@ -154,7 +107,7 @@ impl Engine {
         command: RunCommand,
         key: IdempotencyKey,
     ) -> Result<Replayable<Run>> {
-        if let RunCommand::Retry = command {
+        if let RunCommand::Retry(_) = command {
             read(&mut self.begin(caller).await?, caller, id).await?;
             self.seal_run(caller.tenant(), id).await?;
         }
@@ -177,9 +130,12 @@ impl Engine {
             (RunCommand::Pause, RunState::Paused)
             | (RunCommand::Resume, RunState::Running)
             | (RunCommand::Cancel(_), RunState::Cancelled) => {}
-            (RunCommand::Retry, RunState::Failed | RunState::Cancelled) => {
-                self.check_retry(session.tx, caller, &stored).await?;
-                session.order(&[id], Order::Retry).await?
+            (RunCommand::Retry(RetryRun { from: None }), RunState::Succeeded) => {
+                return Err(Error::conflict("the run has `succeeded`; name a step to retry it `from`"));
+            }
+            (RunCommand::Retry(RetryRun { from }), state) if state.is_finished() => {
+                self.check_retry(session.tx, caller, &stored, from.as_deref()).await?;
+                session.order(&[id], Order::Retry { from }).await?
             }
             (_, state) if state.is_finished() => return Err(finished(run)),
             (RunCommand::Cancel(request), _) => {
@@ -190,9 +146,9 @@ impl Engine {
                     )
                     .await?
             }
-            (RunCommand::Retry, state) => {
+            (RunCommand::Retry(_), state) => {
                 return Err(Error::conflict(format!(
-                    "the run is `{state}`; only a failed or cancelled run can be retried"
+                    "the run is `{state}`; only a run that has ended can be retried"
                 )));
             }
             (RunCommand::Pause | RunCommand::Resume, _) => {
@@ -210,7 +166,8 @@ impl Engine {
         &self,
         tx: &mut Tx,
         caller: &Caller,
-        StoredRun { record, .. }: &StoredRun,
+        StoredRun { record, sheet, .. }: &StoredRun,
+        from: Option<&str>,
     ) -> Result<()> {
         let run = &record.run;
         if run.parent_run_id.is_some() {
@@ -220,6 +177,16 @@ impl Engine {
             )));
         } else if tx.receipt(run.id.0, record.revision).await?.is_none() {
             return Err(Error::conflict("the run has only just ended; try again"));
+        }
+        if let Some(from) = from {
+            let graph = self.graph_of(tx, run).await?;
+            let first = graph.node(from).ok_or_else(|| Error::invalid("from", "the run has no such step"))?;
+            sheet.redone_from(&graph, first).map_err(|gate| {
+                Error::conflict(format!(
+                    "the approval of the step `{0}` has been used; retry from `{0}`, to ask again",
+                    gate.id
+                ))
+            })?;
         }
         let submitters =
             tx.definition::<WorkflowSpec>(&run.workflow).await?.and_then(|now| now.spec.submitters);
@@ -249,66 +216,5 @@ impl Engine {
         let graph = crate::compute(|| Arc::new(Graph::new(spec))).await?;
         self.runs.graphs.insert(digest, graph.clone()).await;
         Ok(graph)
-    }
-
-    /// A caller who may only write does not get to read others' runs by steering them.
-    async fn show_run(&self, tx: &mut Tx, caller: &Caller, id: RunId) -> Result<Run> {
-        let stored = read(tx, caller, id).await?;
-        if caller.has(Scope::TasksRead) || stored.record.run.created_by == *caller.actor() {
-            self.whole_run(tx, stored, caller.has(Scope::TasksWrite)).await
-        } else {
-            Ok(stored.record.run)
-        }
-    }
-
-    pub(crate) fn run_url(&self, id: RunId) -> String {
-        format!("{}/api/v1/runs/{id}", self.public_url)
-    }
-
-    /// The topmost run that this one is part of.
-    pub(crate) async fn root_run(&self, tx: &mut Tx, id: RunId) -> Result<Option<Run>> {
-        let Some(root) = tx.run(id).await?.map(|stored| stored.record.lineage.root) else { return Ok(None) };
-        let Some(stored) = tx.run(root).await? else { return Ok(None) };
-        self.whole_run(tx, stored, false).await.map(Some)
-    }
-
-    async fn whole_run(
-        &self,
-        tx: &mut Tx,
-        StoredRun { record, sheet, .. }: StoredRun,
-        with_urls: bool,
-    ) -> Result<Run> {
-        let (run, graph) = (&record.run, self.graph_of(tx, &record.run).await?);
-        let ids = Vec::from_iter(graph.nodes.iter().map(|node| &*node.id));
-        let mut outputs: HashMap<_, _> =
-            tx.step_outputs(run.id, &ids, limits::BATCH_BODY_BYTES).await?.into_iter().collect();
-        let describe = |node: &Node| {
-            let progress = sheet.of(node);
-            let step = RunStep {
-                kind: node.kind,
-                state: progress.shown_state(),
-                needs: node.needs.clone(),
-                output: outputs.remove(&node.id).unwrap_or(Some(Json::null())),
-                reason: progress.reason.clone(),
-                task_id: progress.task_id,
-                run_id: progress.run_id,
-                approval_id: progress.approval_id,
-                url: (with_urls && node.kind == StepKind::Callback)
-                    .then(|| self.callback_url(run.id, &graph, node, progress)),
-                round: progress.cycle + 1,
-                items: progress.total.map(|total| ItemCounts { total, done: progress.done }),
-                started_at: progress.started_at,
-                finished_at: progress.finished_at,
-            };
-            (node.id.clone(), step)
-        };
-        let (steps, (input, output)) =
-            (graph.nodes.iter().map(describe).collect(), tx.run_payloads(run.id).await?);
-        Ok(Run {
-            steps: Some(steps),
-            input: Some(input),
-            output: Some(output.unwrap_or_else(Json::null)),
-            ..record.run
-        })
     }
 }

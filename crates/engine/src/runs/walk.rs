@@ -63,7 +63,7 @@ impl<'a, 's> Walk<'a, 's> {
         let before = (self.record.run.state, self.sheet.clone(), self.record.revision);
         match (self.order.take(), self.record.run.state.is_finished()) {
             (Some(Order::Cancel { reason, drift }), false) => self.cancel(reason, drift).await?,
-            (Some(Order::Retry), true) => self.reopen().await?,
+            (Some(Order::Retry { from }), true) => self.reopen(from.as_deref()).await?,
             _ => {}
         }
         if self.record.run.state == RunState::Queued && self.has_its_turn().await? {

@@ -5,6 +5,7 @@ pub mod ask;
 pub mod audit;
 pub mod bench;
 pub mod budget;
+pub mod dashboard;
 pub mod demo;
 pub mod hook;
 pub mod issuer;

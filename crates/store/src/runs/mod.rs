@@ -51,7 +51,7 @@ pub struct Lineage {
 #[serde(rename_all = "snake_case")]
 pub enum Order {
     Cancel { reason: Option<String>, drift: Vec<Drift> },
-    Retry,
+    Retry { from: Option<String> },
 }
 
 #[derive(Clone)]

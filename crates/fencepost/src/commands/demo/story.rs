@@ -54,7 +54,8 @@ impl Story {
         say!("6. The run's receipt verifies, and so do those of its {} tasks.", verified.len() - 1);
 
         let waiting = self.until_asked(self.fail_check(second).await?).await?;
-        say!("\nCI fails on pull request 2 as well. That fix is waiting for you.");
+        say!("\nCI fails on pull request 2 as well. That fix is waiting for you, in the dashboard:");
+        say!("  {}", self.admin.create_sign_in_link().await?.url);
         let (program, flag) = (std::env::args().next().unwrap_or("fencepost".into()), &server.data_dir_flag);
         say!("The server and the runner stay up until Ctrl-C. In another terminal, try:");
         say!("  {program} approval approve {}{flag}", waiting.id);

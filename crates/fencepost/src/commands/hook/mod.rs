@@ -3,7 +3,9 @@ mod send;
 use std::path::PathBuf;
 
 use anyhow::{Result, anyhow};
-use fencepost_wire::{Accepted, CreateTask, Delivery, DeliveryId, DeliveryOutcome, Miss, Name};
+use fencepost_wire::{
+    Accepted, CreateTask, Delivery, DeliveryId, DeliveryOutcome, DeliveryQuery, Miss, Name,
+};
 pub use send::{Envelope, send};
 
 use super::Group;
@@ -26,6 +28,9 @@ pub enum Action {
     /// List a hook's deliveries, newest first
     Deliveries {
         hook: Name,
+        /// Only those with this outcome, such as error
+        #[arg(long)]
+        outcome: Option<DeliveryOutcome>,
         #[command(flatten)]
         paging: Paging,
     },
@@ -84,8 +89,9 @@ pub async fn run(Group { action, output, remote }: Group<Action>) -> Result<()> 
                 ]
             },
         ),
-        Action::Deliveries { hook, paging } => {
-            let deliveries = remote.client()?.deliveries(&hook, &paging.into()).await?;
+        Action::Deliveries { hook, outcome, paging: Paging { limit, cursor } } => {
+            let deliveries =
+                remote.client()?.deliveries(&hook, &DeliveryQuery { outcome, limit, cursor }).await?;
             output.page(&deliveries, ["ID", "RECEIVED", "EVENT", "OUTCOME", "WORK OR ERROR"], |delivery| {
                 let made = or_dash(
                     crate::output::made(delivery.task_id, delivery.run_id).or(delivery.detail.clone()),

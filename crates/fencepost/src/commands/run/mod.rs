@@ -4,8 +4,8 @@ use anyhow::Result;
 use chrono::{DateTime, Utc};
 use describe::{describe, watch};
 use fencepost_wire::{
-    Budget, CancelTask, Concurrency, Digest, Json, LossyText, Name, OnConflict, Outcome, ResolveStep, RunId,
-    RunQuery, RunState, RunWaitQuery, SendSignal, StartRun,
+    Budget, CancelTask, Concurrency, Digest, Json, LossyText, Name, OnConflict, Outcome, ResolveStep,
+    RetryRun, RunId, RunQuery, RunState, RunWaitQuery, SendSignal, StartRun,
 };
 
 use super::task::{label, label_map, prepare};
@@ -61,7 +61,12 @@ pub enum Action {
         reason: Option<String>,
     },
     /// Go on from the steps that failed or were cancelled
-    Retry { id: RunId },
+    Retry {
+        id: RunId,
+        /// Do this step anew, and all after it, even if they succeeded
+        #[arg(long, value_name = "STEP")]
+        from: Option<String>,
+    },
     /// Say what came of an `http` step that is uncertain
     Resolve {
         id: RunId,
@@ -188,7 +193,7 @@ pub async fn run(Group { action, output, remote }: Group<Action>) -> Result<()> 
         Action::Cancel { id, reason } => {
             client.cancel_run(id, &CancelTask { reason: reason.map(LossyText) }).await?
         }
-        Action::Retry { id } => client.retry_run(id).await?,
+        Action::Retry { id, from } => client.retry_run(id, &RetryRun { from }).await?,
         Action::Resolve { id, step, outcome, item, result, reason } => {
             client
                 .resolve_step(

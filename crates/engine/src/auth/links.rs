@@ -1,0 +1,76 @@
+//! One-time links to the dashboard. A link holds a code and no token, and the token that it becomes lasts a working day.
+
+use data_encoding::BASE64URL_NOPAD;
+use fencepost_domain::digest::{self, Digest};
+use fencepost_store::{Author, Invitation, Tx};
+use fencepost_wire::{Code, CreateToken, Error, Name, RedeemLink, Result, Scope, Session, SignInLink};
+
+use super::{Visit, system_author};
+use crate::permission::Administer;
+use crate::{Can, Engine, tenants, tokens};
+
+const LINK_SECONDS: u32 = 600;
+const SESSION_SECONDS: u32 = 12 * 3_600;
+
+impl Engine {
+    pub async fn create_sign_in_link(&self, caller: &Can<Administer>) -> Result<SignInLink> {
+        let (minter, minters) = (caller.actor().clone(), caller.minters().into());
+        self.invite(self.begin(caller).await?, Invitation { grant: admin(&minter.subject), minter, minters })
+            .await
+    }
+
+    /// For whoever holds the master key. They are the same caller as with [`Engine::bootstrap_token`].
+    pub async fn bootstrap_sign_in_link(&self, tenant: &Name) -> Result<SignInLink> {
+        let mut tx = self.store.begin_across_tenants().await?;
+        tenants::act_for(&mut tx, tenant).await?;
+        let (grant, minter) = (admin(Scope::Admin.as_str()), system_author("bootstrap").actor);
+        self.invite(tx, Invitation { grant, minter, minters: Vec::new() }).await
+    }
+
+    async fn invite(&self, mut tx: Tx, invitation: Invitation) -> Result<SignInLink> {
+        let mut bytes = [0; 24];
+        aws_lc_rs::rand::fill(&mut bytes)
+            .map_err(|_| Error::new(Code::Unavailable, "the system has no random source"))?;
+        let code = BASE64URL_NOPAD.encode(&bytes);
+        let expires_at = tx.add_sign_in_link(stored(&code), &invitation, LINK_SECONDS).await?;
+        tx.commit().await?;
+        Ok(SignInLink { url: self.page_url(format_args!("sign-in?code={code}")), expires_at })
+    }
+
+    pub async fn redeem_sign_in_link(
+        &self,
+        visit: &Visit,
+        RedeemLink { code }: RedeemLink,
+    ) -> Result<Session> {
+        let spent = || {
+            Error::new(
+                Code::Unauthenticated,
+                "the link has been used, or has expired; `fencepost dashboard` prints a new one",
+            )
+        };
+        let mut tx = self.store.begin_across_tenants().await?;
+        let (tenant, Invitation { grant, minter, minters }) =
+            tx.take_sign_in_link(stored(&code)).await?.ok_or_else(spent)?;
+        tx.act_for(tenant);
+        let slug = tx.slug().await?.ok_or_else(spent)?;
+        let minter = Author { actor: minter, request_id: Some(visit.request_id.clone()) };
+        let token = tokens::insert(&mut tx, &grant, &minter, &minters).await?;
+        self.commit(tx).await?;
+        self.fresh_signers().await?;
+        let minted = self.sign(&token, Some(&slug));
+        Ok(Session { token: minted.token, tenant: slug, expires_at: minted.expires_at })
+    }
+}
+
+fn admin(subject: &str) -> CreateToken {
+    CreateToken {
+        subject: subject.into(),
+        scopes: vec![Scope::Admin],
+        agent: None,
+        ttl_seconds: Some(SESSION_SECONDS),
+    }
+}
+
+fn stored(code: &str) -> Digest {
+    digest::of_parts(&[code.as_bytes()])
+}

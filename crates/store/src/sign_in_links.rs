@@ -1,0 +1,44 @@
+//! One-time links, each of which stands for a token that is yet to be minted.
+
+use chrono::{DateTime, Utc};
+use fencepost_domain::digest::Digest;
+use fencepost_wire::{Actor, CreateToken, Json, TenantId};
+use serde::{Deserialize, Serialize};
+use sqlx::query;
+
+use crate::rows::{self, Parsed};
+use crate::{Result, Tx};
+
+#[derive(Serialize, Deserialize)]
+pub struct Invitation {
+    pub grant: CreateToken,
+    pub minter: Actor,
+    /// Of the minter's own token.
+    pub minters: Vec<Actor>,
+}
+
+impl Tx {
+    /// Also forgets the tenant's that have run out.
+    pub async fn add_sign_in_link(
+        &mut self,
+        code: Digest,
+        invitation: &Invitation,
+        seconds: u32,
+    ) -> Result<DateTime<Utc>> {
+        let invitation = Json::of(invitation);
+        let insert = query(
+            "with forgotten as (delete from fencepost.sign_in_links where tenant_id = $1 and expires_at < now())
+             insert into fencepost.sign_in_links (tenant_id, code, invitation, expires_at)
+             values ($1, $2, $3, now() + make_interval(secs => $4)) returning expires_at",
+        );
+        let insert = insert.bind(self.tenant.0).bind(code).bind(invitation.as_str()).bind(rows::int(seconds));
+        self.calls.one(insert, |row| row.next()).await
+    }
+
+    pub async fn take_sign_in_link(&mut self, code: Digest) -> Result<Option<(TenantId, Invitation)>> {
+        let delete = query(
+            "delete from fencepost.sign_in_links where code = $1 and expires_at > clock_timestamp() returning tenant_id, invitation",
+        );
+        self.calls.optional(delete.bind(code), |row| Ok((row.next()?, row.next::<Parsed<_>>()?.0))).await
+    }
+}
