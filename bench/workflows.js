@@ -13,7 +13,7 @@ import { median, sql } from "./rig.js";
  * @returns {Promise<Call>}
  */
 async function connect(server, steps) {
-  const headers = { authorization: `Bearer ${await server.token("default")}` };
+  const headers = { authorization: `Bearer ${await server.token("default")}`, "content-type": "application/json" };
   /** @type {Call} */
   const call = async (method, path, body) => {
     const reply = await fetch(`${server.url}/api/v1${path}`, { method, headers, body: JSON.stringify(body) });
