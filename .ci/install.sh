@@ -1,5 +1,5 @@
 # shellcheck shell=bash
-# Installs Debian packages, for the scripts beside this file.
+# Installs programs, for the scripts beside this file.
 
 install_packages() {
     local as_root=(env DEBIAN_FRONTEND=noninteractive)
@@ -25,4 +25,23 @@ from_conda_forge() {
     chmod 755 "$conda_folder"
     conda_prefix="$conda_folder/prefix"
     micromamba create --yes --quiet --prefix "$conda_prefix" --channel conda-forge "$1"
+}
+
+# What `.ci/outside` needs, but for Gitea.
+install_outside_programs() {
+    local PATH="$PATH:/usr/sbin"
+    need curl:curl jq:jq haproxy:haproxy pgbouncer:pgbouncer promtool:prometheus python3:python3 npm:npm openssl:openssl git:git \
+        chromium:chromium
+    python3 -c 'import ensurepip' 2> /dev/null || install_packages python3-venv
+    [ -d target/tools/python ] || python3 -m venv target/tools/python
+    target/tools/python/bin/pip install --quiet --disable-pip-version-check --requirement tests/outside/requirements.txt
+    install_node_modules tests/outside/oidc web
+}
+
+# install_node_modules FOLDER…
+install_node_modules() {
+    local folder
+    for folder in "$@"; do
+        [ "$folder/node_modules/.package-lock.json" -nt "$folder/package-lock.json" ] || (cd "$folder" && npm ci --no-audit --no-fund)
+    done
 }

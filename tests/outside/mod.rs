@@ -1,5 +1,7 @@
 //! Tests that need programs besides Postgres. `.ci/outside` installs those and runs these.
 
+// It takes longest, and by its name starts first.
+mod api_fuzz;
 mod api_guide;
 mod availability;
 mod faults;
@@ -9,6 +11,5 @@ mod identity;
 mod metrics;
 mod receipts;
 mod rig;
-mod schema;
 mod standard_webhooks;
 mod write_backs;

@@ -63,6 +63,7 @@ async fn no_request_gets_a_500_or_a_reply_outside_its_schema() {
             .args(["--request-timeout", "70"])
             // With these it could have the server call an address of its own invention.
             .args(["--exclude-operation-id", "put_subscription", "--exclude-operation-id", "put_workflow"])
+            .args(["--exclude-operation-id", "start_sign_in", "--exclude-operation-id", "finish_sign_in"])
             .args(["--seed", "1", "--max-examples", "20", "--suppress-health-check", "all", "--no-color"])
             .env("NO_PROXY", "*")
             .current_dir(&directory)
