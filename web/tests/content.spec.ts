@@ -39,13 +39,14 @@ test("an approval shows invisible characters, and every line of a diff for what 
   const artifacts = [await worker.upload("changes.diff", diff)];
   const { id } = await worker.fenced<Schema<"Approval">>("approvals", {
     title: "Safe\u2066?",
-    content: { to: "a\u200bb" },
+    content: { to: "a\u200bb", title: "Not hidden" },
     artifacts,
   });
 
   await open(`#/approvals/${id}`);
   await expect(heading(page)).toHaveText("SafeU+2066?");
   await expect(card(page, "Content")).toContainText('"to": "aU+200Bb"');
+  await expect(card(page, "Content")).toContainText("Not hidden");
   await expect(page.locator(".removed .text")).toHaveText("--- a comment");
   await expect(page.locator(".added .text")).toHaveText("+++ adminU+202E onlyU+000D");
   await expect(card(page, "Diff")).toContainText("after the hunk");

@@ -99,7 +99,7 @@ export const api = {
   put: verb("put"),
   delete: verb("delete"),
   /** For streams and files. */
-  open: <P extends PathOf<"get">>(path: P, options: Options<"get", P>) => send("get", path, options as AnyOptions),
+  open: <P extends PathOf<"get">>(path: P, options: Options<"get", P>) => send("get", path, options),
 };
 
 /** Headers for a write that must not overwrite what it has not seen. Without `seen`, it only creates. */

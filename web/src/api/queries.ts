@@ -125,7 +125,7 @@ type ItemOf<P extends Get> = Reply<"get", P> extends { items: (infer Item)[] } ?
 /** One page of a list at a time, so that its length never matters. */
 export function usePaged<P extends Get>(path: P, options: Options<"get", P> | null): Paged<ItemOf<P>> {
   const { cursor, controls } = useCursors(path + JSON.stringify(options));
-  const query = { ...(options as { query?: object } | null)?.query, cursor };
+  const query = { ...options?.query, cursor };
   const page = useGet(path, options ? { ...options, query } : null) as Loaded<{
     items: ItemOf<P>[];
     next_cursor: string | null;

@@ -48,7 +48,10 @@ function Details({ approval }: { approval: Approval }) {
           Task: approval.task_id && <IdLink to="tasks" id={approval.task_id} />,
           Run: approval.run_id && <IdLink to="runs" id={approval.run_id} />,
           Step: approval.step,
-          Digest: <Copyable text={approval.digest} what="digest" />,
+          // The decision has it otherwise.
+          Digest: !(approval.state === "pending" && can("approvals:decide")) && (
+            <Copyable text={approval.digest} what="digest" />
+          ),
         }}
       />
     </Card>
@@ -74,15 +77,24 @@ export function ApprovalPage({ id }: PageProps) {
           }
         >
           {approval.state !== "pending" && <Settled approval={approval} />}
-          <Split aside={<Details approval={approval} />}>
+          <Split
+            aside={
+              <>
+                {approval.state === "pending" &&
+                  (can("approvals:decide") ? (
+                    <Decision
+                      approval={approval}
+                      complete={approval.artifacts.every((digest) => shown.includes(digest))}
+                    />
+                  ) : (
+                    <Notice tone="idle">Deciding needs the scope approvals:decide.</Notice>
+                  ))}
+                <Details approval={approval} />
+              </>
+            }
+          >
             <Content approval={approval} onShown={onShown} />
             <ValueCard title="Answer" value={approval.answer} />
-            {approval.state === "pending" &&
-              (can("approvals:decide") ? (
-                <Decision approval={approval} complete={approval.artifacts.every((digest) => shown.includes(digest))} />
-              ) : (
-                <Notice tone="idle">Deciding needs the scope approvals:decide.</Notice>
-              ))}
           </Split>
         </Page>
       )}

@@ -2,7 +2,7 @@ import { api, type Schema } from "../api/client";
 import { useGet, useLoad } from "../api/queries";
 import { words } from "../lib/format";
 import { dig, isObject } from "../lib/json";
-import { Await, Card, Facts } from "../ui/layout";
+import { Await, Card, Empty, Facts } from "../ui/layout";
 import { workspaceFacts } from "../ui/values";
 import { Artifact } from "../viewers/Artifact";
 import { Evidence, isRunnerResult } from "../viewers/Evidence";
@@ -12,8 +12,6 @@ type Approval = Schema<"Approval">;
 
 /** Parts of the content that have a place of their own on the page. */
 const SHOWN_ELSEWHERE = ["title", "workspace", "artifacts", "agent"];
-
-const isEmpty = (value: unknown) => value == null || (Array.isArray(value) && value.length === 0);
 
 /** The files of the skills that a waiting task would run, which its digest binds too. */
 function SkillFiles({ taskId: id, digest }: { taskId: string; digest: string }) {
@@ -42,9 +40,11 @@ function SkillFiles({ taskId: id, digest }: { taskId: string; digest: string }) 
 
 /** Everything that the digest binds. */
 export function Content({ approval, onShown }: { approval: Approval; onShown: (digest: string) => void }) {
-  const { kind, state, content, workspace, artifacts, task_id } = approval;
-  const parts = Object.entries(isObject(content) ? content : { content }).filter(
-    ([name, value]) => !SHOWN_ELSEWHERE.includes(name) && !isEmpty(value),
+  const { kind, state, content, workspace, artifacts, task_id, answer_schema } = approval;
+  // The server composes a task's or a step's content from known parts. A worker's is its own, and is shown whole.
+  const composed = (kind === "task" || approval.step != null) && !approval.attempt_id && isObject(content);
+  const parts = Object.entries(composed ? { ...content, answer_schema } : { content, answer_schema }).filter(
+    ([name, value]) => !SHOWN_ELSEWHERE.includes(name) && value != null,
   );
   const result = dig(content, "content");
   const summarised = kind === "step" && isRunnerResult(result);
@@ -59,12 +59,16 @@ export function Content({ approval, onShown }: { approval: Approval; onShown: (d
         <Artifact key={digest} digest={digest} onShown={onShown} />
       ))}
       {summarised && <Evidence reported={dig(result, "reported")} observed={dig(result, "observed")} />}
-      {parts.map(
-        ([name, value]) =>
-          !(summarised && name === "content") && <ValueCard key={name} title={words(name)} value={value} />,
-      )}
+      {parts.map(([name, value]) => (
+        <ValueCard key={name} title={words(name)} value={value} />
+      ))}
       {kind === "task" && state === "pending" && task_id && <SkillFiles taskId={task_id} digest={approval.digest} />}
-      <Folded title="Exact content, as JSON" value={content} />
+      {composed && <Folded title="All of it, as JSON" value={content} />}
+      {content == null && !artifacts.length && (
+        <Card flush>
+          <Empty title="The title is the whole request" />
+        </Card>
+      )}
     </>
   );
 }

@@ -16,7 +16,7 @@ function Checks<T>({ field, draft, onDraft }: Props<T>) {
       <legend>{field.label}</legend>
       <div class="checks">
         {field.options?.map((option) => (
-          <label key={option} class="check">
+          <label key={option} class="tick">
             <input type="checkbox" checked={chosen.includes(option)} onChange={() => toggle(option)} />
             <code>{option}</code>
           </label>
@@ -64,7 +64,7 @@ export function Control<T>({ field, draft, onDraft }: Props<T>) {
   return (
     <div class={field.half ? "field half" : "field"}>
       {kind === "flag" ? (
-        <label class="check">
+        <label class="tick">
           <input {...described} type="checkbox" checked={draft !== ""} onChange={() => onDraft(draft ? "" : "true")} />
           {label}
         </label>

@@ -1,10 +1,9 @@
 const AGENT = "agents: {counter: {}}";
 
-const apply = (file: string, ...lines: string[]) =>
-  `cat > ${file} <<'EOF'\n${lines.join("\n")}\nEOF\nfencepost apply -f ${file}`;
+const apply = (...lines: string[]) => `fencepost apply -f - <<'EOF'\n${lines.join("\n")}\nEOF`;
 const taskFor = (agent: string, flags = "") =>
   `fencepost task create --agent ${agent} --title "Count the bytes"${flags}`;
-const agent = apply("agents.yaml", AGENT);
+const agent = apply(AGENT);
 
 /** What the empty pages teach. Each works by itself on a new server, and a test runs them as the pages show them. */
 export const commands = {
@@ -13,11 +12,10 @@ export const commands = {
   task: `${agent}\n${taskFor("counter")}`,
   approval: `${agent}\n${taskFor("counter", " --requires-approval")}`,
   runner: `${agent}\nfencepost runner --agent counter -- wc -c`,
-  run: `${apply("hello.yaml", "workflows:", "  hello:", "    steps: {greet: {kind: set, value: Hello}}")}\nfencepost run start hello`,
-  hook: apply("hooks.yaml", AGENT, "hooks:", "  inbox: {scheme: bearer, default_agent: counter}"),
-  schedule: apply("schedules.yaml", AGENT, "schedules:", "  daily: {cron: '0 9 * * *', agent: counter}"),
+  run: `${apply("workflows:", "  hello:", "    steps: {greet: {kind: set, value: Hello}}")}\nfencepost run start hello`,
+  hook: apply(AGENT, "hooks:", "  inbox: {scheme: bearer, default_agent: counter}"),
+  schedule: apply(AGENT, "schedules:", "  daily: {cron: '0 9 * * *', agent: counter}"),
   subscription: `export OUT_SECRET=whsec_$(openssl rand -base64 32)\n${apply(
-    "subscriptions.yaml",
     "subscriptions:",
     "  results:",
     "    kind: webhook",

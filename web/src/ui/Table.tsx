@@ -1,5 +1,6 @@
 import type { ComponentChildren } from "preact";
 import type { Paged } from "../api/queries";
+import { dig } from "../lib/json";
 import { go } from "../lib/location";
 import { Await } from "./layout";
 
@@ -22,6 +23,9 @@ interface Props<T> {
 
 const classOf = <T,>(column: Column<T>) =>
   (["main", "minor", "right"] as const).filter((name) => column[name]).join(" ");
+
+/** Rows move as a live list changes. Keyed by id, a button stays with its item instead of passing to another. */
+const idOf = (item: unknown) => dig(item, "id") as string | undefined;
 
 /** The whole row is a target for the pointer. The keyboard has the link inside it. */
 function onRowClick(event: MouseEvent, link: string) {
@@ -46,7 +50,7 @@ export function Table<T>({ items, columns, href }: Props<T> & { items: T[] }) {
           const link = href?.(item);
           return (
             <tr
-              key={link ?? index}
+              key={link ?? idOf(item) ?? index}
               class={link && "linked"}
               onClick={link ? (event) => onRowClick(event, link) : undefined}
             >
@@ -107,7 +111,12 @@ export function Named({ name, note }: { name: string; note?: ComponentChildren }
   return (
     <>
       <bdi>{name}</bdi>
-      {note && <span class="note"> {note}</span>}
+      {note && (
+        <span class="note" title={typeof note === "string" ? note : undefined}>
+          {" "}
+          {note}
+        </span>
+      )}
     </>
   );
 }

@@ -12,6 +12,7 @@ interface TabsProps {
 }
 
 export function Tabs({ name, options, current = "", all }: TabsProps) {
+  if (options.length < 2) return null;
   return (
     <nav class="tabs" aria-label={words(name)}>
       {(all ? ["", ...options] : options).map((option) => (
