@@ -19,8 +19,10 @@ pub(super) fn routes() -> Routes {
 
 /// Mint a token for a tenant
 #[utoipa::path(post, path = "/api/v1/tenants/{slug}/tokens", tag = "access", security(("bearer" = ["operator"])),
-    params(("slug" = Name, Path)), request_body = CreateToken,
-    responses((status = 201, description = "The token.", body = MintedToken)))]
+    params(("slug" = Name, Path)), request_body = CreateToken, responses(
+    (status = 201, description = "The token.", body = MintedToken),
+    (status = 409, description = "The chain of tokens that minted one another is too long."),
+))]
 async fn create_tenant_token(
     Auth(engine, caller): Auth<Operate>,
     Target(slug): Target<Name>,
@@ -45,7 +47,10 @@ async fn list_tenant_tokens(
 ///
 /// An admin mints for its own tenant. An operator mints for the installation: `operator` or `metrics:read`.
 #[utoipa::path(post, path = "/api/v1/tokens", tag = "access", security(("bearer" = ["admin"]), ("bearer" = ["operator"])),
-    request_body = CreateToken, responses((status = 201, description = "The token.", body = MintedToken)))]
+    request_body = CreateToken, responses(
+    (status = 201, description = "The token.", body = MintedToken),
+    (status = 409, description = "The chain of tokens that minted one another is too long."),
+))]
 async fn create_token(
     Auth(engine, caller): Auth<ManageTokens>,
     Key(key): Key,

@@ -42,6 +42,7 @@ async fn create_sign_in_link(
 #[utoipa::path(post, path = "/api/v1/sign-in/link", tag = "access", request_body = RedeemLink, responses(
     (status = 200, description = "The session.", body = Session),
     (status = 401, description = "The link has been used, or has expired."),
+    (status = 409, description = "The chain of tokens that minted one another is too long."),
 ))]
 async fn redeem_sign_in_link(
     State(app): State<App>,

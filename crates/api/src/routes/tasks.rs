@@ -34,6 +34,7 @@ pub(super) fn routes() -> Routes {
     (status = 200, description = "It was dropped. This is the unfinished task that has its concurrency key.", body = Task),
     (status = 201, description = "The task, committed.", body = Task),
     (status = 202, description = "With `Prefer: wait`: it is committed, and has not finished. `Location` says where to look.", body = Task),
+    (status = 409, description = "It does not have its `expected_digest`."),
 ))]
 async fn create_task(
     Auth(engine, caller): Auth<WriteTasks>,
