@@ -23,7 +23,9 @@ async function visit(page: Page, hash: string) {
 async function audit(page: Page, name: string) {
   for (const colorScheme of ["light", "dark"] as const) {
     await page.emulateMedia({ colorScheme });
-    const axe = new AxeBuilder({ page }).setLegacyMode().options({ resultTypes: ["violations"] });
+    // Sending axe's source again would take longer than the analysis.
+    const axeSource = (await page.evaluate(() => "axe" in window)) ? ";" : undefined;
+    const axe = new AxeBuilder({ page, axeSource }).setLegacyMode().options({ resultTypes: ["violations"] });
     // The theme changes nothing but colours.
     const { violations } = await (
       colorScheme === "dark" ? axe.withRules(["color-contrast", "link-in-text-block"]) : axe

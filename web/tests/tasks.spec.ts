@@ -10,7 +10,7 @@ test("the list filters by its URL, pages, and cancels and retries in bulk", asyn
     labels: { repo: "shop" },
   }));
   await tenant.call("POST", "/batch/tasks", { items });
-  await tenant.task({ agent: "fixer", title: "Latest", labels: { repo: "shop" } });
+  await tenant.task({ agent: "fixer", title: "Latest", labels: { repo: "shop", team: "cart" } });
   const spared = await tenant.task({ agent: "fixer", title: "Spared", labels: { repo: "docs" } });
   const rows = page.locator("tbody tr");
 
@@ -31,14 +31,15 @@ test("the list filters by its URL, pages, and cancels and retries in bulk", asyn
   await expect(rows.first()).toContainText(/Cancelled.*A bad deploy/);
   expect((await tenant.call<Schema<"Task">>("GET", `/tasks/${spared.id}`)).state).toBe("ready");
 
-  for (const index of [0, 1]) await rows.nth(index).getByRole("checkbox").check();
+  for (const index of [1, 2]) await rows.nth(index).getByRole("checkbox").check();
   await button(page, "Retry 2 selected").click();
   await submit(page, "Retry tasks");
   await expect(rows.filter({ hasText: "Ready" })).toHaveCount(2);
+  await open("#/tasks?label=team:cart");
   await link(page, "Cancelled").click();
   await button(page, "Retry matching").click();
   await submit(page, "Retry tasks");
-  await expect(page.getByText("Retried 999 tasks.")).toBeVisible();
+  await expect(page.getByText("Retried 1 task.")).toBeVisible();
   await expect(page.getByText("No tasks match")).toBeVisible();
 });
 

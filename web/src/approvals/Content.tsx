@@ -64,7 +64,7 @@ export function Content({ approval, onShown }: { approval: Approval; onShown: (d
       ))}
       {kind === "task" && state === "pending" && task_id && <SkillFiles taskId={task_id} digest={approval.digest} />}
       {composed && <Folded title="All of it, as JSON" value={content} />}
-      {content == null && !artifacts.length && (
+      {!composed && !parts.length && !artifacts.length && (
         <Card flush>
           <Empty title="The title is the whole request" />
         </Card>
