@@ -93,6 +93,7 @@ create table fencepost.agents (
     wake_url text,
     wake_secret_name text,
     delegates_to text not null, -- JSON
+    a2a boolean not null,
     requires_approval boolean not null,
     approval text not null, -- JSON
     paused boolean not null,
@@ -274,6 +275,19 @@ create unique index attempts_one_lease_per_key on fencepost.attempts (tenant_id,
 create index attempts_by_start on fencepost.attempts (tenant_id, agent, started_at) where paced;
 
 -- Logs, artifacts and runners ----------------------------------------------------------------------------------
+
+-- Short names for leases, which a model can copy.
+create table fencepost.attempt_refs (
+    tenant_id uuid not null,
+    name text collate "C" not null,
+    task_id uuid not null,
+    attempt_id uuid not null,
+    generation integer not null,
+    holder_issuer text not null,
+    holder_subject text not null,
+    primary key (tenant_id, name)
+);
+create index attempt_refs_by_task on fencepost.attempt_refs (task_id) where name <> '';
 
 -- Written under the task's lock. The last entry says where the log stands.
 create table fencepost.log_entries (
@@ -790,3 +804,4 @@ call fencepost.isolate_tenants('fencepost.pull_requests');
 call fencepost.isolate_tenants('fencepost.pushes');
 call fencepost.isolate_tenants('fencepost.sign_in_links');
 call fencepost.isolate_tenants('fencepost.workers_seen');
+call fencepost.isolate_tenants('fencepost.attempt_refs');

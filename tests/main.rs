@@ -3,6 +3,7 @@
 // A panic is how a test's helper fails.
 #![allow(clippy::unwrap_used)]
 
+mod a2a;
 mod access;
 mod approvals;
 mod artifacts;
@@ -30,6 +31,7 @@ mod issuers;
 mod keys;
 mod leases;
 mod logs;
+mod mcp;
 mod memory;
 mod metrics;
 mod model;

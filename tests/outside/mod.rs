@@ -1,6 +1,7 @@
 //! Tests that need programs besides Postgres. `.ci/outside` installs those and runs these.
 
-// It takes longest, and by its name starts first.
+mod agent_clients;
+// It takes longest, and by its name starts early.
 mod api_fuzz;
 mod api_guide;
 mod availability;

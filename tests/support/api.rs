@@ -28,9 +28,14 @@ impl Reply {
     pub async fn of(request: RequestBuilder) -> Self {
         let response = request.send().await.unwrap();
         let (status, headers) = (response.status().as_u16(), response.headers().clone());
+        let is_of_other_protocol =
+            ["/mcp", "/a2a/"].iter().any(|door| response.url().path().starts_with(door));
         let text = response.text().await.unwrap();
         let reply = Self { status, headers, json: serde_json::from_str(&text).unwrap_or_default(), text };
-        if status >= 400 && !reply.text.is_empty() {
+        if status >= 400
+            && !reply.text.is_empty()
+            && !(is_of_other_protocol && reply.json["error"].is_object())
+        {
             assert_eq!(reply.header("content-type"), Some("application/problem+json"), "{}", reply.text);
             assert_eq!(reply.json["status"], status);
             assert_eq!(reply.json["request_id"].as_str(), reply.header("x-request-id"));

@@ -63,6 +63,10 @@ pub(crate) fn layer(origins: &[Origin]) -> Option<CorsLayer> {
             REQUEST_ID,
             crate::extract::TENANT,
             crate::extract::PREFER,
+            crate::mcp::VERSION,
+            crate::mcp::METHOD,
+            crate::mcp::NAME,
+            crate::a2a::VERSION,
         ])
         .expose_headers([
             header::ETAG,

@@ -20,7 +20,7 @@ pub(crate) const LAST_EVENT_ID: HeaderName = HeaderName::from_static("last-event
 pub(crate) const PREFER: HeaderName = HeaderName::from_static("prefer");
 pub(crate) const TENANT: HeaderName = HeaderName::from_static("fencepost-tenant");
 
-fn credentials<'a>(visit: &'a Visit, headers: &'a HeaderMap) -> Credentials<'a> {
+pub(crate) fn credentials<'a>(visit: &'a Visit, headers: &'a HeaderMap) -> Credentials<'a> {
     Credentials {
         visit,
         token: bearer(headers),

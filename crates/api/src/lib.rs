@@ -1,10 +1,15 @@
 //! The HTTP edge. Handlers translate requests into `engine` operations, and decide nothing themselves.
 
+#[macro_use]
+mod rpc;
+
+mod a2a;
 mod body;
 mod cors;
 mod dashboard;
 mod docs;
 mod extract;
+mod mcp;
 mod memory;
 mod openapi;
 mod reply;
@@ -36,6 +41,7 @@ type App = Arc<Shared>;
 
 struct Shared {
     engine: Engine,
+    cors_origins: Vec<Origin>,
     client_timeout: Duration,
     api_bodies: memory::Budget,
     /// Apart, since a webhook's sender is unknown until its body has been read.
@@ -54,6 +60,8 @@ fn router(engine: Engine, settings: &Settings) -> Router {
     let mut router = Router::from(routes::all())
         .merge(dashboard::routes())
         .merge(docs::routes())
+        .merge(mcp::routes())
+        .merge(a2a::routes())
         .fallback(async || Refusal(Error::new(Code::NotFound, "no such route; /docs lists them")))
         .method_not_allowed_fallback(async || {
             Refusal(Error::new(
@@ -68,6 +76,7 @@ fn router(engine: Engine, settings: &Settings) -> Router {
     }
     let app = Arc::new(Shared {
         engine,
+        cors_origins: settings.cors_origins.clone(),
         client_timeout: settings.client_timeout,
         api_bodies: memory::Budget::new(),
         webhook_bodies: memory::Budget::new(),

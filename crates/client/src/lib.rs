@@ -4,6 +4,7 @@ mod access;
 mod approvals;
 mod artifacts;
 mod calls;
+mod mcp;
 mod runners;
 mod runs;
 mod schedules;
@@ -139,7 +140,11 @@ impl Client {
     }
 
     fn request(&self, method: Method, path: &str) -> RequestBuilder {
-        let request = self.http.request(method, format!("{}/api/v1{path}", self.base_url));
+        self.request_at_root(method, &format!("/api/v1{path}"))
+    }
+
+    fn request_at_root(&self, method: Method, path: &str) -> RequestBuilder {
+        let request = self.http.request(method, format!("{}{path}", self.base_url));
         let request = self
             .tenant
             .iter()

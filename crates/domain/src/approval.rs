@@ -2,7 +2,7 @@
 
 use fencepost_wire::{
     Actor, Approval, ApprovalKind, ApprovalPolicy, ApprovalState, AskQuestion, Code, Cover, Decide, Drift,
-    Error, Result, Submitter, Verdict, limits,
+    Error, Json, Result, Submitter, Verdict, limits,
 };
 
 use crate::schema::Schema;
@@ -96,6 +96,23 @@ fn check_decider(
             "`{asked}` asked for this{how}; someone else must approve it, unless the policy has `allow_self_approval`"
         ),
     ))
+}
+
+/// For a caller who can only write text: `42` becomes a number, if the question's schema does not take it as it is.
+pub fn as_asked_for(question: &Approval, answer: Json) -> Json {
+    let fits = |answer: &Json| {
+        let request = Decide {
+            decision: Verdict::Approve,
+            digest: question.digest,
+            note: None,
+            answer: Some(answer.clone()),
+        };
+        check_answer(question, &request).is_ok()
+    };
+    let within = serde_json::from_str::<String>(answer.as_str())
+        .ok()
+        .and_then(|text| Json::parse(text.trim().into()).ok());
+    within.filter(|within| !fits(&answer) && fits(within)).unwrap_or(answer)
 }
 
 fn check_answer(approval: &Approval, request: &Decide) -> Result<()> {

@@ -26,6 +26,7 @@ impl Engine {
     ) -> Lease {
         Lease {
             fence: self.keys.fence.mint(attempt.id, attempt.generation),
+            attempt_ref: None,
             task,
             attempt,
             lease_seconds,

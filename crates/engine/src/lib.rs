@@ -4,6 +4,7 @@
 mod agents;
 mod approvals;
 mod artifacts;
+mod attempt_refs;
 mod attempts;
 mod audit;
 mod auth;
@@ -12,6 +13,7 @@ mod budgets;
 mod bulk;
 mod claims;
 mod commands;
+mod conversations;
 mod create;
 mod definitions;
 mod delegation;
@@ -59,6 +61,7 @@ use std::sync::Arc;
 
 pub use artifacts::{Download, Upload};
 pub use auth::{Caller, Credentials, Visit};
+pub use conversations::{Standing, StandingFilter};
 pub use create::Submitted;
 pub use deliveries::{Inbox, Incoming};
 pub use events::EventFeed;
@@ -183,6 +186,10 @@ impl Engine {
         self.background.close();
         self.background.wait().await;
         self.store.close().await;
+    }
+
+    pub fn public_url(&self) -> &str {
+        &self.public_url
     }
 
     /// A page of the dashboard, such as `tasks/ID`.

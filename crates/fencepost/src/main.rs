@@ -16,8 +16,9 @@ use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
 use commands::{
-    Group, apply, approval, artifact, ask, audit, bench, budget, dashboard, demo, hook, issuer, key, receipt,
-    runner, runtimes, schedule, secret, skill, stats, subscription, task, tenant, token, usage, workflow,
+    Group, apply, approval, artifact, ask, audit, bench, budget, dashboard, demo, hook, issuer, key, mcp,
+    receipt, runner, runtimes, schedule, secret, skill, stats, subscription, task, tenant, token, usage,
+    workflow,
 };
 
 #[global_allocator]
@@ -58,6 +59,8 @@ enum Command {
     Skill(Group<skill::Action>),
     /// From inside a runner's task: ask a person, and print the answer
     Ask(ask::Arguments),
+    /// Offer the server's MCP tools on standard input and output
+    Mcp(remote::Remote),
     /// Inspect hooks, and send them signed deliveries
     Hook(Group<hook::Action>),
     /// Inspect, trigger and pause schedules; `apply` puts them
@@ -131,6 +134,7 @@ async fn run(command: Command) -> anyhow::Result<()> {
         Command::Receipt(arguments) => receipt::run(arguments).await,
         Command::Skill(arguments) => skill::run(arguments).await,
         Command::Ask(arguments) => ask::run(arguments).await,
+        Command::Mcp(remote) => mcp::run(remote).await,
         Command::Hook(arguments) => hook::run(arguments).await,
         Command::Schedule(arguments) => schedule::run(arguments).await,
         Command::Subscription(arguments) => subscription::run(arguments).await,

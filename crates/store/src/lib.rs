@@ -14,6 +14,7 @@ mod rows;
 mod agents;
 mod approvals;
 mod artifacts;
+mod attempt_refs;
 mod attempts;
 mod audit;
 mod budgets;

@@ -50,6 +50,8 @@ pub struct AgentSpec {
     /// The agents besides itself for which its workers may make child tasks.
     #[schema(max_items = 200)]
     pub delegates_to: Vec<Name>,
+    /// Take tasks over A2A too. Its name and `description` are then public, in its card.
+    pub a2a: bool,
     /// Each of its tasks waits for an approval.
     pub requires_approval: bool,
     /// For its tasks' approvals and its workers' questions.
@@ -75,6 +77,7 @@ impl Default for AgentSpec {
             wake_url: None,
             wake_secret_name: None,
             delegates_to: Vec::new(),
+            a2a: false,
             requires_approval: false,
             approval: ApprovalPolicy::default(),
             paused: false,
@@ -100,6 +103,7 @@ pub struct Agent {
     pub wake_url: Option<String>,
     pub wake_secret_name: Option<Name>,
     pub delegates_to: Vec<Name>,
+    pub a2a: bool,
     pub requires_approval: bool,
     pub approval: ApprovalPolicy,
     pub paused: bool,

@@ -55,6 +55,9 @@ pub struct Lease {
     pub attempt: Attempt,
     /// Send it with each heartbeat and with the completion. It appears nowhere else.
     pub fence: String,
+    /// Only over MCP, where it stands for the attempt's id and the fence.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub attempt_ref: Option<String>,
     /// How long the lease lasts after each heartbeat.
     pub lease_seconds: u32,
     /// The agent's standing instruction.

@@ -112,14 +112,26 @@ impl Engine {
         request: Decide,
         key: IdempotencyKey,
     ) -> Result<Replayable<Approval>> {
-        let (key, whole) = (key.bind(caller, "decide", &(id, &request)), caller.has(Scope::TasksRead));
-        let (mut change, memo) = Change::begin::<()>(self.begin(caller).await?, key).await?;
+        let key = key.bind(caller, "decide", &(id, &request));
+        let (change, memo) = Change::begin::<()>(self.begin(caller).await?, key).await?;
+        self.record_decision(change, caller, id, request, memo.is_some()).await
+    }
+
+    pub(crate) async fn record_decision(
+        &self,
+        mut change: Change,
+        caller: &Caller,
+        id: ApprovalId,
+        request: Decide,
+        is_replay: bool,
+    ) -> Result<Replayable<Approval>> {
+        let whole = caller.has(Scope::TasksRead);
         let asked = read(&mut change, caller, id, false).await?;
         let mut session = Session::new(self, &mut change);
         catch_up(&mut session, caller, &asked, None).await?;
 
         let approval = read(session.tx, caller, id, whole).await?;
-        if memo.is_some() {
+        if is_replay {
             return Ok(Replayable::replay(approval));
         }
         let policy = match approval.run_id.zip(approval.step.as_ref()) {

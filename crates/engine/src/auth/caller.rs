@@ -42,7 +42,7 @@ impl Caller {
         self.identity.tenant
     }
 
-    pub(crate) fn slug(&self) -> Option<&Name> {
+    pub fn slug(&self) -> Option<&Name> {
         self.identity.slug.as_ref()
     }
 
@@ -67,7 +67,7 @@ impl Caller {
         &self.identity.scopes
     }
 
-    pub(crate) fn has(&self, scope: Scope) -> bool {
+    pub fn has(&self, scope: Scope) -> bool {
         access::allows(self.scopes(), scope)
     }
 

@@ -60,6 +60,13 @@ impl Engine {
         Ok(Page { items: items.collect(), next_cursor: None })
     }
 
+    /// The `iss` of each of those.
+    pub async fn authorization_servers(&self, tenant: &Name) -> Result<Vec<String>> {
+        let all = self.issuer_lookups.submit_unkeyed((tenant.clone(), None)).await?;
+        let specs = all.iter().map(|found| &found.definition.spec);
+        Ok(specs.filter(|spec| spec.sign_in.is_some()).map(|spec| spec.issuer.clone()).collect())
+    }
+
     pub async fn start_sign_in(&self, request: StartSignIn) -> Result<StartedSignIn> {
         check::line("state", &request.state, limits::KEY_CHARS)?;
         check::line("code_challenge", &request.code_challenge, limits::KEY_CHARS)?;

@@ -10,6 +10,7 @@ pub mod demo;
 pub mod hook;
 pub mod issuer;
 pub mod key;
+pub mod mcp;
 pub mod receipt;
 pub mod run;
 pub mod runner;

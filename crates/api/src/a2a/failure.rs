@@ -1,0 +1,91 @@
+//! A2A's errors, in each binding's form.
+
+use axum::Json as JsonBody;
+use axum::http::StatusCode;
+use axum::response::{IntoResponse, Response};
+use fencepost_wire::{Code, Error, Json};
+use serde_json::{Value, json};
+
+use crate::reply::Refusal;
+use crate::rpc::{self, Fault};
+
+#[derive(Clone, Copy)]
+pub(super) enum Reason {
+    TaskNotFound,
+    TaskNotCancelable,
+    PushNotificationNotSupported,
+    UnsupportedOperation,
+    NoExtendedCard,
+    VersionNotSupported,
+    InvalidParams,
+    MethodNotFound,
+}
+
+impl Reason {
+    /// Its code in JSON-RPC; its HTTP status and gRPC's word for that; and its own name.
+    fn forms(self) -> (i32, StatusCode, &'static str, &'static str) {
+        let (missing, refused) =
+            ((StatusCode::NOT_FOUND, "NOT_FOUND"), (StatusCode::BAD_REQUEST, "FAILED_PRECONDITION"));
+        let (code, (status, word), name) = match self {
+            Self::TaskNotFound => (-32001, missing, "TASK_NOT_FOUND"),
+            Self::TaskNotCancelable => (-32002, refused, "TASK_NOT_CANCELABLE"),
+            Self::PushNotificationNotSupported => (-32003, refused, "PUSH_NOTIFICATION_NOT_SUPPORTED"),
+            Self::UnsupportedOperation => (-32004, refused, "UNSUPPORTED_OPERATION"),
+            Self::NoExtendedCard => (-32007, refused, "EXTENDED_AGENT_CARD_NOT_CONFIGURED"),
+            Self::VersionNotSupported => (-32009, refused, "VERSION_NOT_SUPPORTED"),
+            Self::InvalidParams => {
+                (rpc::INVALID_PARAMS, (StatusCode::BAD_REQUEST, "INVALID_ARGUMENT"), "INVALID_PARAMS")
+            }
+            Self::MethodNotFound => (rpc::METHOD_NOT_FOUND, missing, "METHOD_NOT_FOUND"),
+        };
+        (code, status, word, name)
+    }
+}
+
+pub(super) struct Failure {
+    /// A2A leaves rights, rates and outages to HTTP, and has no reason for those.
+    reason: Option<Reason>,
+    error: Error,
+}
+
+impl From<Error> for Failure {
+    fn from(error: Error) -> Self {
+        let reason = match error.code.status() {
+            _ if error.code == Code::NotFound => Some(Reason::TaskNotFound),
+            400 | 413 | 422 => Some(Reason::InvalidParams),
+            409 => Some(Reason::UnsupportedOperation),
+            _ => None,
+        };
+        Self { reason, error }
+    }
+}
+
+impl Failure {
+    pub fn new(reason: Reason, detail: impl Into<String>) -> Self {
+        Self::of(reason, Error::new(Code::InvalidRequest, detail))
+    }
+
+    pub fn of(reason: Reason, error: Error) -> Self {
+        Self { reason: Some(reason), error }
+    }
+
+    pub fn in_json_rpc(self, id: Option<&Json>) -> Response {
+        let Some((code, .., name)) = self.reason.map(Reason::forms) else {
+            return Refusal(self.error).into_response();
+        };
+        let fault = Fault { data: Some(details(name)), ..Fault::new(code, &self.error.detail) };
+        rpc::noting(self.error, fault.reply_to(id))
+    }
+
+    pub fn in_http_json(self) -> Response {
+        let Some((_, status, word, name)) = self.reason.map(Reason::forms) else {
+            return Refusal(self.error).into_response();
+        };
+        let error = json!({"code": status.as_u16(), "status": word, "message": self.error.detail, "details": details(name)});
+        rpc::noting(self.error, (status, JsonBody(json!({"error": error}))).into_response())
+    }
+}
+
+fn details(name: &str) -> Value {
+    json!([{"@type": "type.googleapis.com/google.rpc.ErrorInfo", "reason": name, "domain": "a2a-protocol.org"}])
+}

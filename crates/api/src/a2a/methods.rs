@@ -1,0 +1,238 @@
+//! A2A's methods, as operations on one agent's tasks.
+
+use std::time::Duration;
+
+use fencepost_engine::permission::{ReadTasks, WriteTasks};
+use fencepost_engine::{Caller, Credentials, Engine, IdempotencyKey, Standing, StandingFilter};
+use fencepost_wire::{CancelTask, Code, Error, Name, TaskId, TaskState, parse_time};
+use futures_util::stream::{self, BoxStream, StreamExt};
+use tokio::time::Instant;
+
+use super::failure::{Failure, Reason};
+use super::shapes::{self, Params};
+use crate::rpc::Fields;
+
+/// After this, a blocking send gives the task as it stands. A stream goes on.
+const BLOCKS_FOR: Duration = Duration::from_secs(600);
+const PAGE_DEFAULT: u32 = 50;
+const PAGE_MAX: u32 = 100;
+
+pub(super) enum Answer {
+    One(Fields),
+    Stream(BoxStream<'static, Fields>),
+}
+
+/// A caller at an agent that it may reach.
+pub(super) struct Desk {
+    engine: Engine,
+    caller: Caller,
+    agent: Name,
+}
+
+impl Desk {
+    pub async fn open(
+        engine: &Engine,
+        credentials: Credentials<'_>,
+        tenant: &Name,
+        agent: Name,
+    ) -> Result<Self, Error> {
+        let caller = engine.authenticate(credentials).await?;
+        engine.check_a2a(&caller, tenant, &agent).await?;
+        Ok(Self { engine: engine.clone(), caller, agent })
+    }
+
+    pub async fn serve(
+        self,
+        credentials: Credentials<'_>,
+        method: &str,
+        params: Params,
+    ) -> Result<Answer, Failure> {
+        if params
+            .tenant
+            .as_deref()
+            .is_some_and(|named| !named.is_empty() && Some(named) != self.caller.slug().map(Name::as_str))
+        {
+            return Err(Error::invalid("tenant", "is not the one in the path").into());
+        }
+        match method {
+            "SendMessage" => {
+                let (blocks, deadline) =
+                    (!params.configuration.return_immediately, Instant::now() + BLOCKS_FOR);
+                let mut standing = self.send(credentials, params).await?;
+                while blocks && !is_settled(&standing) {
+                    match self.next(&standing, deadline.saturating_duration_since(Instant::now())).await {
+                        Ok(Some(later)) => standing = later,
+                        // The caller must still learn the task's id.
+                        Ok(None) | Err(_) => break,
+                    }
+                }
+                Ok(Answer::One(object! {"task": self.show(&standing)}))
+            }
+            "SendStreamingMessage" => {
+                let standing = self.send(credentials, params).await?;
+                Ok(self.stream(standing, is_settled))
+            }
+            "GetTask" => {
+                self.engine.authorize::<ReadTasks>(credentials).await?;
+                Ok(Answer::One(self.show(&self.standing(params.id.as_deref()).await?)))
+            }
+            "SubscribeToTask" => {
+                self.engine.authorize::<ReadTasks>(credentials).await?;
+                let standing = self.standing(params.id.as_deref()).await?;
+                if standing.task.state.is_finished() {
+                    return Err(Failure::new(
+                        Reason::UnsupportedOperation,
+                        "the task is finished; read it with GetTask",
+                    ));
+                }
+                Ok(self.stream(standing, |standing| standing.task.state.is_finished()))
+            }
+            "ListTasks" => self.list(credentials, params).await.map(Answer::One),
+            "CancelTask" => {
+                let caller = self.engine.authorize::<WriteTasks>(credentials).await?;
+                let id = self.standing(params.id.as_deref()).await?.task.id;
+                match self
+                    .engine
+                    .cancel_task(&caller, id, CancelTask::default(), IdempotencyKey::default())
+                    .await
+                {
+                    Err(error) if error.code.status() == 409 => {
+                        return Err(Failure::of(Reason::TaskNotCancelable, error));
+                    }
+                    cancelled => drop(cancelled?),
+                }
+                Ok(Answer::One(self.show(&self.standing(params.id.as_deref()).await?)))
+            }
+            "GetExtendedAgentCard" => {
+                Err(Failure::new(Reason::NoExtendedCard, "the public card is the only one"))
+            }
+            _ if method.contains("TaskPushNotificationConfig") => Err(no_push()),
+            _ => Err(Failure::new(Reason::MethodNotFound, "no such method in A2A 1.0")),
+        }
+    }
+
+    fn show(&self, standing: &Standing) -> Fields {
+        shapes::task(standing, self.engine.public_url())
+    }
+
+    async fn standing(&self, id: Option<&str>) -> Result<Standing, Error> {
+        let id: TaskId = id
+            .ok_or_else(|| Error::invalid("id", "is missing"))?
+            .parse()
+            .map_err(|_| Error::not_found("task"))?;
+        self.engine.standing(&self.caller, &self.agent, id).await
+    }
+
+    async fn next(&self, seen: &Standing, wait: Duration) -> Result<Option<Standing>, Error> {
+        self.engine.next_standing(&self.caller, &self.agent, seen, wait).await
+    }
+
+    /// Makes a task, or answers the question of the one that the message names.
+    async fn send(&self, credentials: Credentials<'_>, params: Params) -> Result<Standing, Failure> {
+        let caller = self.engine.authorize::<WriteTasks>(credentials).await?;
+        let message = params.message.ok_or_else(|| Error::invalid("message", "is missing"))?;
+        message.check()?;
+        if params.configuration.task_push_notification_config.is_some() {
+            return Err(no_push());
+        }
+        let key = IdempotencyKey::new(&format!("a2a {} {}", self.agent, message.message_id))?;
+        let sent = match message.task_id.as_deref().filter(|id| !id.is_empty()) {
+            None => self
+                .engine
+                .create_task(&caller, message.to_task(&self.agent), key)
+                .await
+                .map(|made| made.value.task.id),
+            named => {
+                let standing = self.standing(named).await?;
+                if message
+                    .context_id
+                    .as_ref()
+                    .is_some_and(|given| !given.is_empty() && *given != shapes::context(&standing))
+                {
+                    return Err(Error::invalid("message.contextId", "is not that of the task").into());
+                }
+                self.engine
+                    .answer(&caller, &self.agent, standing.task.id, message.answer(), key)
+                    .await
+                    .map(|()| standing.task.id)
+            }
+        };
+        let id = sent.map_err(|error| match error.code {
+            Code::IdempotencyConflict => {
+                Error::new(error.code, "message.messageId: it was used before, for another message")
+            }
+            _ => error,
+        })?;
+        Ok(self.engine.standing(&caller, &self.agent, id).await?)
+    }
+
+    /// The task, and then its changes. If the stream ends early, the caller subscribes again and learns why.
+    fn stream(self, first: Standing, is_last: fn(&Standing) -> bool) -> Answer {
+        let opening = object! {"task": self.show(&first)};
+        let changes = stream::unfold((self, first), move |(desk, seen)| async move {
+            while !is_last(&seen) {
+                if let Some(later) = desk.next(&seen, BLOCKS_FOR).await.ok()? {
+                    return Some((
+                        stream::iter(shapes::updates(&later, desk.engine.public_url())),
+                        (desk, later),
+                    ));
+                }
+            }
+            None
+        });
+        Answer::Stream(stream::iter([opening]).chain(changes.flatten()).boxed())
+    }
+
+    async fn list(&self, credentials: Credentials<'_>, params: Params) -> Result<Fields, Failure> {
+        let caller = self.engine.authorize::<ReadTasks>(credentials).await?;
+        let given = |text: Option<String>| text.filter(|text| !text.is_empty());
+        let (context, cursor) = (given(params.context_id), given(params.page_token));
+        let status = given(params.status).filter(|status| status != "TASK_STATE_UNSPECIFIED");
+        let states = match &status {
+            None => TaskState::ALL,
+            Some(status) => {
+                shapes::STATES
+                    .iter()
+                    .find(|(name, _)| name == status)
+                    .ok_or_else(|| Error::invalid("status", "is no state of a task"))?
+                    .1
+            }
+        };
+        let limit =
+            Some(params.page_size.unwrap_or(PAGE_DEFAULT)).filter(|size| (1..=PAGE_MAX).contains(size));
+        let limit =
+            limit.ok_or_else(|| Error::invalid("pageSize", format_args!("must be from 1 to {PAGE_MAX}")))?;
+        let after = params.status_timestamp_after.as_deref().map(parse_time).transpose();
+        let after = after.map_err(|why| Error::invalid("statusTimestampAfter", why))?;
+        let label = context.as_deref().map(|context| (shapes::CONTEXT, context));
+        let filter = StandingFilter { states, label, limit, cursor: cursor.as_deref() };
+
+        let (page, total) = self.engine.list_standings(&caller, &self.agent, filter).await?;
+        let mut tasks = Vec::new();
+        for mut standing in page.items {
+            if status.as_ref().is_some_and(|status| status != shapes::state(&standing))
+                || after.is_some_and(|after| standing.task.updated_at < after)
+            {
+                continue;
+            } else if params.include_artifacts {
+                // A list of tasks has no results.
+                standing = self.engine.standing(&caller, &self.agent, standing.task.id).await?;
+            }
+            let mut shown = self.show(&standing);
+            shown.retain(|name, _| params.include_artifacts || *name != "artifacts");
+            tasks.push(shown);
+        }
+        Ok(
+            object! {"tasks": tasks, "nextPageToken": page.next_cursor.unwrap_or_default(), "pageSize": limit, "totalSize": total},
+        )
+    }
+}
+
+/// It has ended, or waits for the caller.
+fn is_settled(standing: &Standing) -> bool {
+    standing.task.state.is_finished() || standing.question.is_some()
+}
+
+fn no_push() -> Failure {
+    Failure::new(Reason::PushNotificationNotSupported, "use a stream, or a subscription of the tenant's")
+}

@@ -1,0 +1,81 @@
+//! A tool's arguments are flat. This takes them apart into what REST has in a path, in headers and in a body.
+
+use std::collections::BTreeMap;
+use std::str::FromStr;
+
+use fencepost_engine::permission::Permission;
+use fencepost_engine::{Caller, Can, Credentials, Engine, IdempotencyKey, Precondition};
+use fencepost_wire::{Error, Json, Result, decode};
+use serde::de::DeserializeOwned;
+
+pub(super) type Arguments = BTreeMap<String, Json>;
+
+pub(super) struct Call<'a> {
+    pub engine: &'a Engine,
+    credentials: Credentials<'a>,
+    arguments: Arguments,
+}
+
+impl<'a> Call<'a> {
+    pub fn new(engine: &'a Engine, credentials: Credentials<'a>, arguments: Arguments) -> Self {
+        Self { engine, credentials, arguments }
+    }
+
+    pub async fn authorize<P: Permission>(&self) -> Result<Can<P>> {
+        self.engine.authorize(self.credentials).await
+    }
+
+    /// Models often write null for what they leave out.
+    fn optional<T: DeserializeOwned>(&mut self, name: &str, expected: &str) -> Result<Option<T>> {
+        let given = self.arguments.remove(name).unwrap_or_else(Json::null);
+        serde_json::from_str(given.as_str())
+            .map_err(|_| Error::invalid(name, format_args!("expected {expected}")))
+    }
+
+    /// An id or a name.
+    pub fn take<T: FromStr<Err = &'static str>>(&mut self, name: &str) -> Result<T> {
+        let text: String = self.optional(name, "text")?.ok_or_else(|| Error::invalid(name, "is missing"))?;
+        text.parse().map_err(|why| Error::invalid(name, why))
+    }
+
+    pub fn key(&mut self) -> Result<IdempotencyKey> {
+        let key = self.optional::<String>("idempotency_key", "text")?;
+        Ok(key.as_deref().map(IdempotencyKey::new).transpose()?.unwrap_or_default())
+    }
+
+    pub fn precondition(&mut self) -> Result<Precondition> {
+        Ok(match self.optional("if_version", "a whole number")? {
+            None => Precondition::None,
+            Some(0) => Precondition::Absent,
+            Some(version) => Precondition::OneOf(vec![version]),
+        })
+    }
+
+    /// Puts `attempt_id` and `fence` in the place of an `attempt_ref`.
+    pub async fn expand_ref(&mut self, caller: &Caller, is_needed: bool) -> Result<()> {
+        let is_explicit = ["attempt_id", "fence"]
+            .iter()
+            .any(|name| self.arguments.get(*name).is_some_and(|given| given.as_str() != "null"));
+        match (self.optional::<String>("attempt_ref", "text")?, is_explicit) {
+            (Some(_), true) => Err(Error::invalid(
+                "attempt_ref",
+                "give either it, or `attempt_id` and `fence`, and not both",
+            )),
+            (Some(name), false) => {
+                let (attempt, fence) = self.engine.resolve_attempt_ref(caller, &name).await?;
+                self.arguments
+                    .extend([("attempt_id".into(), Json::of(&attempt)), ("fence".into(), Json::of(&fence))]);
+                Ok(())
+            }
+            (None, false) if is_needed => {
+                Err(Error::invalid("attempt_ref", "is missing; it comes with the lease"))
+            }
+            (None, _) => Ok(()),
+        }
+    }
+
+    /// All that has not been taken.
+    pub fn rest<T: DeserializeOwned>(self) -> Result<T> {
+        decode(Json::of(&self.arguments).as_str().as_bytes())
+    }
+}

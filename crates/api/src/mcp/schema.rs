@@ -1,0 +1,98 @@
+//! The tools as they are listed, with schemas from the OpenAPI document.
+
+use std::sync::LazyLock;
+
+use serde_json::{Map, Value, json};
+
+use super::tools::{Effect, TOOLS, Tool};
+
+/// In the order of [`TOOLS`].
+pub(super) static LISTED: LazyLock<Vec<Value>> = LazyLock::new(|| {
+    let document: Value = serde_json::from_str(&crate::document()).unwrap_or_default();
+    let operations = Vec::from_iter(values(&document["paths"]).flat_map(values));
+    let list = |tool: &Tool| {
+        let operation = operations.iter().find(|operation| operation["operationId"] == tool.operation)?;
+        let reply =
+            ["200", "201"].iter().find_map(|status| operation["responses"][status].pointer(JSON_SCHEMA));
+        Some(json!({
+            "name": tool.name,
+            "description": tool.description,
+            "inputSchema": inline(&document, &input(&document, tool, operation), &["examples"]),
+            "outputSchema": inline(&document, reply.unwrap_or(&json!({"type": "object"})), &["examples", "description"]),
+            "annotations": {
+                "readOnlyHint": tool.effect == Effect::Reads,
+                "destructiveHint": tool.effect == Effect::Destroys,
+                "idempotentHint": tool.effect != Effect::Adds,
+                "openWorldHint": false,
+            },
+            "_meta": {"fencepost/scopes": tool.scopes},
+        }))
+    };
+    TOOLS.iter().map(|tool| list(tool).expect("each tool names an operation")).collect()
+});
+
+const JSON_SCHEMA: &str = "/content/application~1json/schema";
+
+fn values(object: &Value) -> impl Iterator<Item = &Value> {
+    object.as_object().into_iter().flat_map(Map::values)
+}
+
+/// The operation's path, query, headers and body, as one object.
+fn input(document: &Value, tool: &Tool, operation: &Value) -> Value {
+    let body = inline(document, operation["requestBody"].pointer(JSON_SCHEMA).unwrap_or(&json!({})), &[]);
+    // One that may be left out is a choice between itself and null.
+    let body = body["anyOf"]
+        .as_array()
+        .and_then(|choices| choices.iter().find(|choice| choice["type"] == "object"))
+        .unwrap_or(&body);
+    let mut properties = body["properties"].as_object().cloned().unwrap_or_default();
+    let mut required = body["required"].as_array().cloned().unwrap_or_default();
+    required.extend(tool.path.iter().map(|name| json!(name)));
+
+    let mut parts = tool.path.iter();
+    for parameter in operation["parameters"].as_array().into_iter().flatten() {
+        let mut schema = parameter["schema"].clone();
+        if let Some(description) = parameter.get("description") {
+            schema["description"] = description.clone();
+        }
+        let named = match (parameter["in"].as_str(), parameter["name"].as_str()) {
+            (Some("path"), _) => parts.next().map(|name| (*name, schema)),
+            (Some("query"), Some(name)) => Some((name, schema)),
+            (_, Some("Idempotency-Key")) => Some(("idempotency_key", schema)),
+            (_, Some("If-Match")) => {
+                let description = "Only if it has this `version`, or with 0 if it does not exist.";
+                Some(("if_version", json!({"type": "integer", "minimum": 0, "description": description})))
+            }
+            _ => None,
+        };
+        properties.extend(named.map(|(name, schema)| (name.into(), schema)));
+    }
+    if properties.contains_key("fence") {
+        let description = "From the lease. It takes the place of `attempt_id` and `fence`.";
+        properties.insert("attempt_ref".into(), json!({"type": "string", "description": description}));
+        required.retain(|name| name != "fence" && name != "attempt_id");
+    }
+    json!({"type": "object", "properties": properties, "required": required, "additionalProperties": false})
+}
+
+/// Without references, which many clients cannot follow, and without these keywords. No schema here contains itself.
+fn inline(document: &Value, schema: &Value, dropped: &[&str]) -> Value {
+    let Some(keywords) = schema.as_object() else { return schema.clone() };
+    let referred = schema["$ref"].as_str().and_then(|place| document.pointer(place.trim_start_matches('#')));
+    let mut whole = referred.map_or(json!({}), |referred| inline(document, referred, dropped));
+    for (keyword, value) in
+        keywords.iter().filter(|(keyword, _)| *keyword != "$ref" && !dropped.contains(&keyword.as_str()))
+    {
+        whole[keyword] = match (keyword.as_str(), value) {
+            ("properties", Value::Object(all)) => {
+                all.iter().map(|(name, one)| (name.clone(), inline(document, one, dropped))).collect()
+            }
+            ("anyOf" | "allOf", Value::Array(all)) => {
+                all.iter().map(|one| inline(document, one, dropped)).collect()
+            }
+            ("items" | "additionalProperties" | "propertyNames", _) => inline(document, value, dropped),
+            _ => value.clone(),
+        };
+    }
+    whole
+}

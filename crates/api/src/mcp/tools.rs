@@ -1,0 +1,168 @@
+//! The tools. Each is an operation of the REST API, whose schemas it shares. None decides an approval, makes a token or
+//! changes a setting.
+
+use fencepost_engine::permission::{
+    Permission, ReadOwnWork, ReadTasks, Report, Work, WriteMemory, WriteTasks,
+};
+use fencepost_wire::{Json, NoFields, Result, Scope};
+use futures_util::future::BoxFuture;
+use serde_json::json;
+
+use super::call::Call;
+
+pub(super) struct Tool {
+    pub name: &'static str,
+    /// Its id in the OpenAPI document.
+    pub operation: &'static str,
+    /// What the parts of that one's path are called as arguments, in their order.
+    pub path: &'static [&'static str],
+    pub description: &'static str,
+    pub effect: Effect,
+    /// Any one is enough.
+    pub scopes: &'static [Scope],
+    pub call: for<'a> fn(Call<'a>) -> BoxFuture<'a, Result<Json>>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Effect {
+    Reads,
+    /// Each call adds something, unless it has an `idempotency_key`.
+    Adds,
+    /// A second call changes nothing more.
+    Sets,
+    /// The same, but something is lost.
+    Destroys,
+}
+
+macro_rules! tools {
+    ($($name:ident = $operation:ident($($part:ident),*), $effect:ident, $permission:ident, $description:literal,
+        |$engine:ident, $caller:ident, $call:ident| $body:expr;)+) => {
+        pub(super) const TOOLS: &[Tool] = &[$(Tool {
+            name: stringify!($name),
+            operation: stringify!($operation),
+            path: &[$(stringify!($part)),*],
+            description: $description,
+            effect: Effect::$effect,
+            scopes: <$permission as Permission>::SCOPES,
+            call: |$call| Box::pin(async move {
+                #[allow(unused_mut)]
+                let (mut $call, $engine) = { let engine = $call.engine; ($call, engine) };
+                let $caller = &$call.authorize::<$permission>().await?;
+                Ok(Json::of(&$body))
+            }),
+        }),+];
+    };
+}
+
+tools! {
+    create_task = create_task(), Adds, WriteTasks,
+        "Make a task. With an `agent` it joins that agent's queue. Read its outcome later with get_task.",
+        |engine, caller, call| {
+            let key = call.key()?;
+            engine.create_task(caller, call.rest()?, key).await?.value.task
+        };
+    list_tasks = list_tasks(), Reads, ReadTasks,
+        "List tasks, newest first, without their inputs and results.",
+        |engine, caller, call| engine.list_tasks(caller, &call.rest()?).await?;
+    get_task = get_task(task_id), Reads, ReadTasks,
+        "Read a task: its state, its result, and in `blocked_by` why it is not running.",
+        |engine, caller, call| {
+            let (id, NoFields {}) = (call.take("task_id")?, call.rest()?);
+            engine.task(caller, id).await?
+        };
+    assign_task = assign_task(task_id), Sets, WriteTasks,
+        "Give a task to an agent. It is refused while a worker holds the task.",
+        |engine, caller, call| {
+            let (id, key) = (call.take("task_id")?, call.key()?);
+            engine.assign_task(caller, id, call.rest()?, key).await?.value
+        };
+    cancel_task = cancel_task(task_id), Destroys, WriteTasks,
+        "Cancel a task, and stop the work on it.",
+        |engine, caller, call| {
+            let (id, key) = (call.take("task_id")?, call.key()?);
+            engine.cancel_task(caller, id, call.rest()?, key).await?.value
+        };
+    list_queues = list_queues(), Reads, ReadTasks,
+        "List the agents that tasks can be given to, each with its backlog.",
+        |engine, caller, call| engine.list_queues(caller, &call.rest()?).await?;
+
+    claim_task = claim(agent), Adds, Work,
+        "Take the next task in an agent's queue, under a lease. `leases` is empty if there is none.",
+        |engine, caller, call| {
+            let (agent, key) = (call.take("agent")?, call.key()?);
+            let mut claimed = engine.claim(caller, &agent, call.rest()?, key).await?.value;
+            engine.add_attempt_refs(caller, &mut claimed.leases).await?;
+            claimed
+        };
+    start_task = start_task(task_id), Adds, Work,
+        "Take exactly this task, under a lease.",
+        |engine, caller, call| {
+            let (id, key, NoFields {}) = (call.take("task_id")?, call.key()?, call.rest()?);
+            let mut lease = engine.start_task(caller, id, key).await?.value;
+            engine.add_attempt_refs(caller, std::slice::from_mut(&mut lease)).await?;
+            lease
+        };
+    heartbeat = heartbeat(attempt_id), Sets, Report,
+        "Keep a lease for another `lease_seconds`. If it answers `attempt_stale`, stop: the task is no longer yours.",
+        |engine, caller, call| {
+            call.expand_ref(caller, true).await?;
+            let (id, key) = (call.take("attempt_id")?, call.key()?);
+            engine.heartbeat(caller, id, call.rest()?, key).await?.value
+        };
+    complete_task = complete(attempt_id), Sets, Report,
+        "End your attempt at a task, as succeeded with a `result` or as failed with a `reason`.",
+        |engine, caller, call| {
+            call.expand_ref(caller, true).await?;
+            let (id, key) = (call.take("attempt_id")?, call.key()?);
+            engine.complete(caller, id, call.rest()?, key).await?.value
+        };
+    release_task = release(attempt_id), Sets, Report,
+        "Give a task back undone, for another worker.",
+        |engine, caller, call| {
+            call.expand_ref(caller, true).await?;
+            let (id, key) = (call.take("attempt_id")?, call.key()?);
+            engine.release(caller, id, call.rest()?, key).await?.value
+        };
+
+    start_run = start_run(workflow), Adds, WriteTasks,
+        "Start a run of a workflow. Read its outcome later with get_run.",
+        |engine, caller, call| {
+            let (workflow, key) = (call.take("workflow")?, call.key()?);
+            engine.start_run(caller, &workflow, call.rest()?, key).await?.value.run
+        };
+    list_runs = list_runs(), Reads, ReadTasks,
+        "List runs, newest first, without their steps.",
+        |engine, caller, call| engine.list_runs(caller, &call.rest()?).await?;
+    get_run = get_run(run_id), Reads, ReadTasks,
+        "Read a run, with its steps and its output. With `wait_seconds`, wait for it to end.",
+        |engine, caller, call| {
+            let id = call.take("run_id")?;
+            engine.run(caller, id, &call.rest()?).await?
+        };
+
+    get_memory = get_memory(scope, key), Reads, ReadOwnWork,
+        "Read a stored JSON value. `scope` is an agent's name, or `_tenant` for what all share.",
+        |engine, caller, call| {
+            let (scope, key, NoFields {}) = (call.take("scope")?, call.take("key")?, call.rest()?);
+            engine.memory(caller, &scope, &key).await?
+        };
+    list_memory = list_memory(scope), Reads, ReadOwnWork,
+        "List the stored values of an agent, or with `_tenant` those that all share.",
+        |engine, caller, call| {
+            let scope = call.take("scope")?;
+            engine.list_memory(caller, &scope, &call.rest()?).await?
+        };
+    put_memory = put_memory(scope, key), Destroys, WriteMemory,
+        "Store a JSON value, over any that the key has. With an `attempt_ref`, only while that lease holds.",
+        |engine, caller, call| {
+            call.expand_ref(caller, false).await?;
+            let (scope, key, expected) = (call.take("scope")?, call.take("key")?, call.precondition()?);
+            engine.put_memory(caller, &scope, &key, call.rest()?, expected).await?.value
+        };
+    delete_memory = delete_memory(scope, key), Destroys, WriteMemory,
+        "Delete a stored value.",
+        |engine, caller, call| {
+            let (scope, key, expected, NoFields {}) = (call.take("scope")?, call.take("key")?, call.precondition()?, call.rest()?);
+            engine.delete_memory(caller, &scope, &key, expected).await.map(|()| json!({}))?
+        };
+}

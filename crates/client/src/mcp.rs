@@ -1,0 +1,37 @@
+//! Carrying a message of the Model Context Protocol to the server.
+
+use reqwest::Method;
+use reqwest::header::{CONTENT_TYPE, HeaderValue};
+use serde_json::Value;
+
+use crate::{Client, Error, Result, TIMEOUT};
+
+impl Client {
+    /// Adds the headers that repeat parts of the message. A notification gets no reply.
+    pub async fn relay_mcp(&self, message: String) -> Result<Option<String>> {
+        let parsed: Value = serde_json::from_str(&message).unwrap_or_default();
+        let repeated = [
+            ("mcp-protocol-version", &parsed["params"]["_meta"]["io.modelcontextprotocol/protocolVersion"]),
+            ("mcp-method", &parsed["method"]),
+            ("mcp-name", &parsed["params"]["name"]),
+        ];
+        let mut request = self.request_at_root(Method::POST, "/mcp").header(CONTENT_TYPE, "application/json");
+        for (name, value) in repeated {
+            if let Some(value) = value.as_str().and_then(|text| HeaderValue::try_from(text).ok()) {
+                request = request.header(name, value);
+            }
+        }
+        let response =
+            request.body(message).timeout(TIMEOUT).send().await.map_err(|error| self.transport(&error))?;
+        let (status, reply) =
+            (response.status(), response.text().await.map_err(|error| self.transport(&error))?);
+        match serde_json::from_str::<Value>(&reply) {
+            _ if status == reqwest::StatusCode::ACCEPTED => Ok(None),
+            Ok(parsed) if parsed.get("jsonrpc").is_some() => Ok(Some(reply)),
+            parsed => Err(parsed.and_then(serde_json::from_value).map_or_else(
+                |_| Error::Transport(format!("{} answered {status}", self.base_url)),
+                Error::Problem,
+            )),
+        }
+    }
+}

@@ -1,0 +1,52 @@
+//! An `attempt_ref` stands for an attempt and its fence, which a model would often copy wrongly. It is no secret, since
+//! it serves only the caller that it was given to.
+
+use data_encoding::BASE32HEX_NOPAD;
+use fencepost_domain::digest;
+use fencepost_wire::{AttemptId, Code, Error, Lease, Result};
+
+use crate::permission::Work;
+use crate::{Caller, Can, Engine};
+
+/// Sixty bits, so that two of a tenant's do not meet.
+const DIGITS: usize = 12;
+
+impl Engine {
+    /// The same lease gets the same one, so a replay does too.
+    pub async fn add_attempt_refs(&self, caller: &Can<Work>, leases: &mut [Lease]) -> Result<()> {
+        if leases.is_empty() {
+            return Ok(());
+        }
+        let name = |lease: &Lease| {
+            let digits = BASE32HEX_NOPAD.encode(&digest::of_parts(&[lease.fence.as_bytes()]));
+            format!("ref_{}", digits[..DIGITS].to_ascii_lowercase())
+        };
+        let names = Vec::from_iter(leases.iter().map(name));
+        let all =
+            Vec::from_iter(names.iter().zip(&*leases).map(|(name, lease)| (name.as_str(), &lease.attempt)));
+        let mut tx = self.begin(caller).await?;
+        tx.add_attempt_refs(&all, caller.actor()).await?;
+        tx.commit().await?;
+        leases.iter_mut().zip(names).for_each(|(lease, name)| lease.attempt_ref = Some(name));
+        Ok(())
+    }
+
+    /// The attempt and its fence. Whether that still holds is for the operation to say.
+    pub async fn resolve_attempt_ref(&self, caller: &Caller, name: &str) -> Result<(AttemptId, String)> {
+        let unknown = || {
+            Error::new(Code::NotFound, "attempt_ref: no such lease; copy it exactly from the claim's result")
+        };
+        if name.contains('\0') {
+            return Err(unknown());
+        }
+        let (attempt, generation, holder) =
+            self.begin(caller).await?.attempt_ref(name).await?.ok_or_else(unknown)?;
+        if holder != *caller.actor() {
+            return Err(Error::invalid(
+                "attempt_ref",
+                "it was given to another caller, and serves only that one",
+            ));
+        }
+        Ok((attempt, self.keys.fence.mint(attempt, generation)))
+    }
+}

@@ -1,0 +1,44 @@
+//! MCP on standard input and output, for clients that start a program. The server does the rest.
+
+use std::collections::HashMap;
+
+use anyhow::Result;
+use fencepost_client::Client;
+use serde_json::{Value, json};
+use tokio::io::{AsyncBufReadExt, BufReader};
+use tokio::task::{AbortHandle, JoinSet};
+
+use crate::remote::Remote;
+
+const INTERNAL_ERROR: i32 = -32603;
+
+pub async fn run(remote: Remote) -> Result<()> {
+    let (client, mut lines) = (remote.client()?, BufReader::new(tokio::io::stdin()).split(b'\n'));
+    let (mut calls, mut by_id) = (JoinSet::new(), HashMap::<String, AbortHandle>::new());
+    while let Some(line) = lines.next_segment().await? {
+        while calls.try_join_next().is_some() {}
+        by_id.retain(|_, call| !call.is_finished());
+        let line = String::from_utf8_lossy(&line).trim().to_owned();
+        let message: Value = serde_json::from_str(&line).unwrap_or_default();
+        if message["method"] == "notifications/cancelled" {
+            // Hanging up ends a claim that is waiting.
+            by_id.remove(&message["params"]["requestId"].to_string()).iter().for_each(AbortHandle::abort);
+        } else if !line.is_empty() {
+            by_id.insert(
+                message["id"].to_string(),
+                calls.spawn(relay(client.clone(), line, message["id"].clone())),
+            );
+        }
+    }
+    while calls.join_next().await.is_some() {}
+    Ok(())
+}
+
+async fn relay(client: Client, message: String, id: Value) {
+    let reply = client.relay_mcp(message).await.unwrap_or_else(|error| {
+        let error = json!({"code": INTERNAL_ERROR, "message": error.to_string()});
+        (!id.is_null()).then(|| json!({"jsonrpc": "2.0", "id": id, "error": error}).to_string())
+    });
+    // Users' JSON keeps its line breaks, which here would end the message. In JSON they are only ever spacing.
+    reply.iter().for_each(|reply| say!("{}", reply.replace(['\n', '\r'], " ")));
+}
