@@ -35,6 +35,8 @@ install_outside_programs() {
     python3 -c 'import ensurepip' 2> /dev/null || install_packages python3-venv
     [ -d target/tools/python ] || python3 -m venv target/tools/python
     target/tools/python/bin/pip install --quiet --disable-pip-version-check --requirement tests/outside/requirements.txt
+    # It asks for an older cryptography than the others allow, and works with theirs.
+    target/tools/python/bin/pip install --quiet --disable-pip-version-check --no-deps schemapin==1.3.0
     install_node_modules tests/outside/oidc web
 }
 

@@ -93,6 +93,7 @@ create table fencepost.agents (
     wake_url text,
     wake_secret_name text,
     delegates_to text not null, -- JSON
+    topics text not null, -- JSON
     a2a boolean not null,
     requires_approval boolean not null,
     approval text not null, -- JSON
@@ -275,6 +276,18 @@ create unique index attempts_one_lease_per_key on fencepost.attempts (tenant_id,
 create index attempts_by_start on fencepost.attempts (tenant_id, agent, started_at) where paced;
 
 -- Logs, artifacts and runners ----------------------------------------------------------------------------------
+
+-- A message for one recipient, whose task stands for it in the queue.
+create table fencepost.messages (
+    task_id uuid primary key,
+    tenant_id uuid not null,
+    id uuid not null,
+    due_at timestamptz, -- its expiry, until that has been seen to
+    sealed bytea not null,
+    sealed_reply bytea
+);
+create index messages_by_id on fencepost.messages (id) where sealed is not null;
+create index messages_by_expiry on fencepost.messages (due_at) where due_at is not null;
 
 -- Short names for leases, which a model can copy.
 create table fencepost.attempt_refs (
@@ -805,3 +818,4 @@ call fencepost.isolate_tenants('fencepost.pushes');
 call fencepost.isolate_tenants('fencepost.sign_in_links');
 call fencepost.isolate_tenants('fencepost.workers_seen');
 call fencepost.isolate_tenants('fencepost.attempt_refs');
+call fencepost.isolate_tenants('fencepost.messages');

@@ -33,6 +33,7 @@ mod leases;
 mod logs;
 mod mcp;
 mod memory;
+mod messages;
 mod metrics;
 mod model;
 #[cfg(feature = "outside-tests")]

@@ -133,6 +133,14 @@ async fn every_tool_works_and_guards_its_tenant() {
     both("cancel_task", task.clone()).await;
     assert_eq!(both("get_task", task).await["state"], "cancelled");
 
+    let sent = both("send_message", json!({"to": "worker", "body": "Ready?"})).await;
+    let short = both("claim_task", json!({"agent": "worker"})).await["leases"][0]["attempt_ref"].clone();
+    both("reply_to_message", json!({"attempt_ref": short, "body": "Yes"})).await;
+    assert_eq!(
+        both("get_message", json!({"message_id": sent["id"]})).await["recipients"][0]["reply"]["body"],
+        "Yes"
+    );
+
     let run = both("start_run", json!({"workflow": "flow", "input": 1})).await;
     assert_eq!(both("get_run", json!({"run_id": run["id"]})).await["input"], 1);
     assert_eq!(both("list_runs", json!({"state": "running"})).await["items"][0]["id"], run["id"]);

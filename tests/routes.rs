@@ -63,6 +63,9 @@ fn table() -> Vec<(&'static str, Access, &'static str)> {
         ("POST /api/v1/sign-in/oidc/start", SignIn(404), r#"{"tenant": "default", "issuer": "own", "state": "s", "code_challenge": "c"}"#),
         ("POST /api/v1/sign-in/oidc/finish", SignIn(404), r#"{"tenant": "default", "issuer": "own", "code": "c", "code_verifier": "v"}"#),
         ("POST /api/v1/sign-in/links", Token(admin, OwnTenant), ""),
+        ("POST /api/v1/messages", Token(&["tasks:write", "tasks:work"], NoSuchAgent), r#"{"to": "worker", "body": 1}"#),
+        ("GET /api/v1/messages/{id}", Token(&["tasks:write", "tasks:work"], NotFound), ""),
+        ("POST /api/v1/attempts/{id}/reply", Token(work, NotFound), r#"{"fence": "$FENCE", "body": 1}"#),
         ("GET /api/v1/queues", Token(read, OwnTenant), ""),
         ("GET /api/v1/queues/{agent}", Token(read, NotFound), ""),
         ("GET /api/v1/runs/{id}/steps/{step}", Token(read, NotFound), ""),
@@ -211,6 +214,7 @@ struct Things {
     approval: Value,
     skill: Value,
     run: Value,
+    message: Value,
 }
 
 impl Things {
@@ -238,6 +242,7 @@ impl Things {
             .await;
         Self {
             run: app.start_run("own", json!({"title": "PRIVATE"})).await.expect(201),
+            message: app.post("/messages", json!({"to": "worker", "body": "PRIVATE"})).await.expect(201),
             approval,
             skill,
             lease,
@@ -256,6 +261,7 @@ impl Things {
             ("deliveries/{id}", format!("deliveries/{}", self.delivery)),
             ("runs/{id}", format!("runs/{}", id(&self.run))),
             ("{id}/{token}", format!("{}/{}", id(&self.run), self.lease["fence"].as_str().unwrap())),
+            ("messages/{id}", format!("messages/{}", id(&self.message))),
             ("{scope}", "_tenant".into()),
             ("{key}", "own".into()),
             ("{step}", "own".into()),

@@ -1,4 +1,4 @@
-//! The official Python clients of MCP and A2A, as the guides use them.
+//! The official Python packages of MCP and A2A: their clients as the guides use them, and their servers.
 
 use tokio::process::Command;
 
@@ -79,4 +79,16 @@ async fn the_a2a_client_takes_a_task_through_a_question_to_its_result_in_each_bi
             assert_says(printed, &["Which version?", "TASK_STATE_COMPLETED A bug in 1.4"]);
         }
     }
+}
+
+#[tokio::test]
+async fn steps_call_the_official_servers() {
+    let app = App::calling_loopback().await;
+    let script = concat!(env!("CARGO_MANIFEST_DIR"), "/../../tests/outside/official_servers.py");
+    let mut servers = Process::start(Command::new("python3").arg(script).kill_on_drop(true));
+    let flow = "steps:
+      sum: {kind: mcp, url: '{{ input }}/mcp', tool: add, input: {a: 40, b: 2}}
+      shout: {kind: a2a, needs: [sum], url: '{{ input }}/a2a', instruction: 'it is {{ steps.sum.output.result }}'}";
+    let run = app.begin(flow, json!(servers.until_printed("Serving at ").await)).await;
+    assert_eq!(app.until_ended(&run, "succeeded").await["steps"]["shout"]["output"]["text"], "IT IS 42");
 }

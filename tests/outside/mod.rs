@@ -13,4 +13,5 @@ mod metrics;
 mod receipts;
 mod rig;
 mod standard_webhooks;
+mod tool_pins;
 mod write_backs;

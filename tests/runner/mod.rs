@@ -5,6 +5,7 @@ mod containment;
 mod crashes;
 mod discovery;
 mod drivers;
+mod model;
 mod publish;
 mod questions;
 mod registration;

@@ -7,6 +7,7 @@ mod crashes;
 mod evidence;
 mod flow;
 mod model;
+mod outsiders;
 mod people;
 mod starts;
 mod steps;

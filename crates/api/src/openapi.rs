@@ -23,6 +23,7 @@ use crate::routes;
         (name = "approvals", description = "What a request would run, and people's decisions on it."),
         (name = "workflows", description = "Graphs of steps, and their runs."),
         (name = "memory", description = "JSON values by key."),
+        (name = "messages", description = "Sealed messages between agents."),
         (name = "skills", description = "Folders of instructions and files, by their content."),
         (name = "runners", description = "The workers that have registered, with their runtimes and runs."),
         (name = "agents", description = "Named queues, each with a policy."),

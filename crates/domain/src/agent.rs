@@ -15,6 +15,7 @@ pub fn check_spec(spec: &AgentSpec) -> Result<()> {
     // Each claim counts the starts in the window, so their number must stay small.
     flow::check_rate("start_rate", spec.start_rate, 10_000)?;
     flow::check_callers("submitters", spec.submitters.as_deref().unwrap_or_default())?;
+    check::count("topics", spec.topics.len(), limits::SUBMITTERS)?;
     check::count("delegates_to", spec.delegates_to.len(), limits::SUBMITTERS)?;
     approval::check_policy("approval", &spec.approval)?;
     match (&spec.wake_url, &spec.wake_secret_name) {

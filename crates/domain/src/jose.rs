@@ -168,7 +168,7 @@ fn unsigned(header: &Value, claims: &impl Serialize) -> String {
 }
 
 /// A key that has been through an environment variable often has `\n` for its line breaks.
-fn pem_bytes(body: &str) -> Option<Vec<u8>> {
+pub(crate) fn pem_bytes(body: &str) -> Option<Vec<u8>> {
     BASE64.decode(body.replace("\\n", "").split_whitespace().collect::<String>().as_bytes()).ok()
 }
 

@@ -1,5 +1,6 @@
 //! Fencepost's rules as pure functions. Nothing here does I/O or reads a clock.
 
+pub mod a2a;
 pub mod access;
 pub mod agent;
 pub mod approval;
@@ -16,11 +17,14 @@ pub mod issuer;
 pub mod jose;
 pub mod lifecycle;
 pub mod log;
+pub mod mcp;
+pub mod message;
 pub mod plan;
 pub mod receipt;
 pub mod report;
 pub mod schedule;
 pub mod schema;
+pub mod schemapin;
 pub mod secret;
 pub mod skill;
 pub mod stats;

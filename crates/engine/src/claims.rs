@@ -11,7 +11,7 @@ use crate::group_commit::{Operation, Outcome, ROW_WEIGHT};
 use crate::leases::LeaseMemo;
 use crate::permission::Work;
 use crate::wakeups::{Topic, Wakeups};
-use crate::{Caller, Can, Engine, IdempotencyKey, Replayable, auth};
+use crate::{Caller, Can, Engine, IdempotencyKey, Replayable, auth, messages};
 
 /// Before looking again at a task that is due and was not given, because another transaction holds it.
 const CONTENDED_PAUSE: Duration = Duration::from_millis(20);
@@ -32,7 +32,19 @@ impl Engine {
         let signal = self.wakeups.subscribe(Topic::Queue(caller.tenant(), agent.clone()));
         let mut rechecks = auth::rechecks();
         loop {
-            let claimed = self.claim_now(caller, agent, max, key).await?;
+            let mut claimed = self.claim_now(caller, agent, max, key).await?;
+            if claimed.value.leases.iter().any(messages::may_be_one) {
+                for lease in std::mem::take(&mut claimed.value.leases) {
+                    claimed
+                        .value
+                        .leases
+                        .extend(Box::pin(self.with_message(caller.tenant(), lease)).await?.ok());
+                }
+                // Each was cancelled instead, and there may be more behind them.
+                if claimed.value.leases.is_empty() && !claimed.replayed {
+                    continue;
+                }
+            }
             self.workers_seen.add(caller.tenant(), agent);
             if claimed.replayed || !claimed.value.leases.is_empty() || Instant::now() >= deadline {
                 return Ok(claimed);

@@ -33,6 +33,19 @@ impl Engine {
     }
 
     async fn grant(&self, caller: &Caller, key: Option<Key>, target: Target) -> Result<Replayable<Lease>> {
+        let Replayable { value, replayed } = self.commit_grant(caller, key, target).await?;
+        Ok(Replayable {
+            value: self.with_message(caller.tenant(), value).await?.map_err(Error::conflict)?,
+            replayed,
+        })
+    }
+
+    async fn commit_grant(
+        &self,
+        caller: &Caller,
+        key: Option<Key>,
+        target: Target,
+    ) -> Result<Replayable<Lease>> {
         let (mut change, memo) = Change::begin(self.begin(caller).await?, key).await?;
         if let Some(memo) = memo {
             return Ok(Replayable::replay(self.read_lease(&mut change, caller, memo).await?));

@@ -27,6 +27,7 @@ impl Engine {
         Lease {
             fence: self.keys.fence.mint(attempt.id, attempt.generation),
             attempt_ref: None,
+            message: None,
             task,
             attempt,
             lease_seconds,

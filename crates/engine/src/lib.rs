@@ -29,6 +29,7 @@ mod keys;
 mod leases;
 mod logs;
 mod memory;
+mod messages;
 mod metrics;
 mod open_task;
 mod outbound;

@@ -41,10 +41,11 @@ enum Pass {
     KeyRetention,
     Runners,
     Workers,
+    Messages,
 }
 
 impl Pass {
-    const ALL: [Self; 17] = [
+    const ALL: [Self; 18] = [
         Self::Liveness,
         Self::LeaseExpiry,
         Self::EventLog,
@@ -62,6 +63,7 @@ impl Pass {
         Self::KeyRetention,
         Self::Runners,
         Self::Workers,
+        Self::Messages,
     ];
 
     fn name_and_period(self) -> (&'static str, Duration) {
@@ -83,6 +85,7 @@ impl Pass {
             Self::Retention => ("retention", Duration::from_secs(5)),
             Self::KeyRetention => ("idempotency_retention", Duration::from_secs(60)),
             Self::Runners => ("runner_retention", Duration::from_secs(3_600)),
+            Self::Messages => ("message_expiry", Duration::from_secs(1)),
             Self::Workers => ("workers_seen", Duration::from_secs(5)),
         }
     }
@@ -160,6 +163,7 @@ impl Engine {
                 self.prune_all().await? | self.sweep_blobs().await? | self.sweep_memory().await?
             }
             Pass::KeyRetention => self.forget_old_keys().await?,
+            Pass::Messages => self.expire_messages().await?,
             Pass::Workers => self.note_workers().await.map(|()| false)?,
             Pass::Runners => self.forget_silent_runners().await.map(|()| false)?,
         };

@@ -30,6 +30,7 @@ permissions! {
     WriteTasks: TasksWrite,
     Work: TasksWork,
     ReadOwnWork: TasksRead | TasksWork,
+    SendMessages: TasksWrite | TasksWork,
     WriteMemory: TasksWrite | TasksWork,
     DecideApprovals: ApprovalsDecide,
     ReadConfig: ConfigRead,

@@ -96,6 +96,9 @@ enum Command {
     Bench(bench::Arguments),
     /// Print the OpenAPI document
     Openapi,
+    /// The loop of the runner's `model` driver
+    #[command(hide = true)]
+    ModelAgent,
 }
 
 /// Marks an error as a mistake in the command line or the configuration, which exits with 2.
@@ -154,6 +157,7 @@ async fn run(command: Command) -> anyhow::Result<()> {
         Command::Audit(arguments) => audit::run(arguments).await,
         Command::Key(arguments) => key::run(arguments).await,
         Command::Bench(arguments) => bench::run(arguments).await,
+        Command::ModelAgent => fencepost_runner::work_as_model_agent().await.map_err(anyhow::Error::msg),
         Command::Openapi => {
             say!("{}", fencepost_api::document().trim_end());
             Ok(())

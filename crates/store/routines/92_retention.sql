@@ -28,6 +28,7 @@ begin
     ));
     delete from fencepost.approvals where task_id = any (p_tasks);
     delete from fencepost.attempt_refs where name <> '' and task_id = any (p_tasks);
+    delete from fencepost.messages where task_id = any (p_tasks);
     delete from fencepost.pushes where task_id = any (p_tasks);
     delete from fencepost.receipts where tenant_id = p_tenant and subject_id = any (p_tasks);
     delete from fencepost.attempts where task_id = any (p_tasks) and number > 0;

@@ -9,7 +9,7 @@ macro_rules! agent_columns {
     () => {
         columns!("a": name description instruction lease_seconds timeout_seconds max_attempts retry_backoff_seconds
             on_expiry max_concurrency start_limit start_seconds submitters budgets wake_url wake_secret_name
-            delegates_to a2a requires_approval approval paused version created_at updated_at)
+            delegates_to topics a2a requires_approval approval paused version created_at updated_at)
     };
 }
 
@@ -30,6 +30,7 @@ fn agent(row: &mut Columns<'_>) -> Result<Agent> {
         wake_url: row.next()?,
         wake_secret_name: row.next()?,
         delegates_to: row.parsed()?.unwrap_or_default(),
+        topics: row.parsed()?.unwrap_or_default(),
         a2a: row.next()?,
         requires_approval: row.next()?,
         approval: row.parsed()?.unwrap_or_default(),
@@ -95,13 +96,22 @@ impl Tx {
             .await
     }
 
+    pub async fn agents_on_topic(&mut self, topic: &Name, limit: u32) -> Result<Vec<Agent>> {
+        let select = query(concat!(
+            "select ",
+            agent_columns!(),
+            " from fencepost.agents a where tenant_id = $1 and jsonb_exists(topics::jsonb, $2) order by name limit $3"
+        ));
+        self.calls.all(select.bind(self.tenant.0).bind(topic.as_str()).bind(rows::int(limit)), agent).await
+    }
+
     /// `None` if the agent was like this already.
     pub async fn put_agent(&mut self, name: &Name, spec: &AgentSpec) -> Result<Option<Agent>> {
         macro_rules! policy {
             ($row:literal) => {
                 columns!($row: description instruction lease_seconds timeout_seconds max_attempts
                     retry_backoff_seconds on_expiry max_concurrency paused start_limit start_seconds submitters budgets
-                    wake_url wake_secret_name requires_approval approval delegates_to a2a)
+                    wake_url wake_secret_name requires_approval approval delegates_to a2a topics)
             };
         }
         let (submitters, budgets) = (spec.submitters.as_ref().map(Json::of), Json::of(&spec.budgets));
@@ -115,14 +125,14 @@ impl Tx {
             "insert into fencepost.agents as a (tenant_id, name, description, instruction, lease_seconds,
                 timeout_seconds, max_attempts, retry_backoff_seconds, on_expiry, max_concurrency, paused,
                 start_limit, start_seconds, submitters, submitter_keys, budgets, wake_url, wake_secret_name,
-                requires_approval, approval, delegates_to, a2a)
-             values ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16, $17, $18, $19, $20, $21, $22)
+                requires_approval, approval, delegates_to, a2a, topics)
+             values ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16, $17, $18, $19, $20, $21, $22, $23)
              on conflict (tenant_id, name) do update set
                 description = $3, instruction = $4, lease_seconds = $5, timeout_seconds = $6, max_attempts = $7,
                 retry_backoff_seconds = $8, on_expiry = $9, max_concurrency = $10, paused = $11,
                 start_limit = $12, start_seconds = $13, submitters = $14, submitter_keys = $15, budgets = $16,
                 wake_url = $17, wake_secret_name = $18, requires_approval = $19, approval = $20,
-                delegates_to = $21, a2a = $22,
+                delegates_to = $21, a2a = $22, topics = $23,
                 version = a.version + 1, updated_at = now()
              where (",
             policy!("a"),
@@ -151,7 +161,7 @@ impl Tx {
         .bind(rows::name(spec.wake_secret_name.as_ref()))
         .bind(spec.requires_approval)
         .bind(Json::of(&spec.approval).as_str().to_owned())
-        .bind(Json::of(&spec.delegates_to).as_str().to_owned()).bind(spec.a2a);
+        .bind(Json::of(&spec.delegates_to).as_str().to_owned()).bind(spec.a2a).bind(Json::of(&spec.topics).as_str().to_owned());
         let changed = self.calls.optional(upsert, agent).await?;
         self.set_budgets(BudgetOwner::Agent(name), &spec.budgets).await?;
         self.set_wakeable(name, spec.wake_url.is_some()).await?;

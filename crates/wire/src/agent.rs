@@ -47,9 +47,12 @@ pub struct AgentSpec {
     pub wake_url: Option<String>,
     /// The name of the secret that signs those calls, as Standard Webhooks.
     pub wake_secret_name: Option<Name>,
-    /// The agents besides itself for which its workers may make child tasks.
+    /// The agents besides itself for which its workers may make child tasks, and to which they may send messages.
     #[schema(max_items = 200)]
     pub delegates_to: Vec<Name>,
+    /// It gets the messages that are sent to these.
+    #[schema(max_items = 200)]
+    pub topics: Vec<Name>,
     /// Take tasks over A2A too. Its name and `description` are then public, in its card.
     pub a2a: bool,
     /// Each of its tasks waits for an approval.
@@ -77,6 +80,7 @@ impl Default for AgentSpec {
             wake_url: None,
             wake_secret_name: None,
             delegates_to: Vec::new(),
+            topics: Vec::new(),
             a2a: false,
             requires_approval: false,
             approval: ApprovalPolicy::default(),
@@ -103,6 +107,7 @@ pub struct Agent {
     pub wake_url: Option<String>,
     pub wake_secret_name: Option<Name>,
     pub delegates_to: Vec<Name>,
+    pub topics: Vec<Name>,
     pub a2a: bool,
     pub requires_approval: bool,
     pub approval: ApprovalPolicy,

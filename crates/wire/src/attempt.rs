@@ -2,7 +2,7 @@ use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use crate::{Actor, AttemptId, Cover, Json, LossyText, Name, Task, TaskId, Usage};
+use crate::{Actor, AttemptId, Cover, Json, LossyText, Message, Name, Task, TaskId, Usage};
 
 text_enum! {
     AttemptState {
@@ -65,6 +65,9 @@ pub struct Lease {
     /// The server's record of the approvals that cover the task.
     #[serde(default)]
     pub approvals: Vec<Cover>,
+    /// If the task is a message. Its body is also the task's `input`, in a lease alone.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub message: Option<Box<Message>>,
 }
 
 #[derive(Debug, Default, Serialize, Deserialize, ToSchema)]

@@ -94,6 +94,7 @@ id!(DeliveryId, "dlv_");
 id!(DispatchId, "dsp_");
 id!(EventId, "evt_");
 id!(InstanceId, "ins_");
+id!(MessageId, "msg_");
 
 #[cfg(test)]
 mod tests {

@@ -86,6 +86,7 @@ text_enum! {
         Run = "run",
         Task = "task",
         Event = "event",
+        Message = "message",
     }
 }
 

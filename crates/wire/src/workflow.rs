@@ -17,10 +17,19 @@ text_enum! {
         Signal = "signal",
         Callback = "callback",
         Http = "http",
+        Mcp = "mcp",
+        A2a = "a2a",
         Workflow = "workflow",
         Set = "set",
         Fail = "fail",
         Memory = "memory",
+    }
+}
+
+impl StepKind {
+    /// Whether the server calls another for it.
+    pub const fn is_call(self) -> bool {
+        matches!(self, Self::Http | Self::Mcp | Self::A2a)
     }
 }
 
@@ -190,9 +199,12 @@ pub struct Step {
     /// For `signal`. The step's id by default.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub name: Option<Name>,
-    /// For `http`.
+    /// For `http`, `mcp` and `a2a`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub url: Option<String>,
+    /// For `mcp`. Its arguments are the `input`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub tool: Option<String>,
     /// `POST` with a body, and otherwise `GET`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub method: Option<HttpMethod>,

@@ -2,7 +2,7 @@
 //! changes a setting.
 
 use fencepost_engine::permission::{
-    Permission, ReadOwnWork, ReadTasks, Report, Work, WriteMemory, WriteTasks,
+    Permission, ReadOwnWork, ReadTasks, Report, SendMessages, Work, WriteMemory, WriteTasks,
 };
 use fencepost_wire::{Json, NoFields, Result, Scope};
 use futures_util::future::BoxFuture;
@@ -138,6 +138,26 @@ tools! {
         |engine, caller, call| {
             let id = call.take("run_id")?;
             engine.run(caller, id, &call.rest()?).await?
+        };
+
+    send_message = send_message(), Adds, SendMessages,
+        "Send a sealed message `to` an agent, or on a `topic`. A recipient gets it from claim_task, and acknowledges it with complete_task.",
+        |engine, caller, call| {
+            let key = call.key()?;
+            engine.send_message(caller, call.rest()?, key).await?.value
+        };
+    get_message = get_message(message_id), Reads, SendMessages,
+        "See who has acknowledged a message that you sent, and their replies. With `wait_seconds`, wait for them.",
+        |engine, caller, call| {
+            let id = call.take("message_id")?;
+            engine.sent_message(caller, id, &call.rest()?).await?
+        };
+    reply_to_message = reply_to_message(attempt_id), Sets, Work,
+        "Reply to the `message` in your lease. Then complete its task.",
+        |engine, caller, call| {
+            call.expand_ref(caller, true).await?;
+            let (id, key) = (call.take("attempt_id")?, call.key()?);
+            engine.reply_to_message(caller, id, call.rest()?, key).await?.value
         };
 
     get_memory = get_memory(scope, key), Reads, ReadOwnWork,

@@ -14,6 +14,7 @@ mod issuers;
 mod keys;
 mod logs;
 mod memory;
+mod messages;
 mod metrics;
 mod receipts;
 mod runners;
@@ -50,6 +51,7 @@ pub(crate) fn all() -> Routes {
         keys::routes,
         logs::routes,
         memory::routes,
+        messages::routes,
         metrics::routes,
         receipts::routes,
         runners::routes,

@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 
 use chrono::{DateTime, TimeDelta, Utc};
 use fencepost_wire::{
-    ApprovalPolicy, CreateTask, Digest, HttpMethod, Json, MemoryAction, MemoryKey, Name, OnExpiry, OnReplay,
-    Route, Run, SecretHeader, StepKind, Workspace, decode_with, limits, parse_time,
+    ApprovalPolicy, CreateTask, Digest, HttpMethod, Json, MemoryAction, MemoryKey, Name, NoFields, OnExpiry,
+    OnReplay, Route, Run, SecretHeader, StepKind, Workspace, decode_with, limits, parse_time,
 };
 use http::{HeaderMap, HeaderName, HeaderValue, header};
 use minijinja::{Value, context};
@@ -20,6 +20,7 @@ use crate::{canonical, check, egress, task, task_template, template};
 
 pub(super) const MAX_SECONDS: u32 = 3_650 * 86_400;
 const DEFAULT_CALL_SECONDS: u32 = 30;
+const DEFAULT_DELEGATION_SECONDS: u32 = 86_400;
 const MAX_BACKOFF_SECONDS: u32 = 86_400;
 
 /// Why a try failed.
@@ -173,12 +174,31 @@ impl Asking {
 }
 
 pub struct Call {
-    pub method: HttpMethod,
     pub url: Url,
     pub headers: HeaderMap,
     pub secret_headers: BTreeMap<String, SecretHeader>,
-    pub body: String,
     pub timeout_seconds: u32,
+    pub errand: Errand,
+}
+
+pub enum Errand {
+    Http {
+        method: HttpMethod,
+        body: String,
+    },
+    Tool {
+        name: String,
+        arguments: Json,
+    },
+    Delegate {
+        message_id: String,
+        text: Option<String>,
+        data: Option<Json>,
+    },
+    /// For how the task that was delegated stands.
+    Poll {
+        task: String,
+    },
 }
 
 pub struct MemoryStep {
@@ -240,7 +260,9 @@ impl Node {
                     .map_err(|why| format!("until: {why}"))?,
             }),
             StepKind::Signal | StepKind::Callback => Action::Receive,
-            StepKind::Http => Action::Call(Box::new(self.call(scope, effect_key)?)),
+            StepKind::Http | StepKind::Mcp | StepKind::A2a => {
+                Action::Call(Box::new(self.call(scope, effect_key)?))
+            }
             StepKind::Workflow => Action::Run {
                 workflow: step.workflow.clone().ok_or("workflow: is missing")?,
                 title: title()?,
@@ -301,21 +323,56 @@ impl Node {
             let (name, value) = pair.ok_or(format!("{field}: has a character that a header cannot"))?;
             headers.insert(name, value);
         }
-        let body = scope.optional("body", &step.body)?;
-        let as_is = body.as_ref().and_then(|body| serde_json::from_str(body.as_str()).ok());
-        let as_is = as_is.filter(|_| headers.contains_key(header::CONTENT_TYPE));
-        if body.is_some() {
-            headers.entry(header::CONTENT_TYPE).or_insert(HeaderValue::from_static("application/json"));
-        }
+        let errand = match self.kind {
+            StepKind::Mcp => {
+                let arguments =
+                    scope.optional("input", &step.input)?.unwrap_or_else(|| Json::of(&NoFields {}));
+                if !arguments.as_str().starts_with('{') {
+                    return Err("input: a tool's arguments are an object".into());
+                }
+                Errand::Tool { name: scope.text("tool", step.tool.as_ref())?.unwrap_or_default(), arguments }
+            }
+            StepKind::A2a => Errand::Delegate {
+                message_id: effect_key.into(),
+                text: scope.text("instruction", step.instruction.as_ref())?,
+                data: scope.optional("input", &step.input)?,
+            },
+            _ => {
+                let body = scope.optional("body", &step.body)?;
+                let as_is = body.as_ref().and_then(|body| serde_json::from_str(body.as_str()).ok());
+                let as_is = as_is.filter(|_| headers.contains_key(header::CONTENT_TYPE));
+                if body.is_some() {
+                    headers
+                        .entry(header::CONTENT_TYPE)
+                        .or_insert(HeaderValue::from_static("application/json"));
+                }
+                Errand::Http {
+                    method: self.method(),
+                    body: as_is.or(body.map(|body| body.as_str().into())).unwrap_or_default(),
+                }
+            }
+        };
         Ok(Call {
-            method: self.method(),
             url: egress::parse_url(&scope.text("url", step.url.as_ref())?.unwrap_or_default())
                 .map_err(|why| format!("url: {why}"))?,
             headers,
             secret_headers: step.secret_headers.clone().unwrap_or_default(),
-            body: as_is.or(body.map(|body| body.as_str().into())).unwrap_or_default(),
-            timeout_seconds: step.timeout_seconds.unwrap_or(DEFAULT_CALL_SECONDS),
+            timeout_seconds: step
+                .timeout_seconds
+                .filter(|_| self.kind != StepKind::A2a)
+                .unwrap_or(DEFAULT_CALL_SECONDS),
+            errand,
         })
+    }
+
+    /// For each try. A single call and an approval have their own ways to run out.
+    pub fn timeout(&self) -> Option<TimeDelta> {
+        let seconds = match self.kind {
+            StepKind::Http | StepKind::Mcp | StepKind::Approval | StepKind::Ask => None,
+            StepKind::A2a => self.step.timeout_seconds.or(Some(DEFAULT_DELEGATION_SECONDS)),
+            _ => self.step.timeout_seconds,
+        };
+        seconds.map(|seconds| TimeDelta::seconds(seconds.into()))
     }
 
     fn memory(&self, scope: &Scope) -> Result<MemoryStep, String> {
@@ -340,7 +397,8 @@ impl Node {
 
     /// A call that may have changed something is not repeated unless the step says so.
     pub fn on_replay(&self) -> OnReplay {
-        let is_safe = matches!(self.method(), HttpMethod::Get | HttpMethod::Head);
+        let is_safe =
+            self.kind == StepKind::Http && matches!(self.method(), HttpMethod::Get | HttpMethod::Head);
         self.step.on_replay.unwrap_or(if is_safe { OnReplay::Retry } else { OnReplay::Hold })
     }
 

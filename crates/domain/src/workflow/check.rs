@@ -152,7 +152,7 @@ fn shape(spec: &WorkflowSpec, id: &str, step: &Step, problems: &mut Problems) {
 
 /// Numbers, and templates that hold no expression.
 fn values(at: &str, kind: StepKind, step: &Step, problems: &mut Problems) {
-    let longest = if kind == StepKind::Http { MAX_CALL_SECONDS } else { MAX_SECONDS };
+    let longest = if matches!(kind, StepKind::Http | StepKind::Mcp) { MAX_CALL_SECONDS } else { MAX_SECONDS };
     for (field, value, allowed) in [
         ("max_parallel", step.max_parallel, 1..=1_000),
         ("max_rounds", step.max_rounds, 1..=1_000),
@@ -164,6 +164,9 @@ fn values(at: &str, kind: StepKind, step: &Step, problems: &mut Problems) {
         problems.note(at, value.map(|value| check::range(field, value, allowed)).transpose());
     }
     problems.note(at, check::description(step.description.as_deref()));
+    if kind == StepKind::A2a && step.instruction.is_none() && step.input.is_none() {
+        problems.add(format_args!("{at}instruction"), "an `a2a` step needs this, or an `input`");
+    }
     problems
         .note(at, step.output_schema.as_ref().map(|schema| Schema::new("output_schema", schema)).transpose());
     problems.note(at, budget::check_all(step.budgets.as_deref().unwrap_or_default(), budget::Owner::Task));

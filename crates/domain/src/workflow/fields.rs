@@ -23,7 +23,7 @@ pub(super) const OF_ANY_STEP: [&str; 14] = [
     "output_schema",
 ];
 /// What is rendered for each item and try.
-const TEMPLATES: [&str; 21] = [
+const TEMPLATES: [&str; 22] = [
     "agent",
     "title",
     "instruction",
@@ -39,6 +39,7 @@ const TEMPLATES: [&str; 21] = [
     "seconds",
     "until",
     "url",
+    "tool",
     "headers",
     "body",
     "value",
@@ -76,6 +77,8 @@ pub(super) fn of_kind(kind: StepKind) -> (&'static [&'static str], &'static [&'s
         StepKind::Signal => (&[], &["name"]),
         StepKind::Callback => (&[], &[]),
         StepKind::Http => (&["url"], &["method", "headers", "secret_headers", "body", "on_replay"]),
+        StepKind::Mcp => (&["url", "tool"], &["input", "headers", "secret_headers", "on_replay"]),
+        StepKind::A2a => (&["url"], &["instruction", "input", "headers", "secret_headers", "on_replay"]),
         StepKind::Workflow => (&["workflow"], &["title", "input"]),
         StepKind::Set => (&["value"], &[]),
         StepKind::Fail => (&[], &["reason"]),

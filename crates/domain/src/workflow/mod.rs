@@ -9,9 +9,9 @@ mod read;
 mod sheet;
 mod start;
 
-pub use action::{Action, Asking, Call, Fault, MemoryStep, Scope, Seen};
+pub use action::{Action, Asking, Call, Errand, Fault, MemoryStep, Scope, Seen};
 pub use graph::{Graph, Node, Reads};
 pub use prepare::{Reached, expand};
 pub use read::{Problem, Problems, named_agents, named_secrets, read};
-pub use sheet::{Fate, Progress, Sheet, Unit, Wait};
+pub use sheet::{Fate, Progress, Remote, Sheet, Unit, Wait};
 pub use start::{check_start, for_event, for_repeat, into_start, may_follow, settle_start};

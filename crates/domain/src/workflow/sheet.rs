@@ -53,6 +53,15 @@ pub struct Unit {
     pub replays: u32,
     pub deadline: Option<DateTime<Utc>>,
     pub wait: Wait,
+    /// Of an `a2a` step: the outside agent's task, which is being polled.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub remote: Option<Remote>,
+}
+
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub struct Remote {
+    pub task: String,
+    pub polls: u32,
 }
 
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
@@ -172,12 +181,13 @@ impl Sheet {
     /// Whether no step after this one has done anything that a retry would keep.
     pub fn has_led_to_nothing(&self, graph: &Graph, node: &Node) -> bool {
         use StepKind::*;
-        graph.downstream(&node.id).filter(|later| matches!(later.kind, Task | Workflow | Http | Memory)).all(
-            |later| {
+        graph
+            .downstream(&node.id)
+            .filter(|later| later.kind.is_call() || matches!(later.kind, Task | Workflow | Memory))
+            .all(|later| {
                 let progress = self.of(later);
                 progress.done == 0 && (later.kind == Task || progress.started_at.is_none())
-            },
-        )
+            })
     }
 
     /// When time alone will next change something.

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use chrono::TimeDelta;
-use fencepost_domain::workflow::{Action, Asking, Fault, Node, Unit, Wait};
+use fencepost_domain::workflow::{Action, Asking, Errand, Fault, Node, Unit, Wait};
 use fencepost_domain::{digest, plan};
 use fencepost_store::{Author, Bond, Created, Lineage, NewTask, Order, Ties};
 use fencepost_wire::{
@@ -54,12 +54,9 @@ impl Walk<'_, '_> {
                     .clone()
                     .unwrap_or(Source { kind: SourceKind::Run, ..Source::default() })
             };
-            // A call and an approval have their own ways to run out.
-            let timeout = node
-                .step
-                .timeout_seconds
-                .filter(|_| !matches!(node.kind, StepKind::Http | StepKind::Approval | StepKind::Ask));
-            unit.deadline = timeout.map(|seconds| now + TimeDelta::seconds(seconds.into()));
+            if unit.remote.is_none() {
+                unit.deadline = node.timeout().map(|timeout| now + timeout);
+            }
             let action = node.render(
                 &self.record.run,
                 &scope.for_unit(&key, unit.item, values.get(&unit.item)),
@@ -189,7 +186,15 @@ impl Walk<'_, '_> {
             Action::Sleep(until) => Wait::Timer(until),
             Action::Receive => Wait::Inbox,
             Action::Ask(asking) => self.ask(node, asking).await?,
-            Action::Call(call) => {
+            Action::Call(mut call) => {
+                match (&unit.remote, &mut call.errand) {
+                    (Some(remote), errand) => *errand = Errand::Poll { task: remote.task.clone() },
+                    // A replay repeats the message, and another try is a new one.
+                    (None, Errand::Delegate { message_id, .. }) => {
+                        *message_id += &format!(".{}.{}", self.record.revision, unit.tries)
+                    }
+                    _ => {}
+                }
                 let (id, until) = (crate::new_id(), Some(self.now + calls::lease(&call)));
                 self.session.aftermath.calls.push(Placed { run: self.record.run.id, id, call: *call });
                 Wait::Call { id, until }

@@ -3,6 +3,7 @@
 mod calls;
 mod dispatch;
 mod ending;
+mod errands;
 mod inbox;
 mod launch;
 mod reading;

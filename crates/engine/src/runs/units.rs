@@ -2,8 +2,9 @@
 
 use std::collections::{BTreeSet, HashMap};
 
+use chrono::TimeDelta;
 use fencepost_domain::approval;
-use fencepost_domain::workflow::{Fault, Node, Unit, Wait};
+use fencepost_domain::workflow::{Fault, Node, Remote, Unit, Wait};
 use fencepost_store::{Ending, Order};
 use fencepost_wire::{
     Approval, ApprovalId, ApprovalState, Drift, Json, OnReplay, Result, RunId, RunState, StepKind, TaskId,
@@ -18,6 +19,7 @@ use crate::approvals::ledger;
 
 /// Of endings that one advance reads, each with its output.
 const MAX_ENDINGS: u32 = 100;
+const MAX_POLL_SECONDS: i64 = 30;
 const MAX_REPLAYS: u32 = 10;
 /// Of a step's approvals, the latest that cover the tasks after it.
 const MAX_COVERS: usize = 100;
@@ -71,7 +73,7 @@ impl Walk<'_, '_> {
             .graph
             .nodes
             .iter()
-            .any(|node| matches!(node.kind, StepKind::Signal | StepKind::Callback | StepKind::Http))
+            .any(|node| node.kind.is_call() || matches!(node.kind, StepKind::Signal | StepKind::Callback))
         {
             self.news.inbox.extend(tx.inbox_names(self.record.run.id).await?);
         }
@@ -114,7 +116,16 @@ impl Walk<'_, '_> {
                 .await?
                 .map(|payload| Outcome::Ended(Ok(payload))),
             Wait::Call { id, until } => match self.receive(&calls::inbox_name(id), node.kind).await? {
-                Some(told) => Some(Outcome::Ended(Told::read(&told))),
+                Some(told) => match Told::read(&told) {
+                    Told { working: Some(task), .. } => self.poll_later(unit, task),
+                    told => Some(Outcome::Ended(told.into_outcome())),
+                },
+                // Asking how a task stands is safe to repeat.
+                None if until.is_some_and(|until| until <= self.now)
+                    && let Some(remote) = unit.remote.clone() =>
+                {
+                    self.poll_later(unit, remote.task)
+                }
                 None if until.is_some_and(|until| until <= self.now) => self.replay(node, unit, id),
                 None => None,
             },
@@ -140,6 +151,13 @@ impl Walk<'_, '_> {
             self.session.tx.take_from_inbox(self.record.run.id, name, kind == StepKind::Callback).await?;
         self.news.inbox.retain(|waiting| waiting != name || payload.is_some());
         Ok(payload)
+    }
+
+    fn poll_later(&self, unit: &mut Unit, task: String) -> Option<Outcome> {
+        let polls = unit.remote.as_ref().map_or(0, |remote| remote.polls + 1);
+        let pause = TimeDelta::seconds(MAX_POLL_SECONDS.min(i64::from(polls) + 1));
+        (unit.wait, unit.remote) = (Wait::Start(self.now + pause), Some(Remote { task, polls }));
+        None
     }
 
     /// The replica that was making the call has not told what came of it.

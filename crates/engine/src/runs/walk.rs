@@ -262,7 +262,12 @@ impl<'a, 's> Walk<'a, 's> {
         };
         unit.tries += 1;
         if let Some(pause) = node.backoff(unit.tries).filter(|_| !is_final) {
-            progress.units.push(Unit { wait: Wait::Start(self.now + pause), deadline: None, ..unit });
+            progress.units.push(Unit {
+                wait: Wait::Start(self.now + pause),
+                deadline: None,
+                remote: None,
+                ..unit
+            });
             return None;
         }
         if let (Wait::Run(child), false) = (unit.wait, node.is_tolerant()) {
@@ -334,5 +339,5 @@ impl<'a, 's> Walk<'a, 's> {
 }
 
 fn fresh(item: u32, now: DateTime<Utc>) -> Unit {
-    Unit { item, tries: 0, replays: 0, deadline: None, wait: Wait::Start(now) }
+    Unit { item, tries: 0, replays: 0, deadline: None, wait: Wait::Start(now), remote: None }
 }

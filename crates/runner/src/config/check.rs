@@ -75,14 +75,14 @@ fn resolve(key: &str, path: &mut PathBuf, base: &Path) -> Result<(), String> {
     Ok(())
 }
 
-fn resolve_text(key: &str, text: &mut String, base: &Path) -> Result<(), String> {
+pub(super) fn resolve_text(key: &str, text: &mut String, base: &Path) -> Result<(), String> {
     let mut path = PathBuf::from(&text);
     resolve(key, &mut path, base)?;
     *text = path.to_string_lossy().into();
     Ok(())
 }
 
-fn check_command(key: &str, command: &[String]) -> Result<(), String> {
+pub(super) fn check_command(key: &str, command: &[String]) -> Result<(), String> {
     match command {
         [] => Err(format!("{key}: name a program and its arguments, such as [\"make\", \"test\"]")),
         [line] if line.contains(' ') && line.split('/').next().is_some_and(|first| first.contains(' ')) => {
@@ -138,17 +138,22 @@ impl Credential {
 impl Agent {
     fn check(&mut self, base: &Path) -> Result<(), String> {
         use Driver::*;
-        let driver =
-            self.driver.ok_or("driver: is needed: `claude`, `codex`, `acp`, `command` or `publish`")?;
-        let programs = &[Command, Claude, Codex, Acp][..];
+        if std::mem::replace(&mut self.is_checked, true) {
+            return Ok(());
+        }
+        let driver = self
+            .driver
+            .ok_or("driver: is needed: `claude`, `codex`, `acp`, `model`, `command` or `publish`")?;
+        let (programs, children) =
+            (&[Command, Claude, Codex, Acp][..], &[Command, Claude, Codex, Acp, Model][..]);
         for (key, is_set, drivers) in [
             ("command", !self.command.is_empty(), programs),
-            ("check", self.check.is_some(), programs),
-            ("env", !self.env.is_empty(), programs),
-            ("pass_env", !self.pass_env.is_empty(), programs),
+            ("check", self.check.is_some(), children),
+            ("env", !self.env.is_empty(), children),
+            ("pass_env", !self.pass_env.is_empty(), children),
             ("secret_env", !self.secret_env.is_empty(), programs),
-            ("home", self.home.is_some(), programs),
-            ("writable", !self.writable.is_empty(), programs),
+            ("home", self.home.is_some(), children),
+            ("writable", !self.writable.is_empty(), children),
             ("on_change", self.on_change.is_some(), programs),
             ("resume", self.resume, &[Claude, Codex]),
             ("allow", self.allow.is_some(), &[Acp]),
@@ -156,6 +161,10 @@ impl Agent {
             ("ask", !self.ask.is_empty(), &[Acp]),
             ("mode", self.mode.is_some(), &[Acp]),
             ("auth_method", self.auth_method.is_some(), &[Acp]),
+            ("models", !self.models.is_empty(), &[Model]),
+            ("tool_servers", !self.tool_servers.is_empty(), &[Model]),
+            ("max_turns", self.max_turns.is_some(), &[Model]),
+            ("output_schema", self.output_schema.is_some(), &[Model]),
             ("credential", self.credential.is_some(), &[Publish]),
             ("branches", !self.branches.is_empty(), &[Publish]),
             ("author_name", self.author_name.is_some(), &[Publish]),
@@ -167,6 +176,8 @@ impl Agent {
         }
         if driver == Publish {
             return self.check_publisher(base);
+        } else if driver == Model {
+            self.check_model(base)?;
         }
         if self.command.is_empty() && matches!(driver, Claude | Codex) {
             self.command.push(driver.as_str().into());

@@ -1,12 +1,14 @@
 //! The runner's file. It alone says what may be run, and on which repositories.
 
 mod check;
+mod model;
 
 use std::collections::BTreeMap;
 use std::num::NonZeroU32;
 use std::path::PathBuf;
 
 use fencepost_wire::Name;
+pub use model::{Api, Model, ToolServer};
 use serde::{Deserialize, Serialize};
 
 #[derive(Deserialize)]
@@ -106,6 +108,7 @@ pub enum Driver {
     Claude,
     Codex,
     Acp,
+    Model,
     Publish,
 }
 
@@ -116,6 +119,7 @@ impl Driver {
             Self::Claude => "claude",
             Self::Codex => "codex",
             Self::Acp => "acp",
+            Self::Model => "model",
             Self::Publish => "publish",
         }
     }
@@ -183,6 +187,12 @@ pub struct Agent {
     /// The ACP session mode to work in.
     pub mode: Option<String>,
     pub auth_method: Option<String>,
+    /// Tried in order.
+    pub models: Vec<Model>,
+    pub tool_servers: BTreeMap<Name, ToolServer>,
+    pub max_turns: Option<NonZeroU32>,
+    /// A JSON Schema for the model's answer.
+    pub output_schema: Option<serde_json::Value>,
     /// For pushing.
     pub credential: Option<Credential>,
     /// The ones that it may push to. `*` stands for any text, and a leading `!` excludes.
@@ -191,6 +201,9 @@ pub struct Agent {
     pub author_email: Option<String>,
     #[serde(skip)]
     pub(crate) in_place: bool,
+    /// Checking fills in settings that the file may not have, and so is done once.
+    #[serde(skip)]
+    is_checked: bool,
 }
 
 impl Agent {

@@ -1,6 +1,7 @@
 //! Agents' lines of JSON, and the transcript that all drivers write.
 
 use fencepost_wire::{Json, LogKind, Usage};
+use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, BufReader};
 use tokio::process::ChildStdout;
@@ -11,8 +12,8 @@ const LINE_BYTES: u64 = 16 << 20;
 /// The server refuses more, and with it the heartbeat.
 const MAX_FIGURE: u64 = 1_000_000_000_000;
 
-#[derive(Debug, PartialEq)]
-pub(super) enum Event {
+#[derive(Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) enum Event {
     Message(String),
     ToolCall {
         id: String,

@@ -5,6 +5,7 @@ mod claude;
 mod codex;
 mod command;
 mod events;
+mod model;
 mod prompt;
 mod publish;
 mod sessions;
@@ -17,7 +18,8 @@ use serde::Serialize;
 use serde_json::Value;
 pub(crate) use sessions::{Session, Sessions};
 
-use self::events::{Event, Events, Transcript};
+pub(crate) use self::events::Event;
+use self::events::{Events, Transcript};
 use crate::clip;
 use crate::config::{Agent, Driver};
 use crate::evidence::Checked;
@@ -81,6 +83,11 @@ pub(crate) async fn drive(
     if agent.driver() == Driver::Command {
         return command::drive(run, launch, briefing, report).await;
     }
+    if agent.driver() == Driver::Model && agent.models.is_empty() {
+        let why =
+            format!("no model is configured: add `[[agents.{}.models]]` to the runner's file", run.agent);
+        return report.failure = Some(Failure::for_good(why));
+    }
     let prompt = match prompt::write(briefing, report.observed.base_commit.is_some()) {
         Ok(prompt) => prompt,
         Err(why) => return report.failure = Some(why.into()),
@@ -95,6 +102,7 @@ pub(crate) async fn drive(
             codex::prepare(&mut launch, session);
             listen(run, launch, &prompt, codex::Codex::new(session), &mut errors).await
         }
+        Driver::Model => model::drive(run, agent, launch, briefing, prompt, &mut errors).await,
         _ => acp::drive(run, agent, launch, &prompt, &mut errors).await,
     };
     // An ACP agent is a server, which the runner ends once it has answered.

@@ -71,8 +71,11 @@ pub async fn run(arguments: Arguments) -> Result<()> {
         Some(Action::Registered(action)) => action.run(&remote.client()?, *output).await,
         Some(Action::Accept { config, agent }) => {
             let config = read(config)?;
-            let accepted = fencepost_runner::accept(&config, &state_of(&config, remote)?, agent.as_ref())
-                .map_err(misuse)?;
+            let state = state_of(&config, remote)?;
+            let accepted = fencepost_runner::accept(&config, &state, agent.as_ref()).map_err(misuse)?;
+            for tool in fencepost_runner::accept_tools(&config, &state, agent.as_ref()).map_err(misuse)? {
+                eprintln!("Accepted {}", crate::output::harmless(&tool));
+            }
             let shown: Vec<_> =
                 accepted.iter().map(|(agent, runtime)| json!({"agent": agent, "runtime": runtime})).collect();
             output.one(&shown, |_| {

@@ -1,0 +1,122 @@
+//! The settings of the `model` driver.
+
+use std::num::NonZeroU32;
+use std::path::Path;
+
+use fencepost_client::is_loopback;
+use fencepost_domain::schema::Schema;
+use fencepost_wire::Json;
+use serde::{Deserialize, Serialize};
+use url::Url;
+
+use super::check::{check_command, resolve_text};
+use super::{Agent, OnChange};
+
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Api {
+    Openai,
+    Anthropic,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Model {
+    pub api: Api,
+    pub name: String,
+    /// Up to `/v1`. The vendor's own by default.
+    pub url: Option<String>,
+    /// The variable that holds its key.
+    pub key_env: Option<String>,
+    pub context_tokens: Option<NonZeroU32>,
+    pub max_output_tokens: Option<NonZeroU32>,
+    /// For a million tokens, which is millionths for each.
+    pub input_price: Option<f64>,
+    pub output_price: Option<f64>,
+}
+
+#[derive(Clone, Default, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct ToolServer {
+    pub command: Vec<String>,
+    /// For the `command` alone.
+    pub secret_env: Vec<String>,
+    pub url: Option<String>,
+    /// The variable that holds a bearer token for the `url`.
+    pub token_env: Option<String>,
+    /// The tools to offer. All by default.
+    pub only: Option<Vec<String>>,
+    /// Those that a person must allow, each time. `*` stands for all.
+    pub ask: Vec<String>,
+    /// The address of the provider that signs its tools.
+    pub schemapin: Option<String>,
+    pub timeout_seconds: Option<NonZeroU32>,
+}
+
+impl Agent {
+    /// Makes it an agent like the others, whose program is this one.
+    pub(super) fn check_model(&mut self, base: &Path) -> Result<(), String> {
+        for (place, model) in self.models.iter().enumerate() {
+            check_url("url", &model.url, model.key_env.is_some())
+                .map_err(|why| format!("models[{place}].{why}"))?;
+            if [model.input_price, model.output_price]
+                .iter()
+                .flatten()
+                .any(|price| !(0.0..1e6).contains(price))
+            {
+                return Err(format!("models[{place}]: a price is from 0 to a million"));
+            }
+            self.secret_env.extend(model.key_env.clone());
+        }
+        for (name, server) in &mut self.tool_servers {
+            server.check(base).map_err(|why| format!("tool_servers.{name}.{why}"))?;
+            self.secret_env.extend(server.secret_env.iter().chain(&server.token_env).cloned());
+        }
+        if let Some(schema) = &self.output_schema {
+            Schema::new("output_schema", &Json::of(schema)).map_err(|error| error.detail)?;
+        }
+        let own =
+            std::env::current_exe().map_err(|error| format!("driver: cannot find this program: {error}"))?;
+        (self.command, self.on_change) =
+            (vec![own.to_string_lossy().into(), crate::model::COMMAND.into()], Some(OnChange::Accept));
+        Ok(())
+    }
+}
+
+impl ToolServer {
+    fn check(&mut self, base: &Path) -> Result<(), String> {
+        match (&self.url, self.command.is_empty()) {
+            (None, false) if self.token_env.is_some() => {
+                return Err("token_env: is for a `url`; a `command` takes `secret_env`".into());
+            }
+            (Some(_), true) if !self.secret_env.is_empty() => {
+                return Err("secret_env: is for a `command`; a `url` takes `token_env`".into());
+            }
+            (None, false) => {
+                check_command("command", &self.command)?;
+                if self.command[0].contains('/') {
+                    resolve_text("command", &mut self.command[0], base)?;
+                }
+            }
+            (Some(_), true) => check_url("url", &self.url, self.token_env.is_some())?,
+            _ => return Err("command: give either it or a `url`".into()),
+        }
+        match self.schemapin.as_deref().map(Url::parse) {
+            Some(url) if url.as_ref().map(Url::scheme) != Ok("https") => {
+                Err("schemapin: expected the provider's address, such as https://tools.example.com".into())
+            }
+            _ => Ok(()),
+        }
+    }
+}
+
+fn check_url(key: &str, text: &Option<String>, has_secret: bool) -> Result<(), String> {
+    let Some(text) = text else { return Ok(()) };
+    match Url::parse(text).as_ref().map(Url::scheme) {
+        Ok("http") if has_secret && !is_loopback(text) => {
+            Err(format!("{key}: a key is sent only over HTTPS, or to this machine"))
+        }
+        Ok("http" | "https") => Ok(()),
+        _ => Err(format!("{key}: expected an address that starts with https://")),
+    }
+}

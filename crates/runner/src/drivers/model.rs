@@ -1,0 +1,76 @@
+//! The runner's side of the `model` driver. The loop itself is a child, so that its tool servers are contained as any agent
+//! is. It comes here for what it must not decide itself.
+
+use fencepost_wire::{ApprovalKind, Json, LogKind};
+use tokio::io::AsyncWriteExt;
+use tokio::task::block_in_place;
+
+use super::{Briefing, ErrorTail, Events, Said, Transcript};
+use crate::config::Agent;
+use crate::model::{Brief, Line};
+use crate::process::{Ending, Launch, Pipes};
+use crate::run::Run;
+use crate::{pins, questions};
+
+const DEFAULT_TURNS: u32 = 20;
+
+pub(super) async fn drive(
+    run: &Run,
+    agent: &Agent,
+    launch: Launch,
+    briefing: &Briefing<'_>,
+    prompt: String,
+    errors: &mut ErrorTail,
+) -> (Ending, Said) {
+    let brief = Brief {
+        prompt,
+        files: briefing.inputs.clone(),
+        models: agent.models.clone(),
+        tool_servers: agent.tool_servers.clone(),
+        secret_env: agent.secret_env.clone(),
+        max_turns: agent.max_turns.map_or(DEFAULT_TURNS, u32::from),
+        output_schema: agent.output_schema.clone(),
+    };
+    let mut said = Said::default();
+    let outcome = &mut said;
+    let ending = launch.run(|Pipes { mut stdin, stdout, stderr, .. }| async move {
+        let talking = async {
+            let (mut lines, mut reply) = (Events::new(run, stdout), Some(Json::of(&brief)));
+            loop {
+                // If it has died, its ending says why.
+                if let Some(reply) = reply.take() {
+                    let _ = stdin
+                        .write_all(format!("{}\n", reply.as_str().replace(['\n', '\r'], " ")).as_bytes())
+                        .await;
+                }
+                let Some(line) = lines.next().await else { return };
+                match serde_json::from_value(line) {
+                    Ok(Line::Event(event)) => Transcript(run).tell(event),
+                    Ok(Line::Pin(server, offer)) => {
+                        reply = Some(Json::of(&block_in_place(|| {
+                            pins::vet(&run.runner.state, &run.agent, &server, offer)
+                        })));
+                    }
+                    Ok(Line::Ask { title, arguments }) => {
+                        let question = questions::Question {
+                            title,
+                            content: Json::parse(arguments).ok(),
+                            answer_schema: None,
+                        };
+                        reply = Some(Json::of(
+                            &questions::ask(run, ApprovalKind::Permission, question).await.map(drop),
+                        ));
+                    }
+                    Ok(Line::Done(Ok((message, output)))) => {
+                        *outcome =
+                            Said { message: Some(message), output, verdict: Some(Ok(())), ..Said::default() }
+                    }
+                    Ok(Line::Done(Err(why))) => outcome.verdict = Some(Err(why)),
+                    Err(_) => {}
+                }
+            }
+        };
+        tokio::join!(talking, run.log.relay(LogKind::Stderr, stderr, errors))
+    });
+    (ending.await, said)
+}

@@ -1,0 +1,167 @@
+//! An agent that is only an instruction, a model and tools. It runs as the runner's child, and talks to it in lines of JSON.
+
+mod conversation;
+mod providers;
+mod servers;
+mod toolbox;
+mod wire;
+
+use std::collections::BTreeMap;
+use std::io::Write;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use conversation::{Conversation, Turn};
+use fencepost_domain::mcp::Received;
+use fencepost_domain::schema::Schema;
+use fencepost_wire::{Json, Name};
+use providers::Providers;
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use toolbox::Toolbox;
+
+use crate::config::{Model, ToolServer};
+use crate::drivers::Event;
+use crate::pins::Offer;
+use crate::process;
+
+/// The subcommand that calls [`work_as_model_agent`].
+pub(crate) const COMMAND: &str = "model-agent";
+const REPLY_BYTES: usize = 16 << 20;
+
+/// The first line from the runner.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Brief {
+    pub prompt: String,
+    /// The folder with the task's skills and artifacts.
+    pub files: PathBuf,
+    pub models: Vec<Model>,
+    pub tool_servers: BTreeMap<Name, ToolServer>,
+    /// Each is for one model or server, and kept from the others.
+    pub secret_env: Vec<String>,
+    pub max_turns: u32,
+    pub output_schema: Option<Value>,
+}
+
+/// To the runner, which answers `Pin` and `Ask`.
+#[derive(Serialize, Deserialize)]
+pub(crate) enum Line {
+    Event(Event),
+    Pin(Name, Offer),
+    /// For a person's permission. The arguments are JSON, as the model wrote it.
+    Ask {
+        title: String,
+        arguments: String,
+    },
+    /// The last message, and the same as JSON if there is a schema.
+    Done(Result<(String, Option<Value>), String>),
+}
+
+impl Line {
+    fn send(self) {
+        // Without the runner, the supervisor ends this process anyway.
+        let _ = writeln!(std::io::stdout(), "{}", Json::of(&self).as_str());
+    }
+}
+
+fn tell(event: Event) {
+    Line::Event(event).send();
+}
+
+fn hear<T: DeserializeOwned>() -> Result<T, String> {
+    let mut line = String::new();
+    tokio::task::block_in_place(|| std::io::stdin().read_line(&mut line))
+        .map_err(|error| error.to_string())?;
+    serde_json::from_str(&line).map_err(|_| "only the runner starts this".into())
+}
+
+pub async fn work_as_model_agent() -> Result<(), String> {
+    // Its tool servers must not read the keys.
+    process::protect_own_memory();
+    Line::Done(work(&hear()?).await).send();
+    Ok(())
+}
+
+async fn work(brief: &Brief) -> Result<(String, Option<Value>), String> {
+    let schema = brief
+        .output_schema
+        .as_ref()
+        .map(|schema| Schema::new("output_schema", &Json::of(schema)))
+        .transpose()
+        .map_err(|error| error.detail)?;
+    let (mut toolbox, mut providers) = (Toolbox::open(brief).await, Providers::new(&brief.models));
+    let mut conversation = Conversation::new(brief, &toolbox.missing);
+    for _ in 0..brief.max_turns {
+        let reply = conversation.go_on(&mut providers, &toolbox.offered).await?;
+        if !reply.text.is_empty() {
+            tell(Event::Message(reply.text.clone()));
+        }
+        let answer = if reply.is_cut_off {
+            return Err("the model's reply was cut off at `max_output_tokens`".into());
+        } else if !reply.calls.is_empty() {
+            let mut results = Vec::new();
+            for call in &reply.calls {
+                results.push(toolbox.call(call, providers.context_bytes() / 8).await);
+            }
+            Turn::Results(results)
+        } else {
+            match schema.as_ref().map(|schema| read_output(schema, &reply.text)).transpose() {
+                Ok(_) if reply.text.trim().is_empty() => return Err("the model gave an empty answer".into()),
+                Ok(output) => return Ok((reply.text, output)),
+                Err(why) => {
+                    tell(Event::Note(format!("The answer is refused: {why}")));
+                    Turn::User(format!("That answer does not do: {why}. Answer again, with only the JSON."))
+                }
+            }
+        };
+        conversation.add(reply, answer);
+    }
+    Err(format!("it had no fitting answer after {} turns, which is its `max_turns`", brief.max_turns))
+}
+
+/// Models often fence it.
+fn read_output(schema: &Schema, text: &str) -> Result<Value, String> {
+    let fenced = text
+        .trim()
+        .strip_prefix("```")
+        .and_then(|rest| rest.strip_suffix("```"))
+        .map(|inner| inner.trim_start_matches("json"));
+    let value: Value =
+        serde_json::from_str(fenced.unwrap_or(text)).map_err(|error| format!("it is not JSON: {error}"))?;
+    let problems = schema.problems("output", Some(&Json::of(&value)));
+    if problems.is_empty() { Ok(value) } else { Err(problems.join("; ")) }
+}
+
+/// It follows no redirect, which could take a key elsewhere.
+fn http_client(url: &str, timeout: Duration) -> Result<reqwest::Client, String> {
+    let mut builder = reqwest::Client::builder()
+        .redirect(reqwest::redirect::Policy::none())
+        .timeout(timeout)
+        .connect_timeout(Duration::from_secs(10));
+    if fencepost_client::is_loopback(url) {
+        builder = builder.no_proxy();
+    }
+    if url.starts_with("http:") {
+        builder = builder.tls_certs_only([]);
+    }
+    builder.build().map_err(explain)
+}
+
+async fn fetch(request: reqwest::RequestBuilder) -> Result<Received, String> {
+    let (mut response, mut body) = (request.send().await.map_err(explain)?, Vec::new());
+    while let Some(chunk) = response.chunk().await.map_err(explain)? {
+        body.extend_from_slice(&chunk);
+        if body.len() > REPLY_BYTES {
+            return Err("its reply is over 16 MiB".into());
+        }
+    }
+    let (status, headers) = (response.status(), std::mem::take(response.headers_mut()));
+    Ok(Received { status, headers, body: String::from_utf8_lossy(&body).into() })
+}
+
+/// By its first cause, and without the address, which may hold a key.
+fn explain(error: reqwest::Error) -> String {
+    let error: &dyn std::error::Error = &error.without_url();
+    std::iter::successors(Some(error), |error| error.source()).last().unwrap_or(error).to_string()
+}

@@ -1,0 +1,222 @@
+//! The tools that a model is offered: those of its servers that are as they were pinned, and one to read the task's files.
+
+use std::collections::BTreeMap;
+use std::fs::File;
+use std::io::{Read, Seek, SeekFrom};
+use std::path::{Path, PathBuf};
+
+use fencepost_domain::mcp::Client;
+use fencepost_domain::{canonical, schemapin};
+use fencepost_wire::{Json, Name};
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use super::conversation::{ToolCall, ToolResult, ToolSpec};
+use super::servers::{Connection, provider_key};
+use super::{Brief, Line, hear, tell};
+use crate::clip;
+use crate::config::ToolServer;
+use crate::drivers::Event;
+use crate::pins::Offer;
+
+const READ_FILE: &str = "read_file";
+/// The most that either API takes.
+const NAME_CHARS: usize = 64;
+
+#[derive(Default)]
+pub(super) struct Toolbox {
+    pub offered: Vec<ToolSpec>,
+    /// What is not offered and why, in words for the model. None of them are a server's own.
+    pub missing: Vec<String>,
+    /// By the name that the model knows.
+    routes: BTreeMap<String, Route>,
+    servers: BTreeMap<Name, Client<Connection>>,
+    files: PathBuf,
+}
+
+struct Route {
+    server: Name,
+    tool: String,
+    must_ask: bool,
+}
+
+/// A server's tool.
+struct Listed {
+    /// Without `_meta`, which is neither signed nor pinned nor shown.
+    definition: Json,
+    fields: Value,
+}
+
+impl Toolbox {
+    /// A server that fails costs only its own tools.
+    pub async fn open(brief: &Brief) -> Self {
+        let mut toolbox = Self { files: brief.files.clone(), ..Self::default() };
+        let entries = [brief.files.clone(), brief.files.join("skills")]
+            .into_iter()
+            .filter_map(|folder| folder.read_dir().ok())
+            .flatten()
+            .flatten();
+        if entries.into_iter().any(|entry| entry.file_name() != "skills") {
+            let properties =
+                json!({"path": {"type": "string"}, "offset": {"type": "integer", "description": "In bytes"}});
+            toolbox.offered.push(ToolSpec {
+                name: READ_FILE.into(),
+                description: "Read a file of the task's: a skill's instructions or other files, an artifact or the input. A folder is listed.".into(),
+                schema: json!({"type": "object", "properties": properties, "required": ["path"]}),
+            });
+        }
+        for (name, server) in &brief.tool_servers {
+            if let Err(why) = toolbox.add(name, server, &brief.secret_env).await {
+                tell(Event::Note(format!("The tool server `{name}` cannot be used: {why}")));
+                toolbox.missing.push(format!(
+                    "The tool server `{name}` is unavailable. If you need it, say so in your answer."
+                ));
+            }
+        }
+        toolbox
+    }
+
+    async fn add(&mut self, name: &Name, server: &ToolServer, secrets: &[String]) -> Result<(), String> {
+        let mut client = Client::connect(Connection::open(server, secrets)?).await?;
+        let mut tools = BTreeMap::from_iter(client.tools().await?.iter().filter_map(read));
+        // A misspelt name would let the tool run unasked.
+        if let Some(absent) = server
+            .ask
+            .iter()
+            .chain(server.only.iter().flatten())
+            .find(|tool| *tool != "*" && !tools.contains_key(*tool))
+        {
+            return Err(format!("it has no tool `{absent}`, which the runner's file names"));
+        }
+        tools.retain(|tool, _| {
+            server.only.as_ref().is_none_or(|only| only.iter().any(|listed| listed == tool || listed == "*"))
+        });
+
+        let (count, mut offer) = (tools.len(), Offer::default());
+        if let Some(address) = &server.schemapin {
+            let key = provider_key(address).await.map_err(|why| format!("its provider: {why}"))?;
+            tools.retain(|tool, Listed { definition, fields }| {
+                let is_signed = fields["_meta"][schemapin::SIGNATURE]
+                    .as_str()
+                    .is_some_and(|signature| key.has_signed(definition, signature));
+                if !is_signed {
+                    tell(Event::Note(format!(
+                        "The tool `{tool}` of `{name}` is blocked: its provider has not signed it as it is"
+                    )));
+                }
+                is_signed
+            });
+            offer.key = Some(key.fingerprint);
+        }
+        offer.tools = tools
+            .iter()
+            .map(|(tool, listed)| (tool.clone(), canonical::digest(&listed.definition)))
+            .collect();
+        Line::Pin(name.clone(), offer).send();
+        for (tool, why) in hear::<Result<BTreeMap<String, String>, String>>()?? {
+            let now = tools.remove(&tool).map(|listed| listed.definition).unwrap_or_else(Json::null);
+            tell(Event::Note(format!(
+                "The tool `{tool}` of `{name}` is blocked until `fencepost runner accept`: {why}. It is now {}",
+                now.as_str()
+            )));
+        }
+        if tools.len() < count {
+            self.missing
+                .push(format!("Some tools of `{name}` are blocked. If you lack one, say so in your answer."));
+        }
+        for (tool, Listed { fields, .. }) in tools {
+            let plain =
+                format!("{name}_{tool}").replace(|c: char| !c.is_ascii_alphanumeric() && c != '-', "_");
+            let known_as = String::from_iter(plain.chars().take(NAME_CHARS));
+            if known_as == READ_FILE || self.routes.contains_key(&known_as) {
+                tell(Event::Note(format!(
+                    "The tool `{tool}` of `{name}` is left out: another is called `{known_as}` too"
+                )));
+                continue;
+            }
+            let (description, schema) =
+                (fields["description"].as_str().unwrap_or_default().into(), fields["inputSchema"].clone());
+            self.offered.push(ToolSpec { name: known_as.clone(), description, schema });
+            let must_ask = server.ask.iter().any(|listed| *listed == tool || listed == "*");
+            self.routes.insert(known_as, Route { server: name.clone(), tool, must_ask });
+        }
+        self.servers.insert(name.clone(), client);
+        Ok(())
+    }
+
+    /// Whatever goes wrong is the model's to hear of.
+    pub async fn call(&mut self, call: &ToolCall, max_bytes: usize) -> ToolResult {
+        tell(Event::ToolCall { id: call.id.clone(), name: call.name.clone(), input: json!(call.arguments) });
+        let outcome = self.try_call(call, max_bytes).await;
+        let (is_error, Ok(text) | Err(text)) = (outcome.is_err(), outcome);
+        tell(Event::ToolResult { id: call.id.clone(), output: text.clone(), failed: is_error });
+        ToolResult { id: call.id.clone(), text: clip(text, max_bytes), is_error }
+    }
+
+    async fn try_call(
+        &mut self,
+        ToolCall { name, arguments, .. }: &ToolCall,
+        max_bytes: usize,
+    ) -> Result<String, String> {
+        let arguments = Json::parse(if arguments.trim().is_empty() { "{}" } else { arguments.trim() }.into());
+        let arguments = arguments
+            .ok()
+            .filter(|json| json.as_str().starts_with('{'))
+            .ok_or("The arguments are not a JSON object.")?;
+        if name == READ_FILE {
+            return read_file(&self.files, &arguments, max_bytes)
+                .map_err(|error| format!("It cannot be read: {error}"));
+        }
+        let Route { server, tool, must_ask } = self.routes.get(name).ok_or("There is no such tool.")?;
+        if *must_ask {
+            Line::Ask {
+                title: format!("Call the tool `{tool}` of `{server}`?"),
+                arguments: arguments.as_str().into(),
+            }
+            .send();
+            hear::<Result<(), String>>()?.map_err(|why| format!("The call was not allowed: {why}"))?;
+        }
+        let client = self.servers.get_mut(server).ok_or("There is no such tool.")?;
+        let output = client
+            .call(tool, arguments)
+            .await
+            .map_err(|why| format!("The tool server `{server}` failed: {why}"))?;
+        let text = output
+            .structured
+            .filter(|_| output.text.is_empty())
+            .map_or(output.text, |json| json.as_str().into());
+        if output.is_error { Err(text) } else { Ok(text) }
+    }
+}
+
+fn read(tool: &Json) -> Option<(String, Listed)> {
+    let (mut members, fields): (BTreeMap<String, Json>, Value) =
+        (serde_json::from_str(tool.as_str()).ok()?, serde_json::from_str(tool.as_str()).ok()?);
+    members.remove("_meta");
+    Some((fields["name"].as_str()?.into(), Listed { definition: Json::of(&members), fields }))
+}
+
+fn read_file(folder: &Path, arguments: &Json, max_bytes: usize) -> std::io::Result<String> {
+    #[derive(Deserialize)]
+    struct Wanted {
+        path: PathBuf,
+        offset: Option<u64>,
+    }
+    let Wanted { path, offset } = serde_json::from_str(arguments.as_str())?;
+    let path = folder
+        .join(path)
+        .canonicalize()
+        .ok()
+        .filter(|path| folder.canonicalize().is_ok_and(|folder| path.starts_with(folder)));
+    let path = path.ok_or_else(|| std::io::Error::other("it is no file of the task's"))?;
+    if path.is_dir() {
+        return Ok(path.read_dir()?.flatten().map(|entry| format!("{}\n", entry.path().display())).collect());
+    }
+    // With room for saying where to go on.
+    let (mut file, mut bytes) = (File::open(path)?, Vec::new());
+    let start = file.seek(SeekFrom::Start(offset.unwrap_or(0)))?;
+    let end = start + (&mut file).take(max_bytes as u64 / 2).read_to_end(&mut bytes)? as u64;
+    let more =
+        if end < file.metadata()?.len() { format!("\n[It goes on at offset {end}.]") } else { String::new() };
+    Ok(String::from_utf8_lossy(&bytes).into_owned() + &more)
+}

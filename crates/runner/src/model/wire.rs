@@ -1,0 +1,158 @@
+//! OpenAI's chat completions and Anthropic's messages.
+
+use fencepost_wire::Usage;
+use reqwest::RequestBuilder;
+use serde_json::{Value, json};
+
+use super::conversation::{Reply, ToolCall, ToolSpec, Turn};
+use crate::config::{Api, Model};
+
+const ANTHROPIC_VERSION: &str = "2023-06-01";
+/// Anthropic needs one.
+const DEFAULT_OUTPUT_TOKENS: u32 = 8_192;
+
+pub(super) fn address(model: &Model) -> String {
+    let (default, path) = match model.api {
+        Api::Openai => ("https://api.openai.com/v1", "chat/completions"),
+        Api::Anthropic => ("https://api.anthropic.com/v1", "messages"),
+    };
+    format!("{}/{path}", model.url.as_deref().unwrap_or(default).trim_end_matches('/'))
+}
+
+pub(super) fn authorize(model: &Model, request: RequestBuilder) -> RequestBuilder {
+    let key = model.key_env.iter().filter_map(|name| std::env::var(name).ok());
+    match model.api {
+        Api::Openai => key.fold(request, |request, key| request.bearer_auth(key.trim())),
+        Api::Anthropic => key.fold(request.header("anthropic-version", ANTHROPIC_VERSION), |request, key| {
+            request.header("x-api-key", key.trim())
+        }),
+    }
+}
+
+pub(super) fn request(model: &Model, system: &str, turns: &[Turn], tools: &[ToolSpec]) -> Value {
+    let (mut body, tools): (_, Vec<_>) = match model.api {
+        Api::Openai => {
+            let messages = [json!({"role": "system", "content": system})]
+                .into_iter()
+                .chain(turns.iter().flat_map(for_openai));
+            let mut body = json!({"model": model.name, "messages": Vec::from_iter(messages)});
+            if let Some(tokens) = model.max_output_tokens {
+                body["max_completion_tokens"] = json!(tokens);
+            }
+            let tool = |tool: &ToolSpec| json!({"type": "function", "function": {"name": tool.name, "description": tool.description, "parameters": tool.schema}});
+            (body, tools.iter().map(tool).collect())
+        }
+        Api::Anthropic => {
+            let (messages, tokens) = (
+                Vec::from_iter(turns.iter().map(for_anthropic)),
+                model.max_output_tokens.map_or(DEFAULT_OUTPUT_TOKENS, u32::from),
+            );
+            let tool = |tool: &ToolSpec| json!({"name": tool.name, "description": tool.description, "input_schema": tool.schema});
+            (
+                json!({"model": model.name, "system": system, "messages": messages, "max_tokens": tokens}),
+                tools.iter().map(tool).collect(),
+            )
+        }
+    };
+    if !tools.is_empty() {
+        body["tools"] = json!(tools);
+    }
+    body
+}
+
+fn for_openai(turn: &Turn) -> Vec<Value> {
+    match turn {
+        Turn::User(text) => vec![json!({"role": "user", "content": text})],
+        Turn::Model(Reply { text, calls, .. }) if calls.is_empty() => {
+            vec![json!({"role": "assistant", "content": text})]
+        }
+        Turn::Model(Reply { text, calls, .. }) => {
+            let call = |call: &ToolCall| json!({"id": call.id, "type": "function", "function": {"name": call.name, "arguments": call.arguments}});
+            vec![
+                json!({"role": "assistant", "content": text, "tool_calls": Vec::from_iter(calls.iter().map(call))}),
+            ]
+        }
+        Turn::Results(all) => all
+            .iter()
+            .map(|result| json!({"role": "tool", "tool_call_id": result.id, "content": result.text}))
+            .collect(),
+    }
+}
+
+fn for_anthropic(turn: &Turn) -> Value {
+    // Another vendor's ids may have other characters.
+    let id = |id: &str| id.replace(|c: char| !c.is_ascii_alphanumeric() && c != '-', "_");
+    match turn {
+        Turn::User(text) => json!({"role": "user", "content": text}),
+        Turn::Model(Reply { text, calls, .. }) => {
+            let said = (!text.trim().is_empty() || calls.is_empty())
+                .then(|| json!({"type": "text", "text": if text.trim().is_empty() { "…" } else { text }}));
+            let calls = calls.iter().map(|call| {
+                let input =
+                    serde_json::from_str(&call.arguments).ok().filter(Value::is_object).unwrap_or(json!({}));
+                json!({"type": "tool_use", "id": id(&call.id), "name": call.name, "input": input})
+            });
+            json!({"role": "assistant", "content": Vec::from_iter(said.into_iter().chain(calls))})
+        }
+        Turn::Results(all) => {
+            let results = all.iter().map(|one| json!({"type": "tool_result", "tool_use_id": id(&one.id), "content": one.text, "is_error": one.is_error}));
+            json!({"role": "user", "content": Vec::from_iter(results)})
+        }
+    }
+}
+
+/// `None` if it is not that API's.
+pub(super) fn reply(api: Api, body: &Value) -> Option<Reply> {
+    let text = |value: &Value| value.as_str().unwrap_or_default().to_owned();
+    let tokens = |fields: &[&str]| {
+        fields.iter().filter_map(|field| body["usage"][field].as_u64()).reduce(u64::saturating_add)
+    };
+    let usage = |input, output| Usage {
+        input_tokens: tokens(input),
+        output_tokens: tokens(output),
+        cost_micros: None,
+    };
+    Some(match api {
+        Api::Openai => {
+            let (choice, message) = (&body["choices"][0], body["choices"][0].get("message")?);
+            let calls = message["tool_calls"].as_array().into_iter().flatten().map(|call| {
+                // Some servers send an object.
+                let arguments = &call["function"]["arguments"];
+                ToolCall {
+                    id: text(&call["id"]),
+                    name: text(&call["function"]["name"]),
+                    arguments: arguments.as_str().map_or(arguments.to_string(), String::from),
+                }
+            });
+            Reply {
+                text: text(&message["content"]),
+                calls: calls.collect(),
+                is_cut_off: choice["finish_reason"] == "length",
+                usage: usage(&["prompt_tokens"], &["completion_tokens"]),
+            }
+        }
+        Api::Anthropic => {
+            let blocks = body["content"].as_array()?;
+            let calls = blocks.iter().filter(|block| block["type"] == "tool_use");
+            Reply {
+                text: blocks
+                    .iter()
+                    .filter(|block| block["type"] == "text")
+                    .map(|block| text(&block["text"]))
+                    .collect(),
+                calls: calls
+                    .map(|call| ToolCall {
+                        id: text(&call["id"]),
+                        name: text(&call["name"]),
+                        arguments: call["input"].to_string(),
+                    })
+                    .collect(),
+                is_cut_off: body["stop_reason"] == "max_tokens",
+                usage: usage(
+                    &["input_tokens", "cache_creation_input_tokens", "cache_read_input_tokens"],
+                    &["output_tokens"],
+                ),
+            }
+        }
+    })
+}

@@ -1,0 +1,96 @@
+//! Which tools a model may be offered. What a server first offers is accepted, and a change needs accepting again.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::sync::Mutex;
+
+use fencepost_wire::{Digest, Name};
+use serde::{Deserialize, Serialize};
+
+use crate::config::Config;
+use crate::state::StateDir;
+use crate::{files, lock};
+
+/// An agent's runs share its file.
+static WRITING: Mutex<()> = Mutex::new(());
+
+/// What a tool server has.
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Offer {
+    /// The fingerprint of the key that has signed them.
+    pub key: Option<Digest>,
+    /// The digest of each one's definition.
+    pub tools: BTreeMap<String, Digest>,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+struct Pins {
+    accepted: BTreeMap<Name, Offer>,
+    /// What was last offered instead.
+    pending: BTreeMap<Name, Offer>,
+}
+
+impl Offer {
+    /// Each tool that is not as it was accepted, with why.
+    fn changes(&self, accepted: &Self) -> BTreeMap<String, &'static str> {
+        let change = |(name, digest): (&String, &Digest)| match accepted.tools.get(name) {
+            _ if self.key != accepted.key => Some((name.clone(), "its provider's key has changed")),
+            // Or a new name would get any change through.
+            None => Some((name.clone(), "it is new")),
+            Some(pinned) => (pinned != digest).then(|| (name.clone(), "its definition has changed")),
+        };
+        self.tools.iter().filter_map(change).collect()
+    }
+}
+
+fn record(state: &StateDir, agent: &Name) -> PathBuf {
+    state.accepted().join(format!("{agent}.tools.json"))
+}
+
+/// Returns the tools that are blocked, each with why.
+pub(crate) fn vet(
+    state: &StateDir,
+    agent: &Name,
+    server: &Name,
+    offer: Offer,
+) -> Result<BTreeMap<String, &'static str>, String> {
+    let (_turn, path) = (lock(&WRITING), record(state, agent));
+    let mut pins: Pins = files::read_json(&path)?.unwrap_or_default();
+    let blocked = match pins.accepted.get(server) {
+        None => {
+            pins.accepted.insert(server.clone(), offer);
+            BTreeMap::new()
+        }
+        Some(accepted) => {
+            let (blocked, before) = (offer.changes(accepted), pins.pending.remove(server));
+            pins.pending.extend((!blocked.is_empty()).then(|| (server.clone(), offer)));
+            if before.as_ref() == pins.pending.get(server) {
+                return Ok(blocked);
+            }
+            if !blocked.is_empty() {
+                tracing::warn!(%agent, %server, tools = blocked.len(), "tools are blocked until `fencepost runner accept`");
+            }
+            blocked
+        }
+    };
+    files::write_json(&path, &pins).map(|()| blocked)
+}
+
+/// Accepts what was last offered to one agent, or to all, and says what that was.
+pub fn accept_tools(config: &Config, state: &StateDir, only: Option<&Name>) -> Result<Vec<String>, String> {
+    let mut told = Vec::new();
+    for agent in config.agents.keys().filter(|agent| only.is_none_or(|only| only == *agent)) {
+        let Some(mut pins) = files::read_json::<Pins>(&record(state, agent))? else { continue };
+        for (server, offer) in std::mem::take(&mut pins.pending) {
+            let changes = offer.changes(pins.accepted.entry(server.clone()).or_default());
+            told.extend(
+                changes
+                    .iter()
+                    .map(|(tool, why)| format!("the tool `{tool}` of `{server}` for `{agent}`: {why}")),
+            );
+            pins.accepted.insert(server, offer);
+        }
+        files::write_json(&record(state, agent), &pins)?;
+    }
+    Ok(told)
+}

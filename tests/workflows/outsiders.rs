@@ -1,0 +1,98 @@
+//! The `mcp` and `a2a` steps, with another tenant as the outside. `outside/agent_clients.rs` has the official servers.
+
+use nix::sys::signal::Signal;
+
+use crate::support::*;
+
+/// The server's address stays the same across a restart. Also returns the other tenant's admin.
+async fn start() -> (App, Relay, Api) {
+    let app = App::calling_loopback().await;
+    let (relay, other) = (Relay::to(&app.url).await, app.tenant("other").await);
+    other.agent("worker", json!({"a2a": true, "max_attempts": 1, "lease_seconds": 600})).await;
+    app.put("/secrets/token", json!({"value": other.token, "hosts": ["127.0.0.1"]})).await.expect(201);
+    let other = other.at(&relay.url);
+    (app, relay, other)
+}
+
+fn step(kind: &str, url: String, fields: &str) -> String {
+    format!(
+        "steps: {{a: {{kind: {kind}, url: '{url}', secret_headers: {{Authorization: {{secret: token, prefix: 'Bearer '}}}}, {fields}}}}}"
+    )
+}
+
+#[tokio::test]
+async fn an_mcp_step_gives_the_tools_output_or_its_error() {
+    let (app, relay, other) = start().await;
+    let flow = step("mcp", format!("{}/mcp", relay.url), "tool: create_task, input: {title: '{{ input }}'}");
+    let run = app.until_ended(&app.begin(&flow, json!("Made")).await, "succeeded").await;
+    assert_eq!(other.task(&run["steps"]["a"]["output"]).await["title"], "Made");
+    assert_says(
+        &app.until_ended(&app.begin(&flow, json!("")).await, "failed").await["reason"],
+        &["the tool failed", "title"],
+    );
+    let run = app.begin(&flow.replace("create_task", "absent"), json!("t")).await;
+    assert_says(&app.until_ended(&run, "failed").await["reason"], &["no such tool"]);
+}
+
+#[tokio::test]
+async fn an_mcp_step_reaches_a_server_that_has_no_handshake() {
+    let (app, peer) = (App::calling_loopback().await, Peer::start().await);
+    peer.answer_once("/", 400, &[], json!({"id": 1, "error": {"code": -32022, "message": "Unsupported"}}));
+    peer.answer_once("/", 200, &[], json!({"id": 2, "result": {}}));
+    peer.answer(
+        "/",
+        200,
+        format!("data: {}\n\n", json!({"id": 3, "result": {"content": [{"type": "text", "text": "Sunny"}]}})),
+    );
+    let run = app
+        .begin(&format!("steps: {{a: {{kind: mcp, url: '{}', tool: météo}}}}", peer.url), Value::Null)
+        .await;
+    assert_eq!(app.until_ended(&run, "succeeded").await["steps"]["a"]["output"], "Sunny");
+    let call = &peer.asked("/")[2];
+    assert_eq!(
+        ["mcp-protocol-version", "mcp-method", "mcp-name"].map(|name| call.header(name)),
+        ["2026-07-28", "tools/call", "=?base64?bcOpdMOpbw==?="]
+    );
+}
+
+#[tokio::test]
+async fn an_a2a_step_waits_through_a_crash_and_sends_a_new_message_only_for_a_new_try() {
+    let (mut app, relay, other) = start().await;
+    let fields = "instruction: Review it, input: '{{ input }}', on_replay: retry, retry: {max_attempts: 2, backoff_seconds: 0}";
+    let run =
+        app.begin(&step("a2a", format!("{}/a2a/other/worker", relay.url), fields), json!({"pull": 7})).await;
+    other.fail(&other.next_lease().await).await.expect(200);
+    let lease = other.next_lease().await;
+    assert_eq!(
+        [&lease["task"]["title"], &lease["task"]["input"]],
+        [&json!("Review it"), &json!({"pull": 7})]
+    );
+    // Between two polls, so that the test need not wait for a lost call to be noticed.
+    let is_resting = "select exists (select from fencepost.runs where sheet like '%{\"start\":%\"remote\"%' and sheet like '%\"tries\":1%')";
+    let mut connection = app.database.connect().await;
+    eventually("it is polling", async || {
+        sqlx::query_scalar::<_, bool>(is_resting).fetch_one(&mut connection).await.unwrap().then_some(())
+    })
+    .await;
+    app.server.process.stop(Signal::SIGKILL).await;
+    app.revive().await;
+    relay.lead_to(&app.url);
+    let other = other.at(&app.url);
+    other.complete(&lease, json!({"verdict": "good"})).await;
+    let output = app.until_ended(&run, "succeeded").await["steps"]["a"]["output"].clone();
+    assert_eq!([&output["task_id"], &output["data"]["verdict"]], [&lease["task"]["id"], &json!("good")]);
+    assert_eq!(other.all("/tasks?").await.as_array().unwrap().len(), 2);
+}
+
+#[tokio::test]
+async fn an_a2a_step_fails_on_a_question_and_at_its_timeout() {
+    let (app, relay, other) = start().await;
+    let flow = |more: &str| {
+        step("a2a", format!("{}/a2a/other/worker", relay.url), &format!("instruction: Go, {more}"))
+    };
+    let run = app.begin(&flow("retry: {max_attempts: 3}"), Value::Null).await;
+    other.fenced(&other.next_lease().await, "approvals", json!({"title": "Where to?"})).await.expect(201);
+    assert_says(&app.until_ended(&run, "failed").await["reason"], &["INPUT_REQUIRED: Where to?"]);
+    let run = app.begin(&flow("timeout_seconds: 2"), Value::Null).await;
+    assert_says(&app.until_ended(&run, "failed").await["reason"], &["timeout"]);
+}
