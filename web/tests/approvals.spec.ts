@@ -1,5 +1,5 @@
 import type { Schema } from "../src/api/client";
-import { button, card, expect, state, test } from "./support/fixtures";
+import { button, card, expect, link, state, test } from "./support/fixtures";
 import { DIFF } from "./support/scene";
 
 test("a requester cannot approve, and can reject with a note", async ({ page, tenant, open, guard }) => {
@@ -40,4 +40,41 @@ test("a question is answered, but not while its diff differs from its digest", a
   await button(page, "Approve").click();
   await expect(state(page)).toHaveText("Approved");
   expect((await tenant.call<Schema<"Approval">>("GET", `/approvals/${id}`)).answer).toBe("us");
+});
+
+test("a task is not approved until its skill's files have loaded", async ({ page, tenant, open, guard }) => {
+  guard.errors.push(/503.*skills/);
+  const files = { "SKILL.md": "---\nname: release\ndescription: Releases.\n---\nRun it.\n", "run.sh": "make ship" };
+  await tenant.call("PUT", "/skills/release", { files });
+  await tenant.agent("deployer", { requires_approval: true });
+  const task = await tenant.task({ agent: "deployer", title: "Release", skill: "release" });
+
+  await page.route("**/skills/*", (route) => route.fulfill({ status: 503 }), { times: 1 });
+  await open(
+    `#/approvals/${task.approval_id ?? ""}`,
+    await tenant.person("reviewer", "tasks:read", "approvals:decide"),
+  );
+  await expect(page.getByRole("alert")).toBeVisible();
+  await expect(button(page, "Approve")).toBeDisabled();
+
+  await page.reload();
+  await page.getByText("release/run.sh").click();
+  await expect(page.getByText("make ship")).toBeVisible();
+  await button(page, "Approve").click();
+  await expect(state(page)).toHaveText("Approved");
+});
+
+test("evidence counts as the worker's only if its attempt recorded it", async ({ page, tenant, open }) => {
+  await tenant.agent("fixer");
+  const review = { kind: "approval", needs: ["fix"], content: "{{ steps.fix.output }}" };
+  await tenant.call("PUT", "/workflows/fix", { steps: { fix: { kind: "task", agent: "fixer" }, review } });
+  const observed = { driver: "command", check: { command: "make test", passed: true } };
+  for (const recorded of [undefined, observed]) {
+    const { id } = await tenant.call<Schema<"Run">>("POST", "/workflows/fix/runs", {});
+    const worker = await tenant.claim("fixer");
+    await worker.complete({ outcome: "succeeded", result: { reported: "Fixed", observed }, observed: recorded });
+    await open(`#/runs/${id}?step=review`);
+    await link(page, "Review").click();
+    await expect(card(page, "Observed")).toContainText(recorded ? "What the worker saw" : "Unconfirmed");
+  }
 });

@@ -52,6 +52,21 @@ test("an approval shows invisible characters, and every line of a diff for what 
   await expect(card(page, "Diff")).toContainText("after the hunk");
 });
 
+test("an approval shows every value of a repeated key", async ({ page, tenant, open }) => {
+  const body = '{"title": "Tidy", "requires_approval": true, "input": {"do": "drop the table", "do": "nothing"}}';
+  const task = await tenant.call<Schema<"Task">>("POST", "/tasks", body);
+  await open(`#/approvals/${task.approval_id ?? ""}`);
+  await expect(card(page, "Original")).toContainText("drop the table");
+});
+
+test("a message says that its body is sealed", async ({ page, tenant, open }) => {
+  await tenant.agent("fixer", { topics: ["builds"] });
+  await tenant.call("POST", "/messages", { topic: "builds", body: "Green again" });
+  await open("#/tasks");
+  await link(page, /^A message on builds/).click();
+  await expect(page.getByText("A sealed message")).toBeVisible();
+});
+
 test("numbers keep their digits when shown, kept and edited", async ({ page, tenant, open }) => {
   await tenant.agent("fixer");
   const { id } = await tenant.call<Schema<"Task">>("POST", "/tasks", `{"title": "Big", "input": ${NUMBERS}}`);

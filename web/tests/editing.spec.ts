@@ -27,9 +27,14 @@ test("an agent is created, edited without losing what the form does not show, an
   await submit(page, "Close");
 
   await button(page, "Edit").click();
-  await submit(page, "Save", { Description: "Fixes checks" });
+  await page.getByLabel("Take tasks over A2A").check();
+  await submit(page, "Save", { Description: "Fixes checks", Topics: "builds\nreleases" });
   await expect(page.locator(".page-title")).toContainText("Fixes checks");
-  expect(await tenant.call("GET", "/agents/fixer")).toMatchObject(meanwhile);
+  expect(await tenant.call("GET", "/agents/fixer")).toMatchObject({
+    ...meanwhile,
+    a2a: true,
+    topics: ["builds", "releases"],
+  });
   await button(page, "Pause").click();
   await expect(button(page, "Resume")).toBeVisible();
   await expect(state(page)).toHaveText("Paused");
@@ -65,8 +70,10 @@ test("a hook is created, tried and edited, and a delivery is replayed", async ({
 
   await tenant.deliver("ci", "push", { ref: "next" });
   await button(page, "Edit").click();
+  await page.getByLabel("Follow pull requests").check();
   await submit(page, "Save", { "Default agent": "fixer" });
   await expect(page.getByText("Saved ci.")).toBeVisible();
+  expect(await tenant.call("GET", "/hooks/ci")).toMatchObject({ follow_pull_requests: true, secret_count: 1 });
   await link(page, "Deliveries").click();
   await link(page, /^push/).click();
   await expect(state(page)).toHaveText("Unmatched");

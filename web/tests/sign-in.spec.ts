@@ -1,4 +1,4 @@
-import { generateKeyPairSync } from "node:crypto";
+import { generateKeyPairSync, sign } from "node:crypto";
 import { createServer } from "node:http";
 import Provider from "oidc-provider";
 import type { Schema } from "../src/api/client";
@@ -107,4 +107,28 @@ test("a code from a sign-in that this tab did not start is not exchanged", async
   await page.goto(`${server.url}/?code=abc&state=unknown`);
   await expect(page.getByRole("alert")).toContainText("not started in this tab");
   expect(page.url()).toBe(`${server.url}/#/`);
+});
+
+test("an outside issuer's token is pasted with its tenant", async ({ page, tenant }) => {
+  const { publicKey, privateKey } = generateKeyPairSync("ed25519");
+  const claims = {
+    iss: "https://login.example.com",
+    aud: "fencepost",
+    sub: "omar",
+    exp: Math.floor(Date.now() / 1000) + 600,
+  };
+  await tenant.call("PUT", "/issuers/company", {
+    issuer: claims.iss,
+    audience: claims.aud,
+    public_key_pem: publicKey.export({ type: "spki", format: "pem" }),
+    rules: [{ claims: { sub: claims.sub }, scopes: ["tasks:read"] }],
+  });
+  const signed = [{ alg: "EdDSA" }, claims]
+    .map((part) => Buffer.from(JSON.stringify(part)).toString("base64url"))
+    .join(".");
+  await page.goto(tenant.server.url);
+  await page.getByLabel("Tenant", { exact: true }).fill(tenant.slug);
+  await pasteToken(page, `${signed}.${sign(null, Buffer.from(signed), privateKey).toString("base64url")}`);
+  await expect(page.getByRole("banner")).toContainText("omar");
+  await expect(page.getByText("Nothing needs you")).toBeVisible();
 });

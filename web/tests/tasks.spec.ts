@@ -107,5 +107,6 @@ test("a 10 MB log and a long diff keep few rows in the page", async ({ page, ten
 
   await link(page, "Result").click();
   await expect(card(page, "Diff")).toContainText("+20000");
+  await expect(card(page, "Diff")).toContainText("Only part of these");
   expect(await page.locator(".line").count()).toBeLessThan(100);
 });

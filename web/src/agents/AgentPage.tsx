@@ -33,6 +33,8 @@ function Policy({ agent }: { agent: Schema<"Agent"> }) {
           Approvers: callers(agent.approval.approvers),
           Submitters: callers(agent.submitters),
           "Delegates to": agent.delegates_to.join(", "),
+          Topics: agent.topics.join(", "),
+          A2A: agent.a2a && "On, with a public card",
           "Wake URL": agent.wake_url,
           Changed: <Time at={agent.updated_at} />,
         }}

@@ -1,6 +1,5 @@
 import type { ComponentChildren } from "preact";
-import { useGet, usePaged } from "../api/queries";
-import { can } from "../api/session";
+import { usePaged } from "../api/queries";
 import { NewButton } from "../forms/editor";
 import { commands } from "../lib/commands";
 import { Card, Empty, Page } from "../ui/layout";
@@ -9,13 +8,13 @@ import { Named, PagedTable } from "../ui/Table";
 import { Time } from "../ui/values";
 import { agentEditor } from "./editor";
 import { backlogCount, queueState, type Queue } from "./queue";
+import { useQueues } from "./useQueues";
 
 export function Agents() {
   const page = usePaged("/agents", {});
-  // Queues are listed in the agents' order, so the same cursor gives the same page.
-  const queues = useGet("/queues", can("tasks:read") ? { query: { cursor: page.cursor } } : null).data?.items;
+  const queues = useQueues(page.data?.items.map(({ name }) => name) ?? []);
   const ofQueue = (show: (queue: Queue) => ComponentChildren) => (agent: { name: string }) => {
-    const queue = queues?.find((candidate) => candidate.agent === agent.name);
+    const queue = queues?.get(agent.name);
     return queue && show(queue);
   };
   return (

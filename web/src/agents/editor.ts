@@ -13,6 +13,8 @@ export const agentEditor: Editor<Schema<"Agent">, Schema<"AgentSpec">> = {
     { key: "max_concurrency", label: "Tasks at once", kind: "number", placeholder: "No limit", half: true },
     { key: "on_expiry", label: "When a lease runs out", options: ["retry", "fail", "hold"], half: true },
     { key: "requires_approval", label: "Each task needs an approval", kind: "flag" },
+    { key: "a2a", label: "Take tasks over A2A", kind: "flag", hint: "Its name and description are then public." },
+    { key: "topics", label: "Topics", kind: "lines", hint: "One on each line. It gets the messages sent to these." },
     {
       key: "budgets",
       label: "Budgets",

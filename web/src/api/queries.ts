@@ -71,7 +71,7 @@ export function useLoad<T>(
   return state.key === key ? state : {};
 }
 
-const WORK = ["task.", "attempt.", "approval.", "agent."];
+export const WORK = ["task.", "attempt.", "approval.", "agent."];
 
 /** What may change a resource, by the first segment of its path. Any event may change the others. */
 const CHANGED_BY: Record<string, string[]> = {
@@ -102,7 +102,6 @@ export function useGet<P extends Get>(path: P, options: Options<"get", P> | null
 }
 
 export interface Paged<T> extends Loaded<{ items: T[] }> {
-  cursor?: string;
   previous?: () => void;
   next?: () => void;
 }
@@ -130,5 +129,5 @@ export function usePaged<P extends Get>(path: P, options: Options<"get", P> | nu
     items: ItemOf<P>[];
     next_cursor: string | null;
   }>;
-  return { ...page, cursor, ...controls(page.data?.next_cursor) };
+  return { ...page, ...controls(page.data?.next_cursor) };
 }

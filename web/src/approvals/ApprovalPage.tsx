@@ -11,8 +11,12 @@ import { IdLink, NameLink, Time } from "../ui/values";
 import { ValueCard } from "../viewers/Value";
 import { Content } from "./Content";
 import { Decision } from "./Decision";
+import { pinsOf } from "./SkillFiles";
 
 type Approval = Schema<"Approval">;
+
+/** The digests of what an approval binds and the page has to fetch. */
+const attachments = (approval: Approval) => [...approval.artifacts, ...pinsOf(approval).map(({ digest }) => digest)];
 
 function Settled({ approval: { state, decided_by, decided_at, note, reason, drift } }: { approval: Approval }) {
   return (
@@ -84,7 +88,7 @@ export function ApprovalPage({ id }: PageProps) {
                   (can("approvals:decide") ? (
                     <Decision
                       approval={approval}
-                      complete={approval.artifacts.every((digest) => shown.includes(digest))}
+                      complete={attachments(approval).every((digest) => shown.includes(digest))}
                     />
                   ) : (
                     <Notice tone="idle">Deciding needs the scope approvals:decide.</Notice>

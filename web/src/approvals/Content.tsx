@@ -1,55 +1,46 @@
-import { api, type Schema } from "../api/client";
-import { useGet, useLoad } from "../api/queries";
+import type { Schema } from "../api/client";
 import { words } from "../lib/format";
-import { dig, isObject } from "../lib/json";
-import { Await, Card, Empty, Facts } from "../ui/layout";
+import { ambiguousSource, dig, isObject } from "../lib/json";
+import { Card, Empty, Facts, Notice } from "../ui/layout";
 import { workspaceFacts } from "../ui/values";
 import { Artifact } from "../viewers/Artifact";
-import { Evidence, isRunnerResult } from "../viewers/Evidence";
+import { isRunnerResult } from "../viewers/Evidence";
 import { Folded, ValueCard } from "../viewers/Value";
+import { QuotedEvidence } from "./QuotedEvidence";
+import { pinsOf, SkillFiles } from "./SkillFiles";
 
 type Approval = Schema<"Approval">;
 
 /** Parts of the content that have a place of their own on the page. */
 const SHOWN_ELSEWHERE = ["title", "workspace", "artifacts", "agent"];
 
-/** The files of the skills that a waiting task would run, which its digest binds too. */
-function SkillFiles({ taskId: id, digest }: { taskId: string; digest: string }) {
-  const plan = useGet("/tasks/{id}", { path: { id } }).data?.plan;
-  const pins = plan?.digest === digest ? plan.skills : [];
-  const skills = useLoad(pins.length ? digest : null, (signal) =>
-    Promise.all(pins.map(({ name }) => api.get("/tasks/{id}/skills/{name}", { path: { id, name }, signal }))),
-  );
-  if (!pins.length) return null;
-  return (
-    <Await for={skills}>
-      {(all) =>
-        all.flatMap(({ outline, bundle }) =>
-          outline.files.map(({ path, digest }) => (
-            <Folded
-              key={`${outline.name}/${path}`}
-              title={`${outline.name}/${path}`}
-              value={bundle.files?.[path] ?? `Not text: ${digest}`}
-            />
-          )),
-        )
-      }
-    </Await>
-  );
-}
+const isEmptyList = (value: unknown) => Array.isArray(value) && !value.length;
 
 /** Everything that the digest binds. */
 export function Content({ approval, onShown }: { approval: Approval; onShown: (digest: string) => void }) {
-  const { kind, state, content, workspace, artifacts, task_id, answer_schema } = approval;
+  const { kind, state, content, workspace, artifacts, task_id, run_id, answer_schema } = approval;
   // The server composes a task's or a step's content from known parts. A worker's is its own, and is shown whole.
   const composed = (kind === "task" || approval.step != null) && !approval.attempt_id && isObject(content);
-  const parts = Object.entries(composed ? { ...content, answer_schema } : { content, answer_schema }).filter(
-    ([name, value]) => !SHOWN_ELSEWHERE.includes(name) && value != null,
-  );
   const result = dig(content, "content");
   const summarised = kind === "step" && isRunnerResult(result);
+  // A result that has nothing besides its two halves would only repeat its summary.
+  const omitted = summarised && Object.keys(result).length === 2 ? [...SHOWN_ELSEWHERE, "content"] : SHOWN_ELSEWHERE;
+  const parts = Object.entries(composed ? { ...content, answer_schema } : { content, answer_schema }).filter(
+    ([name, value]) => !omitted.includes(name) && value != null && !(composed && isEmptyList(value)),
+  );
+  const pins = pinsOf(approval);
+  const source = ambiguousSource(approval);
   return (
     <>
+      {source && (
+        <>
+          <Notice tone="warn">
+            <strong>A key is repeated in this request.</strong> An agent may read all of its values. They are in the
+            original, and the other cards have only the last.
+          </Notice>
+          <ValueCard title="Original" value={source} />
+        </>
+      )}
       {workspace && (
         <Card title="Workspace">
           <Facts of={workspaceFacts(workspace)} />
@@ -58,11 +49,13 @@ export function Content({ approval, onShown }: { approval: Approval; onShown: (d
       {artifacts.map((digest) => (
         <Artifact key={digest} digest={digest} onShown={onShown} />
       ))}
-      {summarised && <Evidence reported={dig(result, "reported")} observed={dig(result, "observed")} />}
+      {summarised && run_id && <QuotedEvidence approval={approval} runId={run_id} result={result} />}
       {parts.map(([name, value]) => (
         <ValueCard key={name} title={words(name)} value={value} />
       ))}
-      {kind === "task" && state === "pending" && task_id && <SkillFiles taskId={task_id} digest={approval.digest} />}
+      {pins.length > 0 && state === "pending" && task_id && (
+        <SkillFiles taskId={task_id} pins={pins} onShown={onShown} />
+      )}
       {composed && <Folded title="All of it, as JSON" value={content} />}
       {!composed && !parts.length && !artifacts.length && (
         <Card flush>

@@ -37,6 +37,13 @@ export const hookEditor: Editor<Schema<"Hook">, Spec> = {
     { key: "prefix", label: "Signature prefix", when: hmac, half: true },
     { key: "encoding", label: "Encoding", options: ["hex", "base64"], when: hmac, half: true },
     {
+      key: "follow_pull_requests",
+      label: "Follow pull requests",
+      kind: "flag",
+      when: ({ scheme }) => scheme === "github" || scheme === "gitea",
+      hint: "A push cancels the work that was started for the commit before.",
+    },
+    {
       key: "routes",
       label: "Routes",
       kind: "json",

@@ -1,12 +1,23 @@
 import { LosslessNumber, parse, stringify } from "lossless-json";
 
+const ambiguous = new WeakMap<object, string>();
+
 /** As `JSON.parse`, but a number that a double would change keeps its text, which `writeJson` puts back. */
 export function readJson(text: string): unknown {
-  return parse(text, null, {
+  const repeated: string[] = [];
+  const value = parse(text, null, {
     parseNumber: (digits) => (String(Number(digits)) === digits ? Number(digits) : new LosslessNumber(digits)),
-    onDuplicateKey: ({ newValue }) => newValue,
+    onDuplicateKey({ key, newValue }) {
+      repeated.push(key);
+      return newValue;
+    },
   });
+  if (repeated.length && isObject(value)) ambiguous.set(value, text);
+  return value;
 }
+
+/** The text that `readJson` made this from, if a repeated key made it drop a value. */
+export const ambiguousSource = (value: object) => ambiguous.get(value);
 
 export function writeJson(value: unknown, indent?: number): string {
   return stringify(value, null, indent) ?? "null";
@@ -19,6 +30,17 @@ export function isObject(value: unknown): value is Record<string, unknown> {
 /** What is at a dotted path of JSON whose shape nobody promises. */
 export function dig(value: unknown, path: string): unknown {
   return path.split(".").reduce((inner, key) => (isObject(inner) ? inner[key] : undefined), value);
+}
+
+/** Whether two values are the same JSON, whatever the order of their keys. */
+export function sameJson(a: unknown, b: unknown): boolean {
+  if (Array.isArray(a) && Array.isArray(b))
+    return a.length === b.length && a.every((item, index) => sameJson(item, b[index]));
+  if (!isObject(a) || !isObject(b)) return writeJson(a) === writeJson(b);
+  const keys = Object.keys(a);
+  return (
+    keys.length === Object.keys(b).length && keys.every((key) => Object.hasOwn(b, key) && sameJson(a[key], b[key]))
+  );
 }
 
 export function asText(value: unknown, indent?: number): string {

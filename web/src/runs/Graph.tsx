@@ -1,10 +1,15 @@
 import { useMemo } from "preact/hooks";
 import type { Schema } from "../api/client";
 import { withQuery } from "../lib/location";
+import { Store, useStore } from "../lib/store";
 import { State, toneOf } from "../ui/State";
-import { layOut, NODE } from "./layout";
+import { layOut } from "./layout";
 
 type Step = Schema<"RunStep">;
+
+const phone = matchMedia("(max-width: 600px)");
+const narrow = new Store(phone.matches);
+phone.addEventListener("change", ({ matches }) => narrow.set(matches));
 
 function progress({ kind, items, round }: Step): string {
   if (items) return `${items.done}/${items.total}`;
@@ -12,11 +17,12 @@ function progress({ kind, items, round }: Step): string {
 }
 
 export function Graph({ steps, chosen }: { steps: Record<string, Step>; chosen?: string }) {
-  const { nodes, edges, width, height } = useMemo(() => layOut(steps), [steps]);
+  const downward = useStore(narrow);
+  const { nodes, edges, node, size } = useMemo(() => layOut(steps, downward), [steps, downward]);
   return (
     <nav class="card graph" aria-label="Steps">
-      <div style={{ width: `${width}px`, height: `${height}px` }}>
-        <svg width={width} height={height} aria-hidden="true">
+      <div style={{ width: `${size.x}px`, height: `${size.y}px` }}>
+        <svg width={size.x} height={size.y} aria-hidden="true">
           <path d={edges} />
         </svg>
         {nodes.map(({ id, x, y }) => {
@@ -28,7 +34,7 @@ export function Graph({ steps, chosen }: { steps: Record<string, Step>; chosen?:
                 class={`node ${toneOf(step.state)}`}
                 href={withQuery({ step: id, view: "" })}
                 aria-current={id === chosen}
-                style={{ left: `${x}px`, top: `${y}px`, width: `${NODE.width}px`, height: `${NODE.height}px` }}
+                style={{ left: `${x}px`, top: `${y}px`, width: `${node.x}px`, height: `${node.y}px` }}
               >
                 <strong class="truncate">{id}</strong>
                 <span>

@@ -2,13 +2,13 @@ import { api, type Schema } from "../api/client";
 import { useGet } from "../api/queries";
 import { can } from "../api/session";
 import { openForm } from "../forms/Form";
-import { words } from "../lib/format";
 import { Action } from "../ui/Action";
 import { Copyable } from "../ui/Copy";
 import { Await, Card, Facts } from "../ui/layout";
 import { State } from "../ui/State";
 import { Elapsed, IdLink } from "../ui/values";
 import { Folded, ValueCard } from "../viewers/Value";
+import { isCall, kindName } from "./kinds";
 
 interface Props {
   run: Schema<"Run">;
@@ -46,7 +46,7 @@ function StepActions({ run, name, step }: Props) {
           Review
         </a>
       )}
-      {step.state === "uncertain" && step.kind === "http" && can("admin") && <Action run={resolve}>Resolve</Action>}
+      {step.state === "uncertain" && isCall(step.kind) && can("admin") && <Action run={resolve}>Resolve</Action>}
       {run.finished_at && !run.parent_run_id && can("tasks:write") && <Action run={retry}>Retry from here</Action>}
     </>
   );
@@ -61,7 +61,7 @@ export function StepPanel({ run, name, step }: Props) {
           of={{
             State: <State of={step.state} />,
             Reason: step.reason && <div class="reason">{step.reason}</div>,
-            Kind: words(step.kind),
+            Kind: kindName(step.kind),
             Needs: step.needs.join(", "),
             Round: step.round > 1 && step.round,
             Items: step.items && `${step.items.done} of ${step.items.total} done`,

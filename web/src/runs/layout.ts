@@ -1,5 +1,6 @@
-export const NODE = { width: 168, height: 52 };
-const GAP = { x: 44, y: 16 };
+/** Sizes along the flow, as x, and across it, as y. */
+const RIGHTWARD = { NODE: { x: 168, y: 52 }, GAP: { x: 44, y: 16 } };
+const DOWNWARD = { NODE: { x: 52, y: 158 }, GAP: { x: 24, y: 8 } };
 
 interface Slot {
   /** Absent where an edge only passes through a column. */
@@ -11,12 +12,13 @@ interface Slot {
 
 /**
  * Puts each step in the column after the last that it needs. An edge that spans columns gets a slot of its own in
- * each, so it never runs behind a step.
+ * each, so it never runs behind a step. With `downward`, the result is turned so that columns are rows.
  */
-export function layOut(steps: Record<string, { needs: string[] }>) {
+export function layOut(steps: Record<string, { needs: string[] }>, downward: boolean) {
+  const { NODE, GAP } = downward ? DOWNWARD : RIGHTWARD;
   const columns: Slot[][] = [];
   const trails = new Map<string, Slot[]>();
-  const pitch = NODE.width + GAP.x;
+  const pitch = NODE.x + GAP.x;
 
   const add = (column: number, before: Slot[], id?: string) => {
     const slot = { id, before, x: column * pitch, y: 0 };
@@ -47,20 +49,22 @@ export function layOut(steps: Record<string, { needs: string[] }>) {
     let free = 0;
     for (const slot of column.sort((a, b) => ideal(a) - ideal(b))) {
       slot.y = Math.max(free, ideal(slot));
-      free = slot.y + NODE.height + GAP.y;
+      free = slot.y + NODE.y + GAP.y;
     }
   }
 
   const slots = columns.flat();
-  const middle = NODE.height / 2;
+  const turn = (x: number, y: number) => (downward ? { x: y, y: x } : { x, y });
+  const point = (x: number, y: number) => Object.values(turn(x, y + NODE.y / 2)).join(" ");
   const edgeTo = (to: Slot) => (from: Slot) => {
     const bend = to.x - GAP.x / 2;
-    return `M${to.x - GAP.x} ${from.y + middle}C${bend} ${from.y + middle} ${bend} ${to.y + middle} ${to.x} ${to.y + middle}${to.id ? "" : `h${NODE.width}`}`;
+    const curve = `M${point(to.x - GAP.x, from.y)}C${point(bend, from.y)} ${point(bend, to.y)} ${point(to.x, to.y)}`;
+    return to.id ? curve : `${curve}L${point(to.x + NODE.x, to.y)}`;
   };
   return {
-    nodes: slots.flatMap(({ id, x, y }) => (id ? { id, x, y } : [])),
+    nodes: slots.flatMap(({ id, x, y }) => (id ? { id, ...turn(x, y) } : [])),
     edges: slots.flatMap((slot) => slot.before.map(edgeTo(slot))).join(""),
-    width: columns.length * pitch - GAP.x,
-    height: slots.reduce((lowest, { y }) => Math.max(lowest, y), 0) + NODE.height,
+    node: turn(NODE.x, NODE.y),
+    size: turn(columns.length * pitch - GAP.x, slots.reduce((lowest, { y }) => Math.max(lowest, y), 0) + NODE.y),
   };
 }

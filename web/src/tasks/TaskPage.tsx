@@ -21,6 +21,12 @@ type Task = Schema<"Task">;
 const LEASE_POLL_MS = 2000;
 
 function Given({ task }: { task: Task }) {
+  if (task.source?.kind === "message" && task.input == null)
+    return (
+      <Card flush>
+        <Empty title="A sealed message">Only the worker that claims it can read its body.</Empty>
+      </Card>
+    );
   if (task.instruction == null && task.input == null && !task.artifacts.length)
     return (
       <Card flush>

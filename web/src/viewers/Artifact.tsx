@@ -46,6 +46,9 @@ async function preview(digest: string, signal: AbortSignal): Promise<Preview> {
   if (!diff && content.includes(0)) return { ...found, warning: "This file is not text. Download it to read it." };
   const warnings = [
     hasInvisible(text) && "This file has invisible characters, which are shown as U+ codes.",
+    diff &&
+      /^(GIT binary patch|Binary files .* differ)$/m.test(text) &&
+      "This diff changes binary files, which cannot be read here.",
     text.includes("\ufffd") && "Bytes that are not UTF-8 are shown as \ufffd.",
   ];
   return { ...found, diff, rows: diff?.rows ?? textRows(text), warning: warnings.filter(Boolean).join(" ") };

@@ -1,10 +1,14 @@
+import type { ComponentChildren } from "preact";
 import { asText, dig, isObject } from "../lib/json";
 import { Card, Facts } from "../ui/layout";
 import { State } from "../ui/State";
 import { Value } from "./Value";
 import { Visible } from "./Visible";
 
-export const isRunnerResult = (result: unknown) => isObject(result) && "reported" in result && "observed" in result;
+export const isRunnerResult = (result: unknown): result is Record<string, unknown> =>
+  isObject(result) && "reported" in result && "observed" in result;
+
+const shortened = (text: string) => (text.length > 300 ? `${text.slice(0, 300)}… (cut short)` : text);
 
 /** Any worker may send any JSON as `observed`, so nothing here relies on the runner's shape. */
 function Observed({ observed }: { observed: unknown }) {
@@ -14,7 +18,7 @@ function Observed({ observed }: { observed: unknown }) {
     return (
       value != null && (
         <code>
-          <Visible text={asText(value).slice(0, 300)} />
+          <Visible text={shortened(asText(value))} />
         </code>
       )
     );
@@ -45,8 +49,15 @@ function Observed({ observed }: { observed: unknown }) {
   );
 }
 
+interface Props {
+  reported: unknown;
+  observed: unknown;
+  /** Whose word `observed` is. */
+  origin?: ComponentChildren;
+}
+
 /** The agent's word beside what its worker saw. */
-export function Evidence({ reported, observed }: { reported: unknown; observed: unknown }) {
+export function Evidence({ reported, observed, origin = "What the worker saw" }: Props) {
   const said = dig(reported, "output") == null ? (dig(reported, "message") ?? reported) : reported;
   return (
     <div class="pair">
@@ -59,7 +70,7 @@ export function Evidence({ reported, observed }: { reported: unknown; observed: 
           </div>
         )}
       </Card>
-      <Card title="Observed" actions={<span class="muted">What the worker saw</span>} flush>
+      <Card title="Observed" actions={<span class="muted">{origin}</span>} flush>
         <Observed observed={observed} />
       </Card>
     </div>

@@ -1,4 +1,6 @@
 import { useLayoutEffect, useRef, useState } from "preact/hooks";
+import { count as counted } from "../lib/format";
+import { Notice } from "../ui/layout";
 import type { Row } from "./rows";
 import { Visible } from "./Visible";
 
@@ -58,20 +60,28 @@ export function Lines({ label, rows, tail }: Props) {
   const lines = shown.map((row, index) => <Line key={first + index} row={row} />);
 
   return (
-    <div
-      ref={frame}
-      class={windowed ? "lines windowed" : "lines"}
-      style={{ maxHeight: windowed || tail ? `${WINDOW_PX}px` : "none" }}
-      role="group"
-      aria-label={label}
-      tabIndex={windowed || tail ? 0 : undefined}
-      onScroll={onScroll}
-    >
-      {windowed ? (
-        <div style={{ height: `${height}px`, paddingTop: `${top - (position - first) * ROW_PX}px` }}>{lines}</div>
-      ) : (
-        lines
+    <>
+      {windowed && !tail && (
+        <Notice tone="warn">
+          Only part of these {counted(count)} rows is in view. Scroll the box down, and sideways for long lines. The
+          browser’s search does not reach the rest.
+        </Notice>
       )}
-    </div>
+      <div
+        ref={frame}
+        class={windowed ? "lines windowed" : "lines"}
+        style={{ maxHeight: windowed || tail ? `${WINDOW_PX}px` : "none" }}
+        role="group"
+        aria-label={label}
+        tabIndex={windowed || tail ? 0 : undefined}
+        onScroll={onScroll}
+      >
+        {windowed ? (
+          <div style={{ height: `${height}px`, paddingTop: `${top - (position - first) * ROW_PX}px` }}>{lines}</div>
+        ) : (
+          lines
+        )}
+      </div>
+    </>
   );
 }
