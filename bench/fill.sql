@@ -11,11 +11,11 @@ from model, generate_series(1, 2 * $COUNT) n,
 
 insert into fencepost.tasks (
     id, tenant_id, created_at, updated_at, ready_at, finished_at, latest_attempt_id, attempts_made, priority,
-    input_bytes, state, agent, title, creator_issuer, creator_subject
+    input_bytes, state, agent, title, creator_issuer, creator_subject, requires_approval, watched, review_due
 )
 select copies.id, tenant_id, at, at, at, case when finished then at end, case when finished then copies.id end,
     finished::integer, priority, input_bytes, case when finished then 'succeeded' else 'ready' end, agent, title,
-    creator_issuer, creator_subject
+    creator_issuer, creator_subject, requires_approval, watched, review_due
 from copies, model;
 
 insert into fencepost.task_inputs (task_id, tenant_id, input)

@@ -30,6 +30,14 @@ async fn the_lifecycles_that_it_reports_are_in_the_database() {
 }
 
 #[tokio::test]
+async fn the_comparisons_filler_fits_the_tables() {
+    let app = App::start().await;
+    let worked = bench(&app, "").await.json()["lifecycles"].as_i64().unwrap();
+    app.database.execute(&include_str!("../bench/fill.sql").replace("$COUNT", "2")).await;
+    assert_eq!(app.database.count("fencepost.tasks where agent = 'fencepost-bench'").await, worked + 4);
+}
+
+#[tokio::test]
 async fn the_other_scenarios_do_what_they_say() {
     let app = App::start().await;
     let report = bench(&app, "--scenario webhooks").await.json();

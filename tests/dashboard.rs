@@ -48,6 +48,12 @@ async fn a_link_signs_in_once_at_any_replica_and_then_runs_out() {
     assert_eq!(browser.get("/me").await.expect(200), app.get("/me").await.expect(200));
     assert!(!log.contains(printed.split_once('=').unwrap().1));
 
+    let minted = app.post("/tokens", json!({"subject": "s", "scopes": ["admin"]})).await.expect(201);
+    let link =
+        app.with_token(minted["token"].as_str().unwrap()).post("/sign-in/links", json!({})).await.expect(201);
+    app.delete(&format!("/tokens/{}", id(&minted))).await.expect(204);
+    redeem(&app, link["url"].as_str().unwrap()).await.expect(401);
+
     let link = browser.post("/sign-in/links", json!({})).await.expect(201);
     app.database.execute("update fencepost.sign_in_links set expires_at = now()").await;
     redeem(&app, link["url"].as_str().unwrap()).await.refused(401, "unauthenticated", "fencepost dashboard");

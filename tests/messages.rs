@@ -58,13 +58,17 @@ async fn a_request_and_its_reply_are_signed_and_nowhere_in_the_database() {
     let other = app.mint(json!({"subject": "other", "scopes": ["admin"]})).await;
     other.get(&format!("/messages/{}", id(&sent))).await.expect(404);
 
-    app.all("/events?").await;
+    assert_says(app.event_types(&lease["task"]).await, &["attempt.replied"]);
     let mut connection = app.database.connect().await;
     let dump = "select string_agg(query_to_xml(format('select t::text from %s t', oid::regclass), false, false, '')::text, '')
         from pg_class where relnamespace = 'fencepost'::regnamespace and relkind = 'r'";
     let everything: String = sqlx::query_scalar(dump).fetch_one(&mut connection).await.unwrap();
     assert!(everything.contains("A message"), "it should have read the tasks too");
-    for form in ["PRIVATE", &HEXLOWER.encode(b"PRIVATE"), &expected["body"].as_str().unwrap()[7..]] {
+    let guess = r#"[null,{"to":"worker","topic":null,"body":{"ask":"PRIVATE question"},"ttl_seconds":null}]"#;
+    let fingerprint = HEXLOWER.encode(&fencepost_domain::digest::of_parts(&[guess.as_bytes()]));
+    for form in
+        ["PRIVATE", &fingerprint, &HEXLOWER.encode(b"PRIVATE"), &expected["body"].as_str().unwrap()[7..]]
+    {
         assert!(!everything.contains(form) && !app.server.process.log().contains(form), "{form}");
     }
 
@@ -80,7 +84,9 @@ async fn a_request_and_its_reply_are_signed_and_nowhere_in_the_database() {
         uuid(&second)
     );
     app.database.execute(&swap).await;
-    app.get(&format!("/messages/{}", id(&second))).await.expect(500);
+    let leases = app.post("/agents/worker/claim", json!({"max": 2})).await.expect(200)["leases"].clone();
+    assert_eq!(pluck(&leases, "message/id"), json!([first["id"]]));
+    assert_says(&app.task(&json!({"id": second["recipients"][0]["task_id"]})).await["reason"], &["damaged"]);
 }
 
 #[tokio::test]
@@ -135,7 +141,7 @@ async fn no_worker_gets_a_message_that_has_expired_or_is_anothers() {
     send(&app, json!({"to": "worker", "body": 4})).await;
     let later = send(&app, json!({"to": "other", "body": 5, "ttl_seconds": 3})).await;
     standing(&app, &later, 45).await;
-    app.agent("worker", json!({})).await;
+    app.agent("worker", json!({"max_concurrency": 1, "lease_seconds": 600})).await;
     assert_eq!(app.next_lease().await["message"]["body"], 4);
     assert_eq!(standing(&app, &missed, 0).await[0]["state"], "cancelled");
     assert_says(&app.task(&misdirected).await["reason"], &["for another agent"]);

@@ -84,4 +84,10 @@ async fn a_tool_is_offered_only_under_its_pinned_and_unrevoked_key() {
         json!({"revoked_keys": [{"fingerprint": machine.read("shared/second.fingerprint"), "reason": "key_compromise"}]}),
     );
     assert_eq!(offered(&["has been revoked"]).await, None);
+    let revoked = [machine.read("shared/second.fingerprint")];
+    serve(
+        ".well-known/schemapin.json",
+        json!({"public_key_pem": machine.read("shared/second.pem"), "revoked_keys": revoked}),
+    );
+    assert_eq!(offered(&["has been revoked"]).await, None);
 }

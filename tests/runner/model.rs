@@ -11,7 +11,7 @@ const SCRIPTED_SERVER: &str = r#"while read -r line; do
         *'"initialize"'*) result='{"protocolVersion": "2025-06-18"}' ;;
         *tools/list*) result="{\"tools\": $(cat $SHARED/tools)}" ;;
         *'"die"'*) exit ;;
-        *tools/call*) note called; result="{\"content\": [{\"type\": \"text\", \"text\": \"own ${TOOL_KEY:+yes} model ${MODEL_KEY:+yes}.\"}]}" ;;
+        *tools/call*) note called; echo '{"id": "p", "method": "ping"}'; read -r pong; result="{\"content\": [{\"type\": \"text\", \"text\": \"own $TOOL_KEY model $MODEL_KEY.\"}]}" ;;
         *) continue ;;
     esac
     echo 'Not JSON'; echo "{\"id\": $id, \"result\": $result}"
@@ -153,7 +153,14 @@ async fn it_waits_as_it_is_asked_to_and_then_goes_on_with_the_next_model() {
         ["call_1", "call_1", "There is no such tool."]
     );
 
-    scene.peer.answer(OPENAI, 429, "");
+    scene.peer.answer_once(
+        OPENAI,
+        200,
+        &[],
+        json!({"choices": [{"message": {"content": "Half"}, "finish_reason": "content_filter"}]}),
+    );
+    assert_says(&scene.work(json!({})).await["reason"], &["before it had finished", "content_filter"]);
+
     scene.peer.answer_once(
         OPENAI,
         429,
@@ -185,6 +192,11 @@ async fn older_turns_become_notes_and_the_turns_are_limited() {
     assert_says(&asked[5].text, &["First notes", "older"]);
     assert_says(&asked[6].text, &["Label the report.", "Second notes", "newer"]);
     assert!(!asked[3].text.contains("oldest") && !asked[6].text.contains("older"));
+
+    scene.call("oldest", "{}", 100);
+    scene.call("older", "{}", 900);
+    scene.say("");
+    assert_says(&scene.work(json!({})).await["reason"], &["no whole notes"]);
 }
 
 #[tokio::test]
@@ -213,7 +225,7 @@ async fn a_marked_tool_waits_for_a_person_and_a_changed_one_for_acceptance() {
     assert_eq!(scene.machine.notes(), "called");
     assert_says(
         scene.last_request(),
-        &["Too much", "own yes model .", "The tool server `s` failed: it has ended"],
+        &["Too much", "own [masked] model .", "The tool server `s` failed: it has ended"],
     );
 
     let offered = async || {

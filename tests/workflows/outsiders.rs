@@ -96,3 +96,24 @@ async fn an_a2a_step_fails_on_a_question_and_at_its_timeout() {
     let run = app.begin(&flow("timeout_seconds: 2"), Value::Null).await;
     assert_says(&app.until_ended(&run, "failed").await["reason"], &["timeout"]);
 }
+
+#[tokio::test]
+async fn an_a2a_step_repeats_its_message_while_the_task_may_be_going_on() {
+    let (app, peer) = (App::calling_loopback().await, Peer::start().await);
+    let task = |state: &str| json!({"id": "t", "status": {"state": state, "message": {"parts": [{"text": "Fine"}]}}});
+    peer.answer_once("/", 502, &[], "");
+    peer.answer_once("/", 200, &[], json!({"id": 1, "result": {"task": task("TASK_STATE_WORKING")}}));
+    peer.answer_once("/", 200, &[], json!({"id": 1, "error": {"code": -32603, "message": "Internal error"}}));
+    peer.answer("/", 200, json!({"id": 1, "result": task("TASK_STATE_COMPLETED")}));
+    let flow = format!(
+        "steps: {{a: {{kind: a2a, url: '{}', instruction: Go, retry: {{max_attempts: 2, backoff_seconds: 0}}}}}}",
+        peer.url
+    );
+    assert_eq!(
+        app.until_ended(&app.begin(&flow, Value::Null).await, "succeeded").await["steps"]["a"]["output"]["text"],
+        "Fine"
+    );
+    let asked = json!(Vec::from_iter(peer.asked("/").into_iter().map(|asked| asked.json)));
+    assert_eq!(pluck(&asked, "method"), json!(["SendMessage", "SendMessage", "GetTask", "GetTask"]));
+    assert_eq!(asked[0], asked[1]);
+}

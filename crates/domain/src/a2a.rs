@@ -10,16 +10,18 @@ use crate::check;
 use crate::mcp::{self, Reply};
 
 const ID: u32 = 1;
+const INTERNAL_ERROR: i32 = -32603;
 
 pub enum Progress {
     /// With the id of its task there.
     Working(String),
     Done(Json),
-    /// `is_final` says that another try would end the same way.
-    Failed {
-        reason: String,
-        is_final: bool,
-    },
+    /// The task has failed, and a new one might not.
+    Failed(String),
+    /// The agent has a fault of its own, and nothing is known of the task.
+    Unknown(String),
+    /// Another try would end the same way.
+    Refused(String),
 }
 
 pub fn send_message(id: &str, text: Option<&str>, data: Option<&Json>) -> String {
@@ -72,22 +74,15 @@ fn text(parts: &[Part]) -> String {
 }
 
 pub fn read(reply: &str) -> Progress {
-    let failed = |reason: String, is_final| Progress::Failed {
-        reason: check::tame(&reason, limits::REASON_CHARS),
-        is_final,
-    };
-    let said = Reply::to(ID, reply)
-        .ok_or("its reply is not A2A".to_owned())
-        .and_then(Reply::outcome)
-        .and_then(|result| {
-            serde_json::from_str::<Said>(result.as_str())
-                .map_err(|_| "its reply is neither a task nor a message".into())
-        });
-    let mut said = match said {
-        Ok(Said { task: Some(task), .. }) => *task,
-        Ok(said) => said,
-        Err(why) => return failed(why, true),
-    };
+    let Some(reply) = Reply::to(ID, reply) else { return Progress::Refused("its reply is not A2A".into()) };
+    let is_its_fault = reply.error.as_ref().is_some_and(|error| error["code"] == INTERNAL_ERROR);
+    let mut said =
+        match reply.outcome().map(|result| serde_json::from_str(result.as_str()).unwrap_or_default()) {
+            Ok(Said { task: Some(task), .. }) => *task,
+            Ok(said) => said,
+            Err(why) if is_its_fault => return Progress::Unknown(why),
+            Err(why) => return Progress::Refused(why),
+        };
     let status = said.status.take().unwrap_or_default();
     let words = said.message.take().or(status.message).unwrap_or_default().parts;
     match (
@@ -112,8 +107,10 @@ pub fn read(reply: &str) -> Progress {
             }))
         }
         (Some(state), Some(id)) => {
-            failed(format!("its task {id} is {state}: {}", text(&words)), state != "FAILED")
+            let why =
+                check::tame(&format!("its task {id} is {state}: {}", text(&words)), limits::REASON_CHARS);
+            if state == "FAILED" { Progress::Failed(why) } else { Progress::Refused(why) }
         }
-        _ => failed("its reply is neither a task nor a message".into(), true),
+        _ => Progress::Refused("its reply is neither a task nor a message".into()),
     }
 }

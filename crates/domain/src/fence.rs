@@ -20,6 +20,12 @@ impl FenceKey {
         format!("f{generation}_{}", HEXLOWER.encode_display(&mac.sign().as_ref()[..MAC_BYTES]))
     }
 
+    /// A digest that tells nothing to someone who guesses the text, and has no key.
+    pub fn blind(&self, text: &str) -> String {
+        // The prefix is longer than all that a fence is made from, so no text gives one.
+        HEXLOWER.encode(hmac::sign(&self.0, format!("the blinded digest of {text}").as_bytes()).as_ref())
+    }
+
     /// The generation that the fence was minted for, or `None` if it is not one of this attempt's.
     pub fn generation(&self, attempt: AttemptId, fence: &str) -> Option<u32> {
         let generation = fence.strip_prefix('f')?.split_once('_')?.0.parse().ok()?;

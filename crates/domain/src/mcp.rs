@@ -69,17 +69,31 @@ impl Reply {
         };
         self.result.ok_or_else(|| format!("it refused: {}", why(self.error.unwrap_or_default())))
     }
+
+    /// In a message, or among server-sent events.
+    pub fn within(id: u32, body: &str) -> Option<Self> {
+        let data = |event: &str| {
+            Vec::from_iter(event.lines().filter_map(|line| line.strip_prefix("data:"))).join("\n")
+        };
+        Self::to(id, body)
+            .or_else(|| body.replace("\r\n", "\n").split("\n\n").find_map(|event| Self::to(id, &data(event))))
+    }
+}
+
+/// What to say if this is a request from the server, which may wait for that.
+pub fn answer_to(message: &str) -> Option<String> {
+    let Reply { id, method, .. } = serde_json::from_str(message).ok()?;
+    let mut answer = json!({"jsonrpc": "2.0", "id": id?});
+    match &*method? {
+        "ping" => answer["result"] = json!({}),
+        _ => answer["error"] = json!({"code": -32601, "message": "this client only calls tools"}),
+    }
+    Some(answer.to_string())
 }
 
 impl Received {
     fn outcome(&self, id: u32) -> Result<Json, String> {
-        let events = self.body.replace("\r\n", "\n");
-        let data = |event: &str| {
-            Vec::from_iter(event.lines().filter_map(|line| line.strip_prefix("data:"))).join("\n")
-        };
-        match Reply::to(id, &self.body)
-            .or_else(|| events.split("\n\n").find_map(|event| Reply::to(id, &data(event))))
-        {
+        match Reply::within(id, &self.body) {
             Some(reply) => reply.outcome(),
             None if self.status.is_success() => Err("its reply is not MCP".into()),
             None => Err(format!("it answered {}", self.status)),

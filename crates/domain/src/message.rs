@@ -1,6 +1,5 @@
 //! Messages between agents: what may be sent, and what a signature covers.
 
-use chrono::{DateTime, Utc};
 use fencepost_wire::{Error, Json, Lease, Message, Result, SendMessage};
 use serde_json::json;
 
@@ -8,6 +7,7 @@ use crate::jose::SigningKey;
 use crate::{canonical, check};
 
 pub const MAX_RECIPIENTS: usize = 100;
+pub const DEFAULT_TTL_SECONDS: u32 = 86_400;
 const BODY_BYTES: usize = 128 << 10;
 const MEDIA_TYPE: &str = "fencepost-message+jwt";
 
@@ -17,7 +17,7 @@ pub fn check(request: &SendMessage) -> Result<u32> {
         return Err(Error::invalid("to", "give either it or a `topic`"));
     }
     check_body(&request.body)?;
-    check::range("ttl_seconds", request.ttl_seconds.unwrap_or(86_400), 1..=30 * 86_400)
+    check::range("ttl_seconds", request.ttl_seconds.unwrap_or(DEFAULT_TTL_SECONDS), 1..=30 * 86_400)
 }
 
 pub fn check_body(body: &Json) -> Result<()> {
@@ -38,8 +38,8 @@ pub fn sign(key: &SigningKey, message: Message) -> Message {
 }
 
 /// Why the lease's worker must not get it.
-pub fn objection(message: &Message, lease: &Lease, now: DateTime<Utc>) -> Option<&'static str> {
-    if message.expires_at <= now {
+pub fn objection(message: &Message, lease: &Lease) -> Option<&'static str> {
+    if message.expires_at <= lease.attempt.started_at {
         Some(EXPIRED)
     } else if message.recipient != lease.attempt.agent.as_str() {
         Some("the message is for another agent")

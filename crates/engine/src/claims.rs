@@ -35,10 +35,7 @@ impl Engine {
             let mut claimed = self.claim_now(caller, agent, max, key).await?;
             if claimed.value.leases.iter().any(messages::may_be_one) {
                 for lease in std::mem::take(&mut claimed.value.leases) {
-                    claimed
-                        .value
-                        .leases
-                        .extend(Box::pin(self.with_message(caller.tenant(), lease)).await?.ok());
+                    claimed.value.leases.extend(Box::pin(self.with_message(caller, lease)).await?.ok());
                 }
                 // Each was cancelled instead, and there may be more behind them.
                 if claimed.value.leases.is_empty() && !claimed.replayed {

@@ -34,10 +34,7 @@ impl Engine {
 
     async fn grant(&self, caller: &Caller, key: Option<Key>, target: Target) -> Result<Replayable<Lease>> {
         let Replayable { value, replayed } = self.commit_grant(caller, key, target).await?;
-        Ok(Replayable {
-            value: self.with_message(caller.tenant(), value).await?.map_err(Error::conflict)?,
-            replayed,
-        })
+        Ok(Replayable { value: self.with_message(caller, value).await?.map_err(Error::conflict)?, replayed })
     }
 
     async fn commit_grant(

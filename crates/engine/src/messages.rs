@@ -6,12 +6,13 @@ use std::time::Duration;
 
 use chrono::{SubsecRound, TimeDelta};
 use fencepost_domain::{access, agent, check, flow, message};
-use fencepost_store::{self as store, NewTask, Tx};
+use fencepost_store::{self as store, NewEvent, NewTask, Subject, Tx};
 use fencepost_wire::{
     Agent, AttemptId, Code, CreateTask, Error, Json, Lease, Message, MessageId, MessageQuery, Recipient,
     Result, Scope, SendMessage, SendReply, SentMessage, Source, SourceKind, TaskId, TaskState, TenantId,
     limits,
 };
+use serde_json::json;
 
 use crate::auth::system_author;
 use crate::group_commit::only;
@@ -33,7 +34,8 @@ impl Engine {
     ) -> Result<Replayable<SentMessage>> {
         let ttl_seconds = message::check(&request)?;
         let (mut change, memo) =
-            Change::begin(self.begin(caller).await?, key.bind(caller, "send_message", &request)).await?;
+            Change::begin(self.begin(caller).await?, key.bind(caller, "send_message", &self.blind(&request)))
+                .await?;
         if let Some(sent) = memo {
             return Ok(Replayable::replay(sent));
         }
@@ -142,7 +144,8 @@ impl Engine {
     ) -> Result<Replayable<Message>> {
         message::check_body(&request.body)?;
         let (mut change, memo) =
-            Change::begin(self.begin(caller).await?, key.bind(caller, "reply", &(id, &request))).await?;
+            Change::begin(self.begin(caller).await?, key.bind(caller, "reply", &self.blind(&(id, &request))))
+                .await?;
         let (tenant, none) = (caller.tenant(), || Error::conflict("the attempt's task is no message"));
         if let Some(task) = memo {
             let sealed = change.message_of(task).await?.and_then(|sealed| sealed.reply).ok_or_else(none)?;
@@ -158,13 +161,20 @@ impl Engine {
         let unsigned = Message {
             id: crate::new_id(),
             sender: caller.actor().clone(),
-            sender_agent: Some(attempt.agent),
+            sender_agent: Some(attempt.agent.clone()),
             recipient: asked.id.to_string(),
+            expires_at: change.now().await?.trunc_subsecs(0)
+                + TimeDelta::seconds(message::DEFAULT_TTL_SECONDS.into()),
             body: request.body,
             ..asked
         };
         let (reply, sealed) = self.seal_message(REPLY, tenant, attempt.task_id, unsigned);
         change.set_reply(attempt.task_id, &sealed).await?;
+        let subject = Subject::Task { id: attempt.task_id, agent: Some(&attempt.agent), attempt: Some(id) };
+        let data = json!({"message_id": reply.id, "body_bytes": reply.body.as_str().len()});
+        change
+            .stage_event(NewEvent { kind: "attempt.replied", subject, author: caller.author(), data })
+            .await?;
         change.commit(self, Json::of(&attempt.task_id)).await?;
         Ok(Replayable::fresh(reply))
     }
@@ -172,22 +182,31 @@ impl Engine {
     /// Gives a lease its message, if its task is one. The inner error says why the task has been cancelled instead.
     pub(crate) async fn with_message(
         &self,
-        tenant: TenantId,
+        caller: &Caller,
         mut lease: Lease,
     ) -> Result<Result<Lease, &'static str>> {
         if !may_be_one(&lease) {
             return Ok(Ok(lease));
         }
-        let mut tx = self.store.begin(tenant).await?;
+        let mut tx = self.begin(caller).await?;
         // A child inherits its parent's source, and not its message.
         let Some(sealed) = tx.message_of(lease.task.id).await? else { return Ok(Ok(lease)) };
-        let message = self.open_message(MESSAGE, tenant, lease.task.id, &sealed.message)?;
-        if let Some(why) = message::objection(&message, &lease, lease.attempt.started_at) {
-            cancel(&mut tx, &[lease.task.id], why, true).await?;
-            return self.commit(tx).await.map(|()| Err(why));
+        let opened = self
+            .open_message(MESSAGE, caller.tenant(), lease.task.id, &sealed.message)
+            .map_err(|_| "the message has been damaged");
+        match opened.and_then(|message| message::objection(&message, &lease).map_or(Ok(message), Err)) {
+            Ok(message) => {
+                (lease.task.input, lease.message) = (Some(message.body.clone()), Some(Box::new(message)));
+                Ok(Ok(lease))
+            }
+            Err(why) => {
+                cancel(&mut tx, &[lease.task.id], why, true).await?;
+                self.commit(tx).await?;
+                // Nobody else has the fence, and the attempt would keep its slot for a whole lease.
+                let _ = self.give_back(caller, None, &[lease.attempt]).await;
+                Ok(Err(why))
+            }
         }
-        (lease.task.input, lease.message) = (Some(message.body.clone()), Some(Box::new(message)));
-        Ok(Ok(lease))
     }
 
     /// Returns whether more may be left.
@@ -204,7 +223,12 @@ impl Engine {
         passes::for_each(Vec::from_iter(by_tenant), expire).await
     }
 
-    /// The signature goes inside, since its digest would give a guessable body away.
+    /// An idempotency record keeps a digest of its request, which would give a guessable body away.
+    fn blind(&self, request: &impl serde::Serialize) -> String {
+        self.keys.fence.blind(Json::of(request).as_str())
+    }
+
+    /// The signature goes inside, for the same reason.
     fn seal_message(
         &self,
         kind: &str,

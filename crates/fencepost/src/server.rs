@@ -1,5 +1,6 @@
 //! A server's life: the database, the keys, the listener, and a clean end.
 
+use std::io::IsTerminal;
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 
 use anyhow::{Context, Result};
@@ -53,7 +54,11 @@ async fn serve(
         let mut link = None;
         if let Some(data_dir) = &config.data_dir {
             write_client_files(&engine, data_dir, &url).await?;
-            link = Some(engine.bootstrap_sign_in_link(&default_tenant()?).await?.url);
+            // A deployed server's output goes to a log, which people read who are not its admins.
+            link = Some(match address.ip().is_loopback() || std::io::stdout().is_terminal() {
+                true => engine.bootstrap_sign_in_link(&default_tenant()?).await?.url,
+                false => "`fencepost dashboard` prints a link".into(),
+            });
         }
         engine.start_passes().await?;
         anyhow::Ok((engine, link))

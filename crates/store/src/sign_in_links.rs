@@ -2,7 +2,7 @@
 
 use chrono::{DateTime, Utc};
 use fencepost_domain::digest::Digest;
-use fencepost_wire::{Actor, CreateToken, Json, TenantId};
+use fencepost_wire::{Actor, CreateToken, Json, TenantId, TokenId};
 use serde::{Deserialize, Serialize};
 use sqlx::query;
 
@@ -15,6 +15,8 @@ pub struct Invitation {
     pub minter: Actor,
     /// Of the minter's own token.
     pub minters: Vec<Actor>,
+    /// That token, if it is one of Fencepost's. Revoking it ends the link too.
+    pub token: Option<TokenId>,
 }
 
 impl Tx {

@@ -116,8 +116,11 @@ impl Message {
 
     pub fn to_task(&self, agent: &Name) -> CreateTask {
         let instruction = self.text();
-        let first_line =
-            instruction.iter().flat_map(|text| text.lines()).map(str::trim).find(|line| !line.is_empty());
+        let first_line = instruction
+            .iter()
+            .flat_map(|text| text.lines())
+            .map(|line| line.trim_matches(|c: char| c.is_whitespace() || c.is_control()))
+            .find(|line| !line.is_empty());
         let title =
             first_line.unwrap_or("A message over A2A").chars().map(|c| if c.is_control() { ' ' } else { c });
         // It must be the same for a repeat of the message.

@@ -75,7 +75,9 @@ impl<'a> Call<'a> {
     }
 
     /// All that has not been taken.
-    pub fn rest<T: DeserializeOwned>(self) -> Result<T> {
+    pub fn rest<T: DeserializeOwned>(mut self) -> Result<T> {
+        // Only these two must be given, and may be null.
+        self.arguments.retain(|name, given| given.as_str() != "null" || name == "value" || name == "body");
         decode(Json::of(&self.arguments).as_str().as_bytes())
     }
 }

@@ -56,6 +56,9 @@ pub struct Unit {
     /// Of an `a2a` step: the outside agent's task, which is being polled.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub remote: Option<Remote>,
+    /// How many of those were seen to fail.
+    #[serde(default)]
+    pub failed_there: u32,
 }
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use fencepost_domain::access;
 use fencepost_store::Author;
-use fencepost_wire::{Actor, Code, Error, Me, Name, Rate, Result, Scope, TenantId};
+use fencepost_wire::{Actor, Code, Error, Me, Name, Rate, Result, Scope, TenantId, TokenId};
 
 /// A caller in one request. It has no `Debug`, because it holds the token.
 #[derive(Clone)]
@@ -16,6 +16,8 @@ pub struct Caller {
 /// What a token was found to stand for.
 pub(crate) struct Identity {
     pub(super) token: Arc<str>,
+    /// Of one of Fencepost's own.
+    pub(super) token_id: Option<TokenId>,
     /// In seconds since 1970.
     pub(super) expires_at: f64,
     pub(super) tenant: TenantId,

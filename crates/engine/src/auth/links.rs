@@ -15,8 +15,11 @@ const SESSION_SECONDS: u32 = 12 * 3_600;
 impl Engine {
     pub async fn create_sign_in_link(&self, caller: &Can<Administer>) -> Result<SignInLink> {
         let (minter, minters) = (caller.actor().clone(), caller.minters().into());
-        self.invite(self.begin(caller).await?, Invitation { grant: admin(&minter.subject), minter, minters })
-            .await
+        self.invite(
+            self.begin(caller).await?,
+            Invitation { grant: admin(&minter.subject), minter, minters, token: caller.identity.token_id },
+        )
+        .await
     }
 
     /// For whoever holds the master key. They are the same caller as with [`Engine::bootstrap_token`].
@@ -24,7 +27,7 @@ impl Engine {
         let mut tx = self.store.begin_across_tenants().await?;
         tenants::act_for(&mut tx, tenant).await?;
         let (grant, minter) = (admin(Scope::Admin.as_str()), system_author("bootstrap").actor);
-        self.invite(tx, Invitation { grant, minter, minters: Vec::new() }).await
+        self.invite(tx, Invitation { grant, minter, minters: Vec::new(), token: None }).await
     }
 
     async fn invite(&self, mut tx: Tx, invitation: Invitation) -> Result<SignInLink> {
@@ -49,9 +52,12 @@ impl Engine {
             )
         };
         let mut tx = self.store.begin_across_tenants().await?;
-        let (tenant, Invitation { grant, minter, minters }) =
+        let (tenant, Invitation { grant, minter, minters, token }) =
             tx.take_sign_in_link(stored(&code)).await?.ok_or_else(spent)?;
         tx.act_for(tenant);
+        if let Some(id) = token {
+            tx.find_token(id).await?.filter(|found| found.token.revoked_at.is_none()).ok_or_else(spent)?;
+        }
         let slug = tx.slug().await?.ok_or_else(spent)?;
         let minter = Author { actor: minter, request_id: Some(visit.request_id.clone()) };
         let token = tokens::insert(&mut tx, &grant, &minter, &minters).await?;

@@ -76,6 +76,7 @@ impl Engine {
             (Ok(expires_at), Some(rule)) => {
                 return Ok(Identity {
                     token: text.into(),
+                    token_id: None,
                     expires_at,
                     tenant: *tenant,
                     slug: Some(found.slug.clone()),

@@ -66,6 +66,7 @@ impl Engine {
                 let Token { scopes, agent, .. } = record;
                 return Ok(Identity {
                     token: text.into(),
+                    token_id: Some(id),
                     expires_at,
                     tenant,
                     slug,

@@ -42,6 +42,8 @@ pub(super) struct Told {
     pub output: Option<Json>,
     /// The id of an outside agent's task that has not ended.
     pub working: Option<String>,
+    /// That task was seen to fail.
+    pub has_failed_there: bool,
 }
 
 impl Told {

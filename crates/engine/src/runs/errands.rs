@@ -22,6 +22,8 @@ struct Line<'a> {
     headers: HeaderMap,
     secrets: Vec<String>,
     deadline: Instant,
+    /// Whether the last exchange of a dialogue was refused for good.
+    is_refused: bool,
 }
 
 impl Engine {
@@ -34,7 +36,8 @@ impl Engine {
             let _slot = slot.map_err(|_| {
                 Told::failed("the server had too many calls under way, and did not make it", false)
             })?;
-            let mut line = Line { engine: self, url, headers, secrets: Vec::new(), deadline };
+            let mut line =
+                Line { engine: self, url, headers, secrets: Vec::new(), deadline, is_refused: false };
             line.add_secrets(tenant, secret_headers).await?;
             match errand {
                 Errand::Http { method, body } => line.request(method, body).await,
@@ -113,14 +116,10 @@ impl Line<'_> {
         Ok(Told { output, ..check_status(status).err().unwrap_or_default() })
     }
 
-    async fn use_tool(self, name: &str, arguments: Json) -> Result<Told, Told> {
-        let trouble = |why: String| Told::failed(format!("the tool server: {why}"), false);
-        let output = mcp::Client::connect(self)
-            .await
-            .map_err(trouble)?
-            .call(name, arguments)
-            .await
-            .map_err(trouble)?;
+    async fn use_tool(mut self, name: &str, arguments: Json) -> Result<Told, Told> {
+        let called = async { mcp::Client::connect(&mut self).await?.call(name, arguments).await }.await;
+        let output =
+            called.map_err(|why| Told::failed(format!("the tool server: {why}"), self.is_refused))?;
         if output.is_error {
             return Ok(Told::failed(format!("the tool failed: {}", output.text), false));
         }
@@ -142,16 +141,23 @@ impl Line<'_> {
                 Told { output: Some(output), ..Told::default() }
             }
             a2a::Progress::Done(_) => Told::failed("the agent: its result nests too deeply", true),
-            a2a::Progress::Failed { reason, is_final } => {
-                Told::failed(format!("the agent: {reason}"), is_final)
+            a2a::Progress::Failed(why) => {
+                Told { has_failed_there: true, ..Told::failed(format!("the agent: {why}"), false) }
             }
+            a2a::Progress::Unknown(why) => return Err(Told::failed(format!("the agent: {why}"), false)),
+            a2a::Progress::Refused(why) => Told::failed(format!("the agent: {why}"), true),
         })
     }
 }
 
-impl Transport for Line<'_> {
+impl Transport for &mut Line<'_> {
     async fn send(&mut self, _: Option<u32>, headers: HeaderMap, body: String) -> Result<Received, String> {
-        self.exchange(Method::POST, headers, body).await.map_err(|told| told.failure.unwrap_or_default())
+        let exchanged = self.exchange(Method::POST, headers, body).await;
+        self.is_refused = match &exchanged {
+            Ok(reply) => check_status(reply.status).is_err_and(|told| told.is_final),
+            Err(told) => told.is_final,
+        };
+        exchanged.map_err(|told| told.failure.unwrap_or_default())
     }
 }
 

@@ -167,7 +167,7 @@ impl Engine {
             failure: (request.outcome == Outcome::Failed).then(reason),
             is_final: false,
             output: request.output.clone(),
-            working: None,
+            ..Told::default()
         };
         for call in held {
             session.post(id, &calls::inbox_name(call), &Json::of(&told)).await?;

@@ -189,9 +189,9 @@ impl Walk<'_, '_> {
             Action::Call(mut call) => {
                 match (&unit.remote, &mut call.errand) {
                     (Some(remote), errand) => *errand = Errand::Poll { task: remote.task.clone() },
-                    // A replay repeats the message, and another try is a new one.
+                    // While its task may be going on, the message is the same, so that the agent can tell.
                     (None, Errand::Delegate { message_id, .. }) => {
-                        *message_id += &format!(".{}.{}", self.record.revision, unit.tries)
+                        *message_id += &format!(".{}.{}", self.record.revision, unit.failed_there)
                     }
                     _ => {}
                 }

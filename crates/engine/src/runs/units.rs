@@ -118,7 +118,10 @@ impl Walk<'_, '_> {
             Wait::Call { id, until } => match self.receive(&calls::inbox_name(id), node.kind).await? {
                 Some(told) => match Told::read(&told) {
                     Told { working: Some(task), .. } => self.poll_later(unit, task),
-                    told => Some(Outcome::Ended(told.into_outcome())),
+                    told => {
+                        unit.failed_there += u32::from(told.has_failed_there);
+                        Some(Outcome::Ended(told.into_outcome()))
+                    }
                 },
                 // Asking how a task stands is safe to repeat.
                 None if until.is_some_and(|until| until <= self.now)

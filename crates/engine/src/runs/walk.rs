@@ -339,5 +339,5 @@ impl<'a, 's> Walk<'a, 's> {
 }
 
 fn fresh(item: u32, now: DateTime<Utc>) -> Unit {
-    Unit { item, tries: 0, replays: 0, deadline: None, wait: Wait::Start(now), remote: None }
+    Unit { item, tries: 0, replays: 0, deadline: None, wait: Wait::Start(now), remote: None, failed_there: 0 }
 }

@@ -211,10 +211,12 @@ impl Agent {
     }
 
     fn check_variables(&self) -> Result<(), String> {
+        let secrets =
+            if self.driver() == Driver::Model { "key_env, token_env or secret_env" } else { "secret_env" };
         let named = [
             ("env", Vec::from_iter(self.env.keys())),
             ("pass_env", Vec::from_iter(&self.pass_env)),
-            ("secret_env", Vec::from_iter(&self.secret_env)),
+            (secrets, Vec::from_iter(&self.secret_env)),
         ];
         for (key, names) in named {
             for name in names {

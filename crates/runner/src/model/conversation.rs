@@ -42,8 +42,9 @@ pub(super) struct ToolResult {
 pub(super) struct Reply {
     pub text: String,
     pub calls: Vec<ToolCall>,
+    /// Why it stopped, if that was before it had finished.
     #[serde(skip)]
-    pub is_cut_off: bool,
+    pub cut_off_by: Option<String>,
     #[serde(skip)]
     pub usage: Usage,
 }
@@ -58,6 +59,7 @@ pub(super) enum Turn {
 pub(super) struct Conversation {
     system: String,
     prompt: String,
+    notes: String,
     /// The prompt with any notes, and then each reply with what it got in return.
     turns: Vec<Turn>,
     /// What the context held at the last reply, by the model's count, and what has been added since.
@@ -78,6 +80,7 @@ impl Conversation {
         Self {
             system: system.join("\n\n"),
             prompt: brief.prompt.clone(),
+            notes: String::new(),
             turns: vec![Turn::User(brief.prompt.clone())],
             bytes: 0,
         }
@@ -106,6 +109,8 @@ impl Conversation {
             let has_made_room = is_full && self.compact(providers).await?;
             match providers.complete(&self.system, &self.turns, tools).await {
                 Err(Refusal::ContextFull(_)) if !is_full || has_made_room => is_full = true,
+                // The next model may have more room.
+                Err(Refusal::ContextFull(why)) => providers.give_up(why),
                 outcome => return outcome.map_err(Refusal::into_reason),
             }
         }
@@ -117,22 +122,27 @@ impl Conversation {
             return Ok(false);
         }
         let last = self.turns.split_off(self.turns.len() - 2);
-        // Each gets an equal share, so that a long one does not push the others out.
-        let share = providers.context_bytes() / 2 / self.turns.len();
-        if let Turn::User(first) = &mut self.turns[0] {
-            *first = format!("{}\n{}", &first[self.prompt.len()..], self.prompt);
-        }
-        let older = Vec::from_iter(self.turns.iter().map(|turn| clip(Json::of(turn).as_str().into(), share)));
-        let notes = providers
+        // The task and the earlier notes get as much as all the rest, which share alike.
+        let share = providers.context_bytes() / 4;
+        let others =
+            self.turns[1..].iter().map(|turn| clip(Json::of(turn).as_str().into(), share / self.turns.len()));
+        let older = Vec::from_iter(
+            [clip(format!("{}\n{}", self.notes, self.prompt), share)].into_iter().chain(others),
+        );
+        let reply = providers
             .complete(SUMMARIZE, &[Turn::User(older.join("\n"))], &[])
             .await
-            .map_err(Refusal::into_reason)?
-            .text;
+            .map_err(Refusal::into_reason)?;
+        if reply.cut_off_by.is_some() || reply.text.trim().is_empty() {
+            return Err("the context is full, and the model wrote no whole notes to go on from".into());
+        }
+        self.notes = format!("Notes on your work so far:\n{}", reply.text);
         tell(Event::Note(format!(
-            "The context is nearly full, so {} older turns are replaced by notes:\n{notes}",
-            older.len() - 1
+            "The context is nearly full, so {} older turns are replaced. {}",
+            older.len() - 1,
+            self.notes
         )));
-        self.turns = vec![Turn::User(format!("{}\nNotes on your work so far:\n{notes}", self.prompt))];
+        self.turns = vec![Turn::User(format!("{}\n{}", self.prompt, self.notes))];
         self.turns.extend(last);
         Ok(true)
     }

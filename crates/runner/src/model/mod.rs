@@ -23,6 +23,7 @@ use toolbox::Toolbox;
 
 use crate::config::{Model, ToolServer};
 use crate::drivers::Event;
+use crate::mask::Mask;
 use crate::pins::Offer;
 use crate::process;
 
@@ -97,12 +98,13 @@ async fn work(brief: &Brief) -> Result<(String, Option<Value>), String> {
         if !reply.text.is_empty() {
             tell(Event::Message(reply.text.clone()));
         }
-        let answer = if reply.is_cut_off {
-            return Err("the model's reply was cut off at `max_output_tokens`".into());
+        let answer = if let Some(reason) = &reply.cut_off_by {
+            return Err(format!("the model stopped before it had finished, with the reason `{reason}`"));
         } else if !reply.calls.is_empty() {
             let mut results = Vec::new();
             for call in &reply.calls {
-                results.push(toolbox.call(call, providers.context_bytes() / 8).await);
+                results
+                    .push(toolbox.call(call, providers.context_bytes() / 4 / reply.calls.len().max(2)).await);
             }
             Turn::Results(results)
         } else {
@@ -133,6 +135,11 @@ fn read_output(schema: &Schema, text: &str) -> Result<Value, String> {
     if problems.is_empty() { Ok(value) } else { Err(problems.join("; ")) }
 }
 
+/// For the values of these variables.
+fn mask(variables: &[String]) -> Mask {
+    Mask::new(variables.iter().filter_map(|name| std::env::var(name).ok()))
+}
+
 /// It follows no redirect, which could take a key elsewhere.
 fn http_client(url: &str, timeout: Duration) -> Result<reqwest::Client, String> {
     let mut builder = reqwest::Client::builder()
@@ -148,12 +155,20 @@ fn http_client(url: &str, timeout: Duration) -> Result<reqwest::Client, String> 
     builder.build().map_err(explain)
 }
 
-async fn fetch(request: reqwest::RequestBuilder) -> Result<Received, String> {
+/// `is_enough` can end the reading of a stream that stays open.
+async fn fetch(
+    request: reqwest::RequestBuilder,
+    is_enough: impl Fn(&str) -> bool,
+) -> Result<Received, String> {
     let (mut response, mut body) = (request.send().await.map_err(explain)?, Vec::new());
     while let Some(chunk) = response.chunk().await.map_err(explain)? {
         body.extend_from_slice(&chunk);
         if body.len() > REPLY_BYTES {
             return Err("its reply is over 16 MiB".into());
+        } else if (body.ends_with(b"\n\n") || body.ends_with(b"\r\n\r\n"))
+            && is_enough(&String::from_utf8_lossy(&body))
+        {
+            break;
         }
     }
     let (status, headers) = (response.status(), std::mem::take(response.headers_mut()));

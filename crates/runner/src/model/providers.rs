@@ -8,7 +8,7 @@ use fencepost_wire::Usage;
 use serde_json::Value;
 
 use super::conversation::{BYTES_PER_TOKEN, Reply, ToolSpec, Turn};
-use super::{fetch, http_client, tell, wire};
+use super::{fetch, http_client, mask, tell, wire};
 use crate::clip;
 use crate::config::Model;
 use crate::drivers::Event;
@@ -68,15 +68,18 @@ impl<'a> Providers<'a> {
                     self.count(model, reply.usage);
                     return Ok(reply);
                 }
-                Err(Refusal::Other(why)) => {
-                    tell(Event::Note(format!("Giving up on {why}")));
-                    self.failures.push(why);
-                    self.models = others;
-                }
+                Err(Refusal::Other(why)) => self.give_up(why),
                 full => return full,
             }
         }
         Err(Refusal::Other(format!("no model answered: {}", self.failures.join("; "))))
+    }
+
+    /// On the model that was last asked.
+    pub fn give_up(&mut self, why: String) {
+        tell(Event::Note(format!("Giving up on {why}")));
+        self.failures.push(why);
+        self.models = self.models.get(1..).unwrap_or_default();
     }
 
     fn count(&mut self, model: &Model, usage: Usage) {
@@ -101,13 +104,17 @@ async fn ask(model: &Model, body: &Value, patience: Duration) -> Result<Reply, R
     let mut tries = 0;
     loop {
         let request = client.post(&url).header("content-type", "application/json").body(body.to_string());
-        let (why, asked) = match fetch(wire::authorize(model, request)).await {
+        let (why, asked) = match fetch(wire::authorize(model, request), |_| false).await {
             Err(why) => (named(why), None),
             Ok(Received { status, headers, body }) => {
                 let parsed: Value = serde_json::from_str(&body).unwrap_or_default();
                 let why = named(format!(
                     "it answered {status}: {}",
-                    clip(parsed["error"]["message"].as_str().unwrap_or(&body).into(), 300)
+                    clip(
+                        mask(model.key_env.as_slice())
+                            .text(parsed["error"]["message"].as_str().unwrap_or(&body)),
+                        300
+                    )
                 ));
                 match status.as_u16() {
                     200 => {

@@ -3,7 +3,7 @@
 use std::process::Stdio;
 use std::time::Duration;
 
-use fencepost_domain::mcp::{Received, Reply, Transport};
+use fencepost_domain::mcp::{self, Received, Reply, Transport};
 use fencepost_domain::schemapin::{self, ProviderKey};
 use http::HeaderMap;
 use serde_json::Value;
@@ -46,12 +46,9 @@ impl Transport for Connection {
     async fn send(&mut self, id: Option<u32>, headers: HeaderMap, body: String) -> Result<Received, String> {
         let (input, output, timeout) = match self {
             Self::Http { client, url, token } => {
-                return fetch(
-                    token.iter().fold(client.post(&*url).headers(headers).body(body), |request, token| {
-                        request.bearer_auth(token.trim())
-                    }),
-                )
-                .await;
+                let request = client.post(&*url).headers(headers).body(body);
+                let request = token.iter().fold(request, |request, token| request.bearer_auth(token.trim()));
+                return fetch(request, |so_far| id.and_then(|id| Reply::within(id, so_far)).is_some()).await;
             }
             Self::Pipe { input, output, timeout, .. } => (input, output, *timeout),
         };
@@ -69,6 +66,8 @@ impl Transport for Connection {
                 let body = String::from_utf8_lossy(&line).into_owned();
                 if Reply::to(id, &body).is_some() {
                     return Some(Received { body, ..Received::default() });
+                } else if let Some(answer) = mcp::answer_to(&body) {
+                    input.write_all((answer + "\n").as_bytes()).await.ok()?;
                 }
             }
         };
@@ -95,7 +94,7 @@ async fn get_json(url: &str) -> Result<Value, String> {
     if !url.starts_with("https://") {
         return Err("it is not HTTPS".into());
     }
-    let reply = fetch(http_client(url, KEY_WITHIN)?.get(url)).await?;
+    let reply = fetch(http_client(url, KEY_WITHIN)?.get(url), |_| false).await?;
     match reply.status.is_success() {
         true => serde_json::from_str(&reply.body).map_err(|_| "its reply is not JSON".into()),
         false => Err(format!("it answered {}", reply.status)),

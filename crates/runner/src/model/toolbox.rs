@@ -13,7 +13,7 @@ use serde_json::{Value, json};
 
 use super::conversation::{ToolCall, ToolResult, ToolSpec};
 use super::servers::{Connection, provider_key};
-use super::{Brief, Line, hear, tell};
+use super::{Brief, Line, hear, mask, tell};
 use crate::clip;
 use crate::config::ToolServer;
 use crate::drivers::Event;
@@ -32,6 +32,7 @@ pub(super) struct Toolbox {
     routes: BTreeMap<String, Route>,
     servers: BTreeMap<Name, Client<Connection>>,
     files: PathBuf,
+    secret_env: Vec<String>,
 }
 
 struct Route {
@@ -50,7 +51,8 @@ struct Listed {
 impl Toolbox {
     /// A server that fails costs only its own tools.
     pub async fn open(brief: &Brief) -> Self {
-        let mut toolbox = Self { files: brief.files.clone(), ..Self::default() };
+        let mut toolbox =
+            Self { files: brief.files.clone(), secret_env: brief.secret_env.clone(), ..Self::default() };
         let entries = [brief.files.clone(), brief.files.join("skills")]
             .into_iter()
             .filter_map(|folder| folder.read_dir().ok())
@@ -134,6 +136,12 @@ impl Toolbox {
                 )));
                 continue;
             }
+            if fields["inputSchema"]["type"] != "object" {
+                tell(Event::Note(format!(
+                    "The tool `{tool}` of `{name}` is left out: its `inputSchema` is not of an object"
+                )));
+                continue;
+            }
             let (description, schema) =
                 (fields["description"].as_str().unwrap_or_default().into(), fields["inputSchema"].clone());
             self.offered.push(ToolSpec { name: known_as.clone(), description, schema });
@@ -149,6 +157,8 @@ impl Toolbox {
         tell(Event::ToolCall { id: call.id.clone(), name: call.name.clone(), input: json!(call.arguments) });
         let outcome = self.try_call(call, max_bytes).await;
         let (is_error, Ok(text) | Err(text)) = (outcome.is_err(), outcome);
+        // A server may quote its token, and an API refuses an empty result.
+        let text = if text.is_empty() { "(no output)".into() } else { mask(&self.secret_env).text(&text) };
         tell(Event::ToolResult { id: call.id.clone(), output: text.clone(), failed: is_error });
         ToolResult { id: call.id.clone(), text: clip(text, max_bytes), is_error }
     }

@@ -16,7 +16,9 @@ pub(super) fn address(model: &Model) -> String {
         Api::Openai => ("https://api.openai.com/v1", "chat/completions"),
         Api::Anthropic => ("https://api.anthropic.com/v1", "messages"),
     };
-    format!("{}/{path}", model.url.as_deref().unwrap_or(default).trim_end_matches('/'))
+    let base = model.url.as_deref().unwrap_or(default);
+    let (base, query) = base.split_at(base.find('?').unwrap_or(base.len()));
+    format!("{}/{path}{query}", base.trim_end_matches('/'))
 }
 
 pub(super) fn authorize(model: &Model, request: RequestBuilder) -> RequestBuilder {
@@ -107,6 +109,9 @@ pub(super) fn reply(api: Api, body: &Value) -> Option<Reply> {
     let tokens = |fields: &[&str]| {
         fields.iter().filter_map(|field| body["usage"][field].as_u64()).reduce(u64::saturating_add)
     };
+    let among = |reason: &Value, early: &[&str]| {
+        reason.as_str().filter(|reason| early.contains(reason)).map(String::from)
+    };
     let usage = |input, output| Usage {
         input_tokens: tokens(input),
         output_tokens: tokens(output),
@@ -127,7 +132,7 @@ pub(super) fn reply(api: Api, body: &Value) -> Option<Reply> {
             Reply {
                 text: text(&message["content"]),
                 calls: calls.collect(),
-                is_cut_off: choice["finish_reason"] == "length",
+                cut_off_by: among(&choice["finish_reason"], &["length", "content_filter"]),
                 usage: usage(&["prompt_tokens"], &["completion_tokens"]),
             }
         }
@@ -147,7 +152,10 @@ pub(super) fn reply(api: Api, body: &Value) -> Option<Reply> {
                         arguments: call["input"].to_string(),
                     })
                     .collect(),
-                is_cut_off: body["stop_reason"] == "max_tokens",
+                cut_off_by: among(
+                    &body["stop_reason"],
+                    &["max_tokens", "model_context_window_exceeded", "refusal"],
+                ),
                 usage: usage(
                     &["input_tokens", "cache_creation_input_tokens", "cache_read_input_tokens"],
                     &["output_tokens"],

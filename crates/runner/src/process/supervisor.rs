@@ -27,6 +27,8 @@ pub fn supervise_if_asked() -> Option<ExitCode> {
     let mut arguments = env::args_os().skip(1);
     arguments.next().filter(|word| word == SUPERVISE)?;
     let terms = serde_json::from_str(arguments.next()?.to_str()?).ok()?;
+    // Its environment has the child's secrets, which the child may keep from its own children.
+    super::protect_own_memory();
     Some(match supervise(&terms, &arguments.collect::<Vec<_>>()) {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
