@@ -55,15 +55,15 @@ trap 'echo "exit $? from: $BASH_COMMAND" >> "$MANUAL/failures"' ERR
 manual_jobs=()
 
 manual_end() {
-  for job in "${manual_jobs[@]}"; do
-    kill -0 "$job" 2> /dev/null || wait "$job" || [ $? = 143 ] || echo "a job in the background failed" >> "$MANUAL/failures"
+  for job in "${!manual_jobs[@]}"; do
+    kill -0 "$job" 2> /dev/null || wait "$job" || [ $? = 143 ] || echo "${manual_jobs[job]} failed" >> "$MANUAL/failures"
   done
   touch "$MANUAL/ended"
 }
 
 start_server() { # [FLAG...]
   fencepost serve "$@" > "$MANUAL/server.log" 2>&1 &
-  manual_jobs+=($!)
+  manual_jobs[$!]="the server"
   until curl -fs -o /dev/null "http://$FENCEPOST_LISTEN/health/ready"; do
     kill -0 $! || { cat "$MANUAL/server.log" >&2; return 1; }
     sleep 0.05
@@ -265,7 +265,7 @@ def script_of(page):
         for line, text in enumerate(block.text.splitlines(), block.line):
             steps.append(text)
             if re.search(r"(?<!&)&(\s+#.*)?$", text):
-                steps.append("manual_jobs+=($!)")
+                steps.append(f"manual_jobs[$!]='the job of line {line}'")
             if output := re.search(r"\s# => (.*)", text):
                 expected[f"after {line}"] = (line, output[1].strip())
                 steps.append(rf"printf '\036after {line}\036'")
@@ -321,7 +321,7 @@ def run(page, binary):
             return
         printed = dict(zip(pieces[1::2], pieces[::2], strict=False))
         for mark, (line, text) in expected.items():
-            if localized(text) + "\n" not in printed.get(mark, "") + "\n":
+            if not re.search(rf"(?m)(?<![\w.-]){re.escape(localized(text))}$", printed.get(mark, "")):
                 yield line, f"it should print {text}, and printed: {printed.get(mark, '')[-1500:]}"
 
 
