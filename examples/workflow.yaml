@@ -38,7 +38,7 @@ workflows:
       publish:
         kind: memory
         needs: [review]
-        action: set
+        action: put
         key: notes/latest
         value: "{{ steps.draft.output }}"
     output:

@@ -37,6 +37,12 @@ create table fencepost.tenants (
     check ((slug is null) = (deleted_at is not null))
 );
 
+-- While a tenant has a row, none of its attempts starts. A row for the nil id pauses every tenant.
+create table fencepost.pauses (
+    tenant_id uuid primary key,
+    paused_at timestamptz not null default clock_timestamp()
+);
+
 -- What an operator allows a tenant, and the token bucket that holds it to the request rate on every replica.
 create table fencepost.tenant_limits (
     tenant_id uuid primary key references fencepost.tenants,
@@ -165,6 +171,7 @@ create table fencepost.tasks (
     labels text, -- JSON
     reference text,
     source text, -- JSON
+    traceparent text,
     concurrency_key text collate "C",
     on_conflict text,
     debounce_seconds integer,
@@ -819,3 +826,5 @@ call fencepost.isolate_tenants('fencepost.sign_in_links');
 call fencepost.isolate_tenants('fencepost.workers_seen');
 call fencepost.isolate_tenants('fencepost.attempt_refs');
 call fencepost.isolate_tenants('fencepost.messages');
+call fencepost.isolate_tenants('fencepost.pauses');
+create policy of_the_installation on fencepost.pauses for select using (tenant_id = '00000000-0000-0000-0000-000000000000');

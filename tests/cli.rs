@@ -187,3 +187,38 @@ async fn a_command_says_why_it_has_no_server_or_token() {
     app.server.process.stop(nix::sys::signal::Signal::SIGTERM).await.ok();
     fencepost_says(&app, "task list").await.fails(1, &[&app.url]);
 }
+
+#[tokio::test]
+async fn whatever_has_a_name_can_be_listed_read_and_deleted() {
+    let (app, peer) = (App::calling_loopback().await, Peer::start().await);
+    app.agent("own", json!({"a2a": true, "max_attempts": 7})).await;
+    app.push_skill("own", "", "").await.expect(201);
+    let things = [
+        ("hook", json!({"scheme": "bearer"})),
+        ("schedule", json!({"cron": "@daily", "agent": "own"})),
+        ("subscription", json!({"kind": "webhook", "url": peer.url, "secrets": ["AAAA"]})),
+        (
+            "issuer",
+            json!({"issuer": "i", "audience": "a", "public_key_pem": Signer::new("k").pem(), "rules": []}),
+        ),
+        ("secret", json!({"value": "v"})),
+        ("workflow", json!({"steps": {"a": {"kind": "signal"}}})),
+    ];
+    for (kind, spec) in &things {
+        app.put(&format!("/{kind}s/own"), spec).await.expect(201);
+    }
+    let paused = app.run("agent pause own --json").await.json();
+    assert_eq!(json!([paused["paused"], paused["a2a"], paused["max_attempts"]]), json!([true, true, 7]));
+    assert_says(app.run("agent get own").await.ok(), &["approval.expiry_seconds", "max_attempts"]);
+    assert_eq!(app.run("agent resume own --json").await.json()["paused"], false);
+    for kind in things.iter().map(|(kind, _)| *kind).chain(["skill", "agent"]) {
+        assert_says(app.run(&format!("{kind} list --limit 1")).await.ok(), &["own"]);
+        app.run(&format!("{kind} list --limit 201")).await.fails(2, &["--limit"]);
+        assert_eq!(
+            app.run(&format!("{kind} get own --json")).await.json(),
+            app.get(&format!("/{kind}s/own")).await.expect(200)
+        );
+        assert_eq!(app.run(&format!("{kind} delete own --json")).await.json(), json!({"name": "own"}));
+        app.run(&format!("{kind} get own")).await.fails(1, &["not_found"]);
+    }
+}

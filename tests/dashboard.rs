@@ -8,7 +8,7 @@ use crate::support::*;
 
 async fn redeem(app: &App, link: &str) -> Reply {
     app.anonymous()
-        .post("/sign-in/link", json!({"code": link.trim().split_once("/#/sign-in?code=").unwrap().1}))
+        .post("/sign-in/links/redeem", json!({"code": link.trim().split_once("/#/sign-in?code=").unwrap().1}))
         .await
 }
 

@@ -4,14 +4,14 @@ use crate::support::*;
 
 const SERVER: &str = include_str!("../examples/fix-ci/github/server.yaml");
 const RUNNER: &str = include_str!("../examples/fix-ci/github/runner.toml");
-const COMMENT: &str = "/api/v3/repos/acme/shop/issues/comments/5";
+pub const COMMENT: &str = "/api/v3/repos/acme/shop/issues/comments/5";
 
-fn commit(digit: char) -> String {
+pub fn commit(digit: char) -> String {
     digit.to_string().repeat(40)
 }
 
 /// Of pull request 7, which is at `head` as the event is made.
-fn failure(of: char, head: char) -> Value {
+pub fn failure(of: char, head: char) -> Value {
     let (repository, side) =
         (json!({"full_name": "acme/shop", "id": 1}), json!({"sha": commit(head), "repo": {"id": 1}}));
     let check = json!({
@@ -28,7 +28,7 @@ fn pull_request(head: char, state: &str, second: u8) -> Value {
     json!({"repository": repository, "pull_request": request})
 }
 
-async fn start() -> (App, Peer) {
+pub async fn start() -> (App, Peer) {
     let (app, peer) = (App::calling_loopback().await, Peer::start().await);
     let example = SERVER
         .replace("api.github.com", "127.0.0.1")
@@ -41,7 +41,7 @@ async fn start() -> (App, Peer) {
     (app, peer)
 }
 
-async fn deliver(app: &App, body: Value) -> Value {
+pub async fn deliver(app: &App, body: Value) -> Value {
     let event =
         ["workflow_run", "pull_request", "issue_comment"].into_iter().find(|event| body.get(event).is_some());
     app.write("body", body.to_string());
@@ -53,13 +53,13 @@ async fn deliver(app: &App, body: Value) -> Value {
     accepted
 }
 
-async fn claim(app: &App, agent: &str) -> Value {
+pub async fn claim(app: &App, agent: &str) -> Value {
     app.post(&format!("/agents/{agent}/claim"), json!({"wait_seconds": 45})).await.expect(200)["leases"][0]
         .clone()
 }
 
 /// As a runner would.
-async fn fix(app: &App, diff: &str) -> Value {
+pub async fn fix(app: &App, diff: &str) -> Value {
     let lease = claim(app, "fixer").await;
     app.upload(&lease, "name=changes.diff", diff.to_owned()).await.expect(201);
     let observed = json!({"base_commit": commit('a'), "diff": {"digest": sha256(diff), "files_changed": 1}, "check": {"passed": true}});

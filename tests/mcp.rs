@@ -28,7 +28,7 @@ async fn listed(api: &Api) -> Vec<Value> {
 }
 
 /// Its output, or else its problem.
-async fn call(api: &Api, tool: &str, arguments: Value) -> Result<Value, Value> {
+pub async fn call(api: &Api, tool: &str, arguments: Value) -> Result<Value, Value> {
     let result = Reply::of(request(api, "tools/call", json!({"name": tool, "arguments": arguments})))
         .await
         .expect(200)["result"]

@@ -2,7 +2,7 @@
 
 use fencepost_domain::lifecycle::{Command, Ending, Standing, decide};
 use fencepost_wire::{AttemptState, OnExpiry, Outcome, TaskState};
-use futures_util::future::join_all;
+use futures_util::{StreamExt, stream};
 use proptest::prelude::*;
 use proptest::strategy::ValueTree;
 use proptest::test_runner::TestRunner;
@@ -180,13 +180,11 @@ async fn follow(app: &App, number: usize, steps: Vec<Step>) -> Vec<(Ending, bool
 #[tokio::test]
 async fn the_server_follows_the_transition_table() {
     let app = App::start().await;
-    let (mut runner, mut endings) = (TestRunner::deterministic(), Vec::new());
-    for group in 0..3 {
-        let histories = (0..30).map(|number| {
-            follow(&app, group * 30 + number, steps().new_tree(&mut runner).unwrap().current())
-        });
-        endings.extend(join_all(histories).await.concat());
-    }
+    let mut runner = TestRunner::deterministic();
+    let histories =
+        (0..90).map(|number| follow(&app, number, steps().new_tree(&mut runner).unwrap().current()));
+    // No more at once than the server has connections, or a busy machine would turn some away.
+    let endings = stream::iter(histories).buffer_unordered(10).concat().await;
 
     let mut all = vec![Ending::Succeeded, Ending::Failed { retry: true }, Ending::Failed { retry: false }];
     all.extend(OnExpiry::ALL.iter().copied().map(Ending::Expired));

@@ -28,11 +28,11 @@ async fn a_suspended_tenant_is_refused_at_every_door_and_loses_nothing() {
     neighbour.get("/tasks").await.expect(200);
     assert!(app.operator().get("/tenants/default").await.expect(200)["suspended_at"].is_string());
 
-    app.run("tenant resume default").await.ok();
+    app.run("tenant unsuspend default").await.ok();
     app.succeed(&lease).await.expect(200);
     let told = pluck(&app.all("/events?type=tenant.*").await, "type");
-    assert_eq!(app.all("/events?type=tenant.resumed").await[0]["actor"]["issuer"], "operator");
-    assert_eq!(told, json!(["tenant.created", "tenant.suspended", "tenant.resumed"]));
+    assert_eq!(app.all("/events?type=tenant.unsuspended").await[0]["actor"]["issuer"], "operator");
+    assert_eq!(told, json!(["tenant.created", "tenant.suspended", "tenant.unsuspended"]));
 }
 
 #[tokio::test]

@@ -55,3 +55,15 @@ async fn a_sender_gets_its_result_and_whoever_repeats_its_request_does_not() {
         (&json!(false), late.header("location"))
     );
 }
+
+#[tokio::test]
+async fn a_read_waits_for_its_task_as_one_does_for_a_run() {
+    let app = App::with_agent(json!({})).await;
+    let task = app.create(json!({"input": 1})).await;
+    let path = |seconds: u32| format!("/tasks/{}?wait_seconds={seconds}", id(&task));
+    assert_eq!(app.get(&path(1)).await.expect(200)["state"], "ready");
+    app.get(&path(61)).await.refused(400, "malformed_request", "wait_seconds");
+    let path = path(45);
+    let (waited, _) = tokio::join!(app.get(&path), app.work(json!(2)));
+    assert_eq!([&waited.expect(200)["input"], &waited.json["result"]], [1, 2]);
+}

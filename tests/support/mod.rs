@@ -16,9 +16,7 @@ use std::time::{Duration, Instant};
 
 pub use api::{Api, Reply, id};
 use aws_lc_rs::hmac;
-#[cfg(feature = "outside-tests")]
-pub use database::postgres_options;
-pub use database::{Database, STALL};
+pub use database::{Database, STALL, postgres_options};
 pub use machine::Machine;
 pub use peer::Peer;
 pub use process::{Finished, Process, Server, fencepost, is_running, run, send_signal};
@@ -107,6 +105,13 @@ impl App {
 
     pub fn operator(&self) -> Api {
         self.admin.with_token(&self.file("operator.token"))
+    }
+
+    /// What Prometheus would scrape.
+    pub async fn metrics(&self) -> String {
+        let grant = json!({"subject": "prometheus", "scopes": ["metrics:read"]});
+        let minted = self.operator().post("/tenants/default/tokens", grant).await.expect(201);
+        self.with_token(minted["token"].as_str().unwrap()).get("/metrics").await.text
     }
 
     pub async fn tenant(&self, slug: &str) -> Api {

@@ -5,6 +5,7 @@ use std::sync::{Arc, Mutex};
 use std::time::Instant;
 
 use axum::Router;
+use axum::body::Bytes;
 use axum::extract::State;
 use axum::http::{HeaderMap, Method, Uri};
 use axum::response::Response;
@@ -23,6 +24,7 @@ pub struct Asked {
     pub method: Method,
     pub path: String,
     pub headers: HeaderMap,
+    pub body: Bytes,
     pub text: String,
     /// Null if the body is not JSON.
     pub json: Value,
@@ -96,12 +98,13 @@ async fn serve(
     method: Method,
     uri: Uri,
     headers: HeaderMap,
-    text: String,
+    body: Bytes,
 ) -> Response {
+    let text = String::from_utf8_lossy(&body).into_owned();
     let answer = {
         let (mut script, path) = (peer.state.lock().unwrap(), uri.path());
         let json = serde_json::from_str(&text).unwrap_or_default();
-        script.asked.push(Asked { method, path: path.into(), headers, text, json, at: Instant::now() });
+        script.asked.push(Asked { method, path: path.into(), headers, body, text, json, at: Instant::now() });
         script.first.get_mut(path).and_then(VecDeque::pop_front).or_else(|| script.always.get(path).cloned())
     };
     let Answer { status, headers, body } =

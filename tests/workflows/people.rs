@@ -138,6 +138,6 @@ async fn a_repeat_keeps_its_requester_and_its_caps() {
     let second = app.pending().await;
     app.decide(&second, json!({})).await.refused(403, "self_approval", "");
     let run = app.reread(&json!({"id": second["run_id"]})).await;
-    assert!(run["deadline_at"].is_string());
+    assert!(run["timeout_at"].is_string());
     assert_says(app.run(&format!("budget show --run {}", id(&run))).await.ok(), &["9"]);
 }

@@ -215,7 +215,7 @@ steps:
   read: {kind: memory, action: get, agent: worker, key: "count/{{ input }}"}
   write:
     kind: memory
-    action: set
+    action: put
     agent: worker
     key: "count/{{ input }}"
     value: "{{ (steps.read.output.value or 0) + 1 }}"
@@ -249,7 +249,7 @@ async fn a_callback_that_comes_after_another_steps_failure_is_kept_for_the_retry
 #[tokio::test]
 async fn runs_that_write_memory_and_take_the_flow_lock_do_not_deadlock() {
     let app = App::with_agent(json!({})).await;
-    let write = "a: {kind: memory, action: set, key: k, value: 1}";
+    let write = "a: {kind: memory, action: put, key: k, value: 1}";
     app.workflow(
         "late",
         &format!("steps: {{{write}, b: {{kind: task, agent: worker, requires_approval: true, needs: [a]}}}}"),

@@ -89,7 +89,7 @@ test("a schedule is created, fired by hand, and changed to an interval", async (
   await button(page, "New schedule").click();
   await submit(page, "Create", { Name: "triage", Cron: "0 9 1 1 *", "Time zone": "Europe/Paris", Agent: "triager" });
   await expect(card(page, "Next times").locator("tbody tr")).toHaveCount(5);
-  await button(page, "Run now").click();
+  await button(page, "Trigger now").click();
   await expect(card(page, "History")).toContainText("Fired");
 
   await button(page, "Edit").click();

@@ -40,11 +40,11 @@ test("a subscription is tested, and its failed call is replayed", async ({ page,
   await tenant.call("PUT", "/subscriptions/results", { kind: "webhook", url, secrets });
   await open("#/subscriptions/results");
   await button(page, "Send a test").click();
-  await expect(card(page, "Calls")).toContainText("Failed");
+  await expect(card(page, "Deliveries")).toContainText("Failed");
   status = 204;
-  await button(page, "Replay failed calls").click();
+  await button(page, "Replay failed deliveries").click();
   await expect(page.getByText("Queued 1 call again.")).toBeVisible();
-  await expect(card(page, "Calls")).toContainText("Delivered");
+  await expect(card(page, "Deliveries")).toContainText("Delivered");
 });
 
 test("agents on a later page show their queues", async ({ page, tenant, open }) => {

@@ -108,7 +108,7 @@ impl<T: DeserializeOwned, const LIMIT: usize> FromRequest<App> for Body<T, LIMIT
             )
             .into());
         }
-        let bytes = read(body, LIMIT, &app.api_bodies, app.client_timeout).await?;
+        let bytes = read(body, LIMIT, &app.bodies.api, app.settings.client_timeout).await?;
         if bytes.is_empty() {
             return Ok(Self(decode(b"{}")?));
         }

@@ -1,7 +1,7 @@
 use std::str::FromStr;
 use std::time::Duration;
 
-use axum::http::{HeaderValue, Method, header};
+use axum::http::{HeaderName, HeaderValue, Method, header};
 use tower_http::cors::{AllowOrigin, CorsLayer};
 use url::Url;
 
@@ -67,6 +67,7 @@ pub(crate) fn layer(origins: &[Origin]) -> Option<CorsLayer> {
             crate::mcp::METHOD,
             crate::mcp::NAME,
             crate::a2a::VERSION,
+            HeaderName::from_static(fencepost_telemetry::HEADER),
         ])
         .expose_headers([
             header::ETAG,

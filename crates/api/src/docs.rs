@@ -1,5 +1,6 @@
 //! The OpenAPI document, and Swagger UI from files in the binary.
 
+use std::borrow::Cow;
 use std::sync::{Arc, LazyLock};
 
 use axum::Router;
@@ -9,10 +10,11 @@ use axum::http::header;
 use axum::response::{Html, IntoResponse, Redirect};
 use axum::routing::get;
 use fencepost_wire::Error;
+use serde_json::json;
 use utoipa_swagger_ui::Config;
 
-use crate::App;
 use crate::reply::Reply;
+use crate::{App, Prefix};
 
 const PAGE: &str = r#"<!doctype html>
 <html lang="en">
@@ -36,15 +38,23 @@ static DOCUMENT: LazyLock<String> = LazyLock::new(crate::document);
 static CONFIG: LazyLock<Arc<Config>> =
     LazyLock::new(|| Arc::new(Config::from("openapi.json").validator_url("none").use_base_layout()));
 
-pub(crate) fn routes() -> Router<App> {
+pub(crate) fn routes(prefix: &Prefix) -> Router<App> {
+    let prefix = prefix.clone();
     Router::new()
         .route(
             "/openapi.json",
-            get(async || ([(header::CONTENT_TYPE, "application/json")], DOCUMENT.as_str())),
+            get(async move || ([(header::CONTENT_TYPE, "application/json")], document_under(&prefix))),
         )
         .route("/docs", get(async || ([(header::CONTENT_SECURITY_POLICY, POLICY)], Html(PAGE))))
         .route("/docs/", get(async || Redirect::permanent("../docs")))
         .route("/docs/{file}", get(asset))
+}
+
+fn document_under(prefix: &Prefix) -> Cow<'static, str> {
+    match prefix.get().zip(DOCUMENT.strip_prefix('{')) {
+        Some((prefix, fields)) => format!("{{\n  \"servers\": {},{fields}", json!([{"url": prefix}])).into(),
+        None => DOCUMENT.as_str().into(),
+    }
 }
 
 async fn asset(file: Result<Path<String>, PathRejection>) -> Reply {

@@ -12,54 +12,102 @@ mod extract;
 mod mcp;
 mod memory;
 mod openapi;
+mod proxies;
 mod reply;
 mod requests;
 mod routes;
 mod server;
+mod tls;
 
 use std::sync::Arc;
 use std::time::Duration;
 
+use axum::response::Redirect;
+use axum::routing::get;
 use axum::{Router, middleware};
 pub use cors::Origin;
 use fencepost_engine::Engine;
 use fencepost_wire::{Code, Error};
+pub use mcp::tool_names;
 pub use openapi::{document, workflow_schema};
+pub use proxies::{Prefix, TrustedProxy};
 use reply::Refusal;
+pub use tls::Tls;
 use tokio::net::TcpListener;
+use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 use tower_http::catch_panic::CatchPanicLayer;
 
+#[derive(Clone)]
 pub struct Settings {
     pub cors_origins: Vec<Origin>,
     /// How long a client may take over a request's head, stall in a body or a reply, or sit idle.
     pub client_timeout: Duration,
     pub max_connections: usize,
+    pub tls: Option<Tls>,
+    pub trusted_proxies: Vec<TrustedProxy>,
+    pub prefix: Prefix,
 }
 
 type App = Arc<Shared>;
 
 struct Shared {
     engine: Engine,
-    cors_origins: Vec<Origin>,
-    client_timeout: Duration,
-    api_bodies: memory::Budget,
-    /// Apart, since a webhook's sender is unknown until its body has been read.
-    webhook_bodies: memory::Budget,
-    /// Apart, or requests that hold a share for their compressed bodies could wait on each other.
-    inflated_bodies: memory::Budget,
+    settings: Settings,
+    bodies: Arc<memory::Budgets>,
 }
 
-/// Serves until `closing` is cancelled, and then until the requests in flight are answered.
-pub async fn serve(listener: TcpListener, engine: Engine, settings: Settings, closing: CancellationToken) {
-    let router = router(engine, &settings);
-    server::run(listener, router, &settings, closing).await;
+/// The routes, under one reading of the settings.
+struct Site {
+    app: App,
+    router: Router,
 }
 
-fn router(engine: Engine, settings: &Settings) -> Router {
-    let mut router = Router::from(routes::all())
+/// Clones share it.
+#[derive(Clone)]
+pub struct Server(watch::Sender<Arc<Site>>);
+
+impl Server {
+    pub fn new(engine: Engine, settings: Settings) -> Self {
+        Self(watch::Sender::new(site(Shared { engine, settings, bodies: Arc::default() })))
+    }
+
+    /// Later requests get these settings, all at once.
+    pub fn reload(&self, settings: Settings) {
+        let before = self.site().app.clone();
+        self.0.send_replace(site(Shared {
+            engine: before.engine.clone(),
+            settings,
+            bodies: before.bodies.clone(),
+        }));
+    }
+
+    /// Serves until `closing` is cancelled, and then until the requests in flight are answered.
+    pub async fn serve(self, listener: TcpListener, closing: CancellationToken) {
+        server::run(listener, self, closing).await;
+    }
+
+    fn site(&self) -> Arc<Site> {
+        self.0.borrow().clone()
+    }
+}
+
+fn site(shared: Shared) -> Arc<Site> {
+    let app = Arc::new(shared);
+    Arc::new(Site { router: router(&app), app })
+}
+
+fn router(app: &App) -> Router {
+    let settings = &app.settings;
+    let mut own = Router::from(routes::all());
+    if let Some(prefix) = settings.prefix.get() {
+        // The dashboard's links are relative.
+        let root = format!("{prefix}/");
+        own = own.without_v07_checks().route(prefix, get(async move || Redirect::temporary(&root)));
+    }
+    let mut router = own
         .merge(dashboard::routes())
-        .merge(docs::routes())
+        .merge(docs::routes(&settings.prefix))
         .merge(mcp::routes())
         .merge(a2a::routes())
         .fallback(async || Refusal(Error::new(Code::NotFound, "no such route; /docs lists them")))
@@ -74,13 +122,5 @@ fn router(engine: Engine, settings: &Settings) -> Router {
     if let Some(cors) = cors::layer(&settings.cors_origins) {
         router = router.layer(cors);
     }
-    let app = Arc::new(Shared {
-        engine,
-        cors_origins: settings.cors_origins.clone(),
-        client_timeout: settings.client_timeout,
-        api_bodies: memory::Budget::new(),
-        webhook_bodies: memory::Budget::new(),
-        inflated_bodies: memory::Budget::new(),
-    });
-    router.layer(middleware::from_fn_with_state(app.clone(), requests::observe)).with_state(app)
+    router.layer(middleware::from_fn_with_state(app.clone(), requests::observe)).with_state(app.clone())
 }

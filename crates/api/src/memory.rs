@@ -15,17 +15,28 @@ pub(crate) const LARGE_BYTES: usize = 64 << 10;
 const BUDGET_BYTES: usize = 64 << 20;
 const HUGE_BYTES: usize = 1 << 20;
 
+#[derive(Default)]
+pub(crate) struct Budgets {
+    pub api: Budget,
+    /// Apart, since a webhook's sender is unknown until its body has been read.
+    pub webhooks: Budget,
+    /// Apart, or requests that hold a share for their compressed bodies could wait on each other.
+    pub inflated: Budget,
+}
+
 pub(crate) struct Budget {
     large: Arc<Semaphore>,
     /// Apart, since three of these fill a budget, and would hold up all the others.
     huge: Arc<Semaphore>,
 }
 
-impl Budget {
-    pub fn new() -> Self {
+impl Default for Budget {
+    fn default() -> Self {
         Self { large: Arc::new(Semaphore::new(BUDGET_BYTES)), huge: Arc::new(Semaphore::new(BUDGET_BYTES)) }
     }
+}
 
+impl Budget {
     pub async fn reserve(&self, bytes: usize, patience: Duration) -> Result<()> {
         let budget = if bytes > HUGE_BYTES { &self.huge } else { &self.large };
         let share =

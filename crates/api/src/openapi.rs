@@ -43,13 +43,13 @@ const NEVER_RATE_LIMITED: [&str; 10] = [
     "report_inventory",
     "heartbeat",
     "heartbeats",
-    "complete",
-    "completions",
-    "release",
+    "complete_task",
+    "complete_tasks",
+    "release_task",
     "resolve_task",
-    "me",
-    "metrics",
-    "metrics_at_root",
+    "get_me",
+    "get_metrics",
+    "get_metrics_at_root",
 ];
 
 /// The text of `openapi/workflow.schema.json`, for editors.
@@ -118,10 +118,13 @@ fn problems() -> Value {
     let replies = by_status.into_iter().map(|(status, codes)| {
         let examples: BTreeMap<_, _> =
             codes.iter().map(|&code| (code.as_str(), json!({"value": example(code).into_problem("req_0198f3".into())}))).collect();
-        let reply = json!({
+        let mut reply = json!({
             "description": codes.iter().map(|code| format!("`{code}`")).collect::<Vec<_>>().join(", "),
             "content": {"application/problem+json": {"schema": {"$ref": "#/components/schemas/Problem"}, "examples": examples}},
         });
+        if matches!(status, 429 | 503) {
+            reply["headers"]["Retry-After"] = json!({"description": "The seconds to wait.", "schema": {"type": "string"}});
+        }
         (format!("Problem{status}"), reply)
     });
     replies.collect()
@@ -174,7 +177,7 @@ fn add_conventions(path: &str, method: &str, operation: &mut Value) {
         operation["parameters"].as_array().is_some_and(|all| all.iter().any(|one| one["in"] == "query"));
     let takes_key = needs_token
         && method == "post"
-        && !["dry_run", "prepare", "prepare_run", "create_sign_in_link"]
+        && !["dry_run_hook", "prepare_task", "prepare_run", "create_sign_in_link"]
             .iter()
             .any(|id| operation["operationId"] == *id);
     let takes_version = matches!(method, "put" | "delete")
@@ -182,6 +185,15 @@ fn add_conventions(path: &str, method: &str, operation: &mut Value) {
         && !path.contains("/runners/");
     let is_exempt = NEVER_RATE_LIMITED.iter().any(|id| operation["operationId"] == *id);
 
+    // A body that may be left out is not one that may be null, and generators stumble over the union.
+    if let Some(schema) = operation.pointer_mut("/requestBody/content/application~1json/schema")
+        && let Some(body) = schema
+            .get("oneOf")
+            .and_then(Value::as_array)
+            .and_then(|all| all.iter().find(|one| one["type"] != "null"))
+    {
+        *schema = body.clone();
+    }
     if operation["parameters"].is_null() {
         operation["parameters"] = json!([]);
     }
@@ -203,6 +215,10 @@ fn add_conventions(path: &str, method: &str, operation: &mut Value) {
             &mut operation["parameters"],
             parameter("If-Match", "header", "The `ETag` that the change is based on, or `*`."),
         );
+        if method == "put" {
+            let description = "`*` makes it only if nothing has this name.";
+            push(&mut operation["parameters"], parameter("If-None-Match", "header", description));
+        }
     }
     let implied = [
         (has_body || has_query, &[400][..]),

@@ -1,21 +1,24 @@
-//! Gives each request an id, a line in the log, a place in the metrics and, if it is refused, an event.
+//! Gives each request an id, a line in the log, a span, a place in the metrics and, if it is refused, an event.
 
 use std::cell::Cell;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use axum::extract::{MatchedPath, Request, State};
+use axum::extract::{Extension, MatchedPath, Request, State};
 use axum::http::{HeaderName, HeaderValue, Method, StatusCode, header};
 use axum::middleware::Next;
-use axum::response::Response;
+use axum::response::{IntoResponse, Response};
 use fencepost_engine::{Refused, Visit};
-use fencepost_wire::{Error, Name};
+use fencepost_telemetry::{self as telemetry, Span, SpanKind};
+use fencepost_wire::{Code, Error, Name};
 use hyper::body::Body as _;
 use tokio::sync::OwnedSemaphorePermit;
 use tracing::Instrument;
 use uuid::Uuid;
 
-use crate::App;
+use crate::reply::Refusal;
+use crate::server::Peer;
+use crate::{App, proxies};
 
 /// Slows a client that pays no heed to `Retry-After`, so that its flood costs other tenants little.
 const REFUSAL_PAUSE: Duration = Duration::from_millis(250);
@@ -41,7 +44,9 @@ pub(crate) fn current_id() -> String {
 }
 
 pub(crate) fn visit() -> Arc<Visit> {
-    CURRENT.try_with(|current| current.visit.clone()).unwrap_or_else(|_| Arc::new(Visit::new("".into())))
+    CURRENT
+        .try_with(|current| current.visit.clone())
+        .unwrap_or_else(|_| Arc::new(Visit::new("".into(), None)))
 }
 
 pub(crate) fn note_refused_items(first: Error, count: usize) {
@@ -54,42 +59,61 @@ pub(crate) fn hold_memory(share: Option<OwnedSemaphorePermit>) {
     let _ = CURRENT.try_with(|current| current.memory.set(share));
 }
 
-pub(crate) async fn observe(State(app): State<App>, request: Request, next: Next) -> Response {
+pub(crate) async fn observe(
+    State(app): State<App>,
+    Extension(peer): Extension<Peer>,
+    request: Request,
+    next: Next,
+) -> Response {
     let id = given_id(&request).map_or_else(|| format!("req_{}", Uuid::now_v7().simple()), String::from);
     let (method, matched, started) =
         (request.method().clone(), request.extensions().get::<MatchedPath>().cloned(), Instant::now());
     let may_be_unread = request.body().size_hint().upper().is_none_or(|bytes| bytes > DRAINED_BYTES);
-    let span = tracing::error_span!("request", request_id = id);
-    let (visit, uri) = (Arc::new(Visit::new(id.as_str().into())), request.uri().clone());
-    let current = Current { visit: visit.clone(), refused_items: Cell::default(), memory: Cell::default() };
-    let serving = async { (next.run(request).await, CURRENT.with(|current| current.refused_items.take())) };
-    let (mut response, refused_items) = CURRENT.scope(current, serving).instrument(span).await;
-
     // The route's pattern, not the path or query, which are the caller's text.
     let route = matched.as_ref().map_or("", MatchedPath::as_str);
+    let known_method = ["GET", "HEAD", "POST", "PUT", "DELETE", "OPTIONS"]
+        .into_iter()
+        .find(|known| method == *known)
+        .unwrap_or("other");
+    let client = proxies::client_address(peer.address, request.headers(), &app.settings.trusted_proxies);
+    let traced = start_span(&request, known_method, route);
+    let traceparent = traced.as_ref().and_then(Span::traceparent).map(Into::into);
+    let span = tracing::error_span!("request", request_id = id);
+    let (visit, uri) = (Arc::new(Visit::new(id.as_str().into(), traceparent)), request.uri().clone());
+    let current = Current { visit: visit.clone(), refused_items: Cell::default(), memory: Cell::default() };
+    let serving = async {
+        let response = match check_certificate(&app, peer, route) {
+            Ok(()) => next.run(request).await,
+            Err(error) => Refusal(error).into_response(),
+        };
+        (response, CURRENT.with(|current| current.refused_items.take()))
+    };
+    let (mut response, refused_items) = CURRENT.scope(current, serving).instrument(span).await;
+    if let Some(span) = traced.filter(Span::is_recording) {
+        span.set("http.request.method", known_method);
+        span.set("http.route", route.to_owned());
+        span.set("http.response.status_code", i64::from(response.status().as_u16()));
+        span.set("fencepost.request.id", id.clone());
+        if response.status().is_server_error() {
+            span.fail();
+        }
+    }
+
     let refused = response.extensions().get::<Error>().or(refused_items.as_ref().map(|(first, _)| first));
     if let Some(error) = refused.filter(|error| error.code.status() < 500) {
         let (target, items) = (target(route, uri.path()), refused_items.as_ref().map(|(_, count)| *count));
-        let refused = Refused { method: method.as_str(), route, target, error, items };
+        let refused = Refused { method: method.as_str(), route, target, error, items, client };
         Box::pin(app.engine.record_refusal(&visit, refused)).await;
     }
     if response.status() == StatusCode::TOO_MANY_REQUESTS {
         tokio::time::sleep(REFUSAL_PAUSE).await;
     }
-    let is_known = matches!(
-        method,
-        Method::GET | Method::HEAD | Method::POST | Method::PUT | Method::DELETE | Method::OPTIONS
-    );
-    app.engine.record_request(
-        if is_known { method.as_str() } else { "other" },
-        route,
-        response.status().as_str(),
-        started.elapsed(),
-    );
+    app.engine.record_request(known_method, route, response.status().as_str(), started.elapsed());
     macro_rules! log {
         ($level:ident) => {
             tracing::$level!(
                 request_id = id,
+                %client,
                 %method,
                 route,
                 status = response.status().as_u16(),
@@ -113,6 +137,30 @@ pub(crate) async fn observe(State(app): State<App>, request: Request, next: Next
     headers.insert(header::X_CONTENT_TYPE_OPTIONS, HeaderValue::from_static("nosniff"));
     headers.entry(header::CACHE_CONTROL).or_insert(HeaderValue::from_static("no-store"));
     response
+}
+
+fn check_certificate(app: &App, peer: Peer, route: &str) -> Result<(), Error> {
+    let is_needed =
+        app.settings.tls.as_ref().is_some_and(|tls| tls.checks_clients) && !route.starts_with("/health/");
+    match is_needed && !peer.has_certificate {
+        true => Err(Error::new(
+            Code::Unauthenticated,
+            "this server needs a client certificate, as well as a token",
+        )),
+        false => Ok(()),
+    }
+}
+
+/// Any request goes on with its caller's trace. Only a change begins one, and not the calls that workers keep making.
+fn start_span(request: &Request, method: &str, route: &str) -> Option<Span> {
+    let given = request.headers().get(telemetry::HEADER).and_then(|value| value.to_str().ok());
+    let is_chatter = || {
+        ["/claim", "/heartbeat", "/heartbeats", "/logs", "/inventory"].iter().any(|end| route.ends_with(end))
+    };
+    let begins_one =
+        || telemetry::is_on() && !request.method().is_safe() && !route.is_empty() && !is_chatter();
+    (given.is_some() || begins_one())
+        .then(|| Span::start(given, SpanKind::Server, format!("{method} {route}")))
 }
 
 /// The name or id in a path, if it is well-formed.

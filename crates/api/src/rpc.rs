@@ -73,7 +73,7 @@ pub(crate) fn success(id: Option<&Json>, result: &Fields) -> Fields {
 }
 
 pub(crate) async fn read(app: &App, body: axum::body::Body) -> Result<axum::body::Bytes, Error> {
-    body::read(body, limits::BODY_BYTES, &app.api_bodies, app.client_timeout).await
+    body::read(body, limits::BODY_BYTES, &app.bodies.api, app.settings.client_timeout).await
 }
 
 /// So that a refusal is in the log and the audit trail, whichever status it is sent with.

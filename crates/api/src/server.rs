@@ -1,32 +1,40 @@
 //! Connections: how many, how slow, and how they end.
 
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::time::Duration;
 
-use axum::Router;
+use hyper::Request;
+use hyper::body::Incoming;
 use hyper::server::conn::http1;
+use hyper::service::{Service, service_fn};
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
-use tokio::io::AsyncReadExt;
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 use tokio_io_timeout::TimeoutStream;
 use tokio_util::sync::CancellationToken;
 
-use crate::Settings;
+use crate::Server;
 
 /// How long requests in flight get to finish at shutdown.
 const FINISH_WITHIN: Duration = Duration::from_secs(20);
 const MAX_HEAD_BYTES: usize = 64 << 10;
 
-pub(crate) async fn run(
-    listener: TcpListener,
-    router: Router,
-    settings: &Settings,
-    closing: CancellationToken,
-) {
-    if let Some(warning) = listener.local_addr().ok().and_then(exposure) {
+/// The other end of a request's connection.
+#[derive(Clone, Copy)]
+pub(crate) struct Peer {
+    pub address: IpAddr,
+    /// It showed one that a client authority had signed.
+    pub has_certificate: bool,
+}
+
+pub(crate) async fn run(listener: TcpListener, server: Server, closing: CancellationToken) {
+    let mut sites = server.0.subscribe();
+    if server.site().app.settings.tls.is_none()
+        && let Some(warning) = listener.local_addr().ok().and_then(exposure)
+    {
         tracing::warn!("{warning}");
     }
     let mut connections = JoinSet::new();
@@ -34,9 +42,10 @@ pub(crate) async fn run(
         tokio::select! {
             () = closing.cancelled() => break,
             Some(_) = connections.join_next() => {}
-            accepted = listener.accept(), if connections.len() < settings.max_connections => match accepted {
-                Ok((stream, _)) => {
-                    connections.spawn(converse(stream, router.clone(), settings.client_timeout, closing.clone()));
+            Ok(()) = sites.changed() => {}
+            accepted = listener.accept(), if connections.len() < server.site().app.settings.max_connections => match accepted {
+                Ok((stream, from)) => {
+                    connections.spawn(attend(stream, from.ip(), server.clone(), closing.clone()));
                 }
                 // Most likely out of file descriptors, which only time can cure.
                 Err(error) => {
@@ -60,31 +69,70 @@ fn exposure(address: SocketAddr) -> Option<String> {
     (!address.ip().to_canonical().is_loopback()).then_some(warning)
 }
 
-async fn converse(
-    mut stream: TcpStream,
-    router: Router,
-    client_timeout: Duration,
-    closing: CancellationToken,
-) {
+async fn attend(mut stream: TcpStream, address: IpAddr, server: Server, closing: CancellationToken) {
     // Without it a reply is only slower.
     let _ = stream.set_nodelay(true);
-    {
-        let mut guarded = TimeoutStream::new(&mut stream);
-        guarded.set_write_timeout(Some(client_timeout));
-        let mut connection = std::pin::pin!(
-            http1::Builder::new()
-                .timer(TokioTimer::new())
-                .header_read_timeout(client_timeout)
-                .max_buf_size(MAX_HEAD_BYTES)
-                .serve_connection(TokioIo::new(Box::pin(guarded)), TowerToHyperService::new(router))
-        );
-        // A connection's errors are its client's: it hung up, stalled, or did not speak HTTP.
-        if closing.run_until_cancelled(connection.as_mut()).await.is_none() {
-            connection.as_mut().graceful_shutdown();
-            let _ = connection.await;
+    let (tls, client_timeout) = {
+        let settings = &server.site().app.settings;
+        (settings.tls.clone(), settings.client_timeout)
+    };
+    let mut guarded = TimeoutStream::new(&mut stream);
+    guarded.set_write_timeout(Some(client_timeout));
+    let guarded = Box::pin(guarded);
+    match tls {
+        None => {
+            converse(guarded, Peer { address, has_certificate: false }, client_timeout, &server, &closing)
+                .await
+        }
+        // Boxed, or every plain connection would carry room for it too.
+        Some(tls) => {
+            Box::pin(async {
+                match closing.run_until_cancelled(timeout(client_timeout, tls.acceptor.accept(guarded))).await
+                {
+                    Some(Ok(Ok(secured))) => {
+                        let peer = Peer {
+                            address,
+                            has_certificate: secured.get_ref().1.peer_certificates().is_some(),
+                        };
+                        converse(secured, peer, client_timeout, &server, &closing).await;
+                    }
+                    Some(Ok(Err(error))) => tracing::debug!(%address, %error, "a TLS handshake failed"),
+                    _ => {}
+                }
+            })
+            .await
         }
     }
     linger(stream).await;
+}
+
+async fn converse(
+    stream: impl AsyncRead + AsyncWrite + Unpin,
+    peer: Peer,
+    client_timeout: Duration,
+    server: &Server,
+    closing: &CancellationToken,
+) {
+    let answer = service_fn(|mut request: Request<Incoming>| {
+        let site = server.site();
+        if let Some(below) = site.app.settings.prefix.strip(request.uri()) {
+            *request.uri_mut() = below;
+        }
+        request.extensions_mut().insert(peer);
+        TowerToHyperService::new(site.router.clone()).call(request)
+    });
+    let mut connection = std::pin::pin!(
+        http1::Builder::new()
+            .timer(TokioTimer::new())
+            .header_read_timeout(client_timeout)
+            .max_buf_size(MAX_HEAD_BYTES)
+            .serve_connection(TokioIo::new(stream), answer)
+    );
+    // A connection's errors are its client's: it hung up, stalled, or did not speak HTTP.
+    if closing.run_until_cancelled(connection.as_mut()).await.is_none() {
+        connection.as_mut().graceful_shutdown();
+        let _ = connection.await;
+    }
 }
 
 /// Closing on a client that is still uploading resets the connection, and it never sees its 401 or 413.

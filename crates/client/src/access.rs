@@ -47,9 +47,21 @@ impl Client {
         self.delete(&format!("/tokens/{id}")).await
     }
 
-    pub async fn set_suspended(&self, slug: &Name, suspended: bool) -> Result<Tenant> {
-        let verb = if suspended { "suspend" } else { "resume" };
-        self.fetch(self.post(&format!("/tenants/{slug}/{verb}"), &NoFields {}, None)).await
+    pub async fn tenant(&self, slug: &Name) -> Result<Tenant> {
+        self.fetch(self.request(Method::GET, &format!("/tenants/{slug}"))).await
+    }
+
+    pub async fn steer_tenant(&self, slug: &Name, command: TenantCommand) -> Result<Tenant> {
+        self.fetch(self.post(&format!("/tenants/{slug}/{command}"), &NoFields {}, None)).await
+    }
+
+    pub async fn installation(&self) -> Result<Installation> {
+        self.fetch(self.request(Method::GET, "/installation")).await
+    }
+
+    pub async fn set_installation_paused(&self, paused: bool) -> Result<Installation> {
+        let verb = if paused { "pause" } else { "resume" };
+        self.fetch(self.post(&format!("/installation/{verb}"), &NoFields {}, None)).await
     }
 
     pub async fn delete_tenant(&self, slug: &Name) -> Result<()> {

@@ -23,6 +23,22 @@ impl Client {
         self.fetch(self.request(Method::GET, &format!("/agents/{name}"))).await
     }
 
+    pub async fn set_agent_paused(&self, name: &Name, paused: bool) -> Result<Agent> {
+        self.amend(&format!("/agents/{name}"), "AgentSpec", [("paused", Json::of(&paused))]).await
+    }
+
+    pub async fn delete_agent(&self, name: &Name) -> Result<()> {
+        self.delete(&format!("/agents/{name}")).await
+    }
+
+    pub async fn queues(&self, query: &PageQuery) -> Result<Page<Queue>> {
+        self.fetch(self.query("/queues", query)?).await
+    }
+
+    pub async fn delete_hook(&self, name: &Name) -> Result<()> {
+        self.delete(&format!("/hooks/{name}")).await
+    }
+
     pub async fn hook(&self, name: &Name) -> Result<Hook> {
         self.fetch(self.request(Method::GET, &format!("/hooks/{name}"))).await
     }

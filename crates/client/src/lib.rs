@@ -5,6 +5,7 @@ mod approvals;
 mod artifacts;
 mod calls;
 mod mcp;
+mod replies;
 mod runners;
 mod runs;
 mod schedules;
@@ -17,7 +18,7 @@ use std::time::Duration;
 
 use fencepost_wire::{Code, Json, Name, Problem, StaleReason};
 use reqwest::header::{CONTENT_TYPE, HeaderMap};
-use reqwest::{Method, RequestBuilder, Response};
+use reqwest::{Certificate, Identity, Method, RequestBuilder, Response};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 pub use stream::{EventStream, LogStream};
@@ -76,6 +77,16 @@ pub struct Client {
     base_url: String,
     token: Option<String>,
     tenant: Option<Name>,
+    traceparent: Option<String>,
+}
+
+/// PEM texts, for a server with TLS.
+#[derive(Clone, Default)]
+pub struct Tls {
+    /// Trusted in place of the system's.
+    pub authorities: Option<String>,
+    /// A client certificate and its key.
+    pub identity: Option<String>,
 }
 
 /// Whether a URL names this machine.
@@ -90,6 +101,10 @@ pub fn is_loopback(url: &str) -> bool {
 
 impl Client {
     pub fn new(base_url: &str, token: Option<&str>) -> Result<Self> {
+        Self::with_tls(base_url, token, &Tls::default())
+    }
+
+    pub fn with_tls(base_url: &str, token: Option<&str>, tls: &Tls) -> Result<Self> {
         let url = Url::parse(base_url).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
         let url = url.ok_or_else(|| {
             Error::Settings(format!("`{base_url}` is not a URL such as http://127.0.0.1:7420"))
@@ -115,6 +130,20 @@ impl Client {
         if url.scheme() == "http" {
             // A machine without root certificates can still speak plain HTTP.
             builder = builder.tls_certs_only([]);
+        } else if let Some(text) = &tls.authorities {
+            let authorities =
+                Certificate::from_pem_bundle(text.as_bytes()).ok().filter(|all| !all.is_empty());
+            builder = builder.tls_certs_only(
+                authorities.ok_or(Error::Settings("the CA file holds no certificate in PEM".into()))?,
+            );
+        }
+        if let Some(text) = &tls.identity {
+            let unusable = |_| {
+                Error::Settings(
+                    "the client's files must hold a certificate and its private key, in PEM".into(),
+                )
+            };
+            builder = builder.identity(Identity::from_pem(text.as_bytes()).map_err(unusable)?);
         }
         let http = builder.build().map_err(|error| Error::Settings(root_cause(&error)))?;
         Ok(Self {
@@ -122,12 +151,18 @@ impl Client {
             base_url: url.as_str().trim_end_matches('/').into(),
             token: token.map(String::from),
             tenant: None,
+            traceparent: None,
         })
     }
 
     /// Names the tenant, as a token from an outside issuer needs.
     pub fn in_tenant(self, tenant: Option<Name>) -> Self {
         Self { tenant, ..self }
+    }
+
+    /// Makes its requests part of a trace.
+    pub fn in_trace(self, traceparent: Option<String>) -> Self {
+        Self { traceparent, ..self }
     }
 
     pub fn base_url(&self) -> &str {
@@ -149,6 +184,8 @@ impl Client {
             .tenant
             .iter()
             .fold(request, |request, slug| request.header("fencepost-tenant", slug.as_str()));
+        let request =
+            self.traceparent.iter().fold(request, |request, parent| request.header("traceparent", parent));
         self.token.iter().fold(request, RequestBuilder::bearer_auth)
     }
 
@@ -186,7 +223,7 @@ impl Client {
             return Ok(response);
         }
         let body = response.bytes().await.unwrap_or_default();
-        Err(match serde_json::from_slice(&body) {
+        Err(match replies::read(&body) {
             Ok(problem) => Error::Problem(problem),
             Err(_) if status.is_server_error() || status.as_u16() == 429 => {
                 Error::Transport(format!("{} answered {status}", self.base_url))
@@ -199,7 +236,7 @@ impl Client {
 
     async fn read<T: DeserializeOwned>(&self, response: Response) -> Result<T> {
         let body = response.bytes().await.map_err(|error| self.transport(&error))?;
-        serde_json::from_slice(&body).map_err(|error| {
+        replies::read(&body).map_err(|error| {
             Error::Unexpected(format!("{} gave an unexpected reply: {error}", self.base_url))
         })
     }
@@ -215,17 +252,21 @@ impl Client {
     }
 
     /// Reads a named thing and puts it back with these changes, unless someone else changes it meanwhile.
+    /// The server's own schema says which fields go back, since a newer server has some that this client does not know.
     async fn amend<T: DeserializeOwned>(
         &self,
         path: &str,
-        read_only: &[&str],
+        schema: &str,
         changes: impl IntoIterator<Item = (&str, Json)>,
     ) -> Result<T> {
         let mut fields: BTreeMap<String, Json> = self.fetch(self.request(Method::GET, path)).await?;
         let version = format!("\"{}\"", fields.get("version").map_or("", Json::as_str));
-        fields.retain(|name, _| {
-            ![read_only, &["name", "version", "created_at", "updated_at"]].concat().contains(&&**name)
-        });
+        let document: serde_json::Value =
+            self.fetch(self.request_at_root(Method::GET, "/openapi.json")).await?;
+        let writable = document["components"]["schemas"][schema]["properties"].as_object();
+        let writable = writable
+            .ok_or_else(|| Error::Unexpected(format!("{} has no schema `{schema}`", self.base_url)))?;
+        fields.retain(|name, _| writable.contains_key(name));
         fields.extend(changes.into_iter().map(|(name, value)| (name.into(), value)));
         self.fetch(self.with_body(Method::PUT, path, &fields).header("if-match", version)).await
     }

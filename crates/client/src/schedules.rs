@@ -9,6 +9,10 @@ impl Client {
         self.fetch_or_make(self.with_body(Method::PUT, &format!("/schedules/{name}"), spec)).await
     }
 
+    pub async fn schedule(&self, name: &Name) -> Result<Schedule> {
+        self.fetch(self.request(Method::GET, &format!("/schedules/{name}"))).await
+    }
+
     pub async fn schedules(&self, query: &PageQuery) -> Result<Page<Schedule>> {
         self.fetch(self.query("/schedules", query)?).await
     }
@@ -18,7 +22,7 @@ impl Client {
     }
 
     pub async fn set_schedule_paused(&self, name: &Name, paused: bool) -> Result<Schedule> {
-        self.amend(&format!("/schedules/{name}"), &["next_at"], [("paused", Json::of(&paused))]).await
+        self.amend(&format!("/schedules/{name}"), "ScheduleSpec", [("paused", Json::of(&paused))]).await
     }
 
     pub async fn upcoming(&self, name: &Name, query: &UpcomingQuery) -> Result<Upcoming> {

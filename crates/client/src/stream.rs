@@ -83,7 +83,7 @@ impl Messages {
 }
 
 fn parse<T: DeserializeOwned>(data: &[u8]) -> Result<T> {
-    serde_json::from_slice(data).map_err(|error| Error::Settings(format!("a message is unreadable: {error}")))
+    crate::replies::read(data).map_err(|error| Error::Settings(format!("a message is unreadable: {error}")))
 }
 
 pub(crate) async fn patiently<T>(future: impl Future<Output = T>) -> Result<T> {

@@ -13,6 +13,10 @@ impl Client {
         self.fetch_or_make(self.with_body(Method::PUT, &format!("/subscriptions/{name}"), spec)).await
     }
 
+    pub async fn subscription(&self, name: &Name) -> Result<Subscription> {
+        self.fetch(self.request(Method::GET, &format!("/subscriptions/{name}"))).await
+    }
+
     pub async fn subscriptions(&self, query: &PageQuery) -> Result<Page<Subscription>> {
         self.fetch(self.query("/subscriptions", query)?).await
     }
@@ -23,23 +27,22 @@ impl Client {
 
     /// Switches it on, by putting it as it is.
     pub async fn enable_subscription(&self, name: &Name) -> Result<Subscription> {
-        self.amend(
-            &format!("/subscriptions/{name}"),
-            &["secret_count", "paused_until", "failing_since", "disabled_reason"],
-            [],
-        )
-        .await
+        self.amend(&format!("/subscriptions/{name}"), "SubscriptionSpec", []).await
     }
 
-    pub async fn dispatches(&self, name: &Name, query: &PageQuery) -> Result<Page<Dispatch>> {
+    pub async fn dispatches(&self, name: &Name, query: &PageQuery) -> Result<Page<SubscriptionDelivery>> {
         self.fetch(self.query(&format!("/subscriptions/{name}/deliveries"), query)?).await
     }
 
-    pub async fn replay_dispatches(&self, name: &Name, request: &ReplayDispatches) -> Result<Replayed> {
+    pub async fn replay_dispatches(&self, name: &Name, request: &ReplaySubscription) -> Result<Replayed> {
         self.fetch(self.post(&format!("/subscriptions/{name}/replay"), request, None)).await
     }
 
-    pub async fn test_subscription(&self, name: &Name, request: &TestSubscription) -> Result<Dispatch> {
+    pub async fn test_subscription(
+        &self,
+        name: &Name,
+        request: &TestSubscription,
+    ) -> Result<SubscriptionDelivery> {
         self.fetch(self.post(&format!("/subscriptions/{name}/test"), request, None)).await
     }
 }

@@ -1,7 +1,7 @@
 //! A worker makes child tasks under its fence.
 
 use fencepost_domain::{check, flow, task};
-use fencepost_store::{Bond, NewTask, Ties};
+use fencepost_store::{Author, Bond, NewTask, Ties};
 use fencepost_wire::{
     AttemptId, Code, Delegate, Error, Json, Page, PageQuery, Result, Source, SourceKind, Task, TaskId, limits,
 };
@@ -58,6 +58,7 @@ impl Engine {
         }
 
         let inherited = parent.source.unwrap_or(Source { kind: SourceKind::Task, ..Source::default() });
+        let traceparent = parent.traceparent.or(caller.author().traceparent.clone());
         let bond = if request.detached { Bond::Detached } else { Bond::Child };
         let child = NewTask {
             tenant: caller.tenant(),
@@ -70,7 +71,7 @@ impl Engine {
                 effect_key: None,
                 ..inherited
             }),
-            creator: caller.author().clone(),
+            creator: Author { traceparent, ..caller.author().clone() },
             ties: Some(Box::new(Ties {
                 parent: parent.id.0,
                 bond,

@@ -1,7 +1,7 @@
 //! The one client for every call that the server makes. It follows no redirect and uses no proxy, so the address
 //! that is judged is the one that is dialled.
 
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -11,6 +11,8 @@ use http::{HeaderMap, Method, StatusCode};
 use reqwest::Client;
 use reqwest::dns::{Name, Resolve, Resolving};
 use url::{Host, Url};
+
+use crate::wakeups::lock;
 
 const CONNECT_WITHIN: Duration = Duration::from_secs(5);
 
@@ -50,18 +52,40 @@ pub(crate) enum Failure {
     Unfit(String),
 }
 
-pub(crate) struct Egress {
-    pub policy: Arc<Policy>,
+pub(crate) struct Egress(Mutex<Arc<Dialler>>);
+
+impl Egress {
+    pub fn new(policy: Policy) -> Self {
+        Self(Dialler::new(policy).into())
+    }
+
+    /// No later call uses a connection that the old policy allowed.
+    pub fn replace(&self, policy: Policy) {
+        *lock(&self.0) = Dialler::new(policy);
+    }
+
+    pub fn check_url(&self, url: &Url) -> Result<(), String> {
+        lock(&self.0).policy.check_url(url)
+    }
+
+    pub async fn call(&self, call: Call) -> Result<Reply, Failure> {
+        let dialler = lock(&self.0).clone();
+        dialler.call(call).await
+    }
+}
+
+struct Dialler {
+    policy: Arc<Policy>,
     /// Without and with TLS, since a resolver is not told the scheme. Loading root certificates can wait until needed.
     clients: [OnceLock<Result<Client, Failure>>; 2],
 }
 
-impl Egress {
-    pub fn new(policy: Policy) -> Self {
-        Self { policy: policy.into(), clients: Default::default() }
+impl Dialler {
+    fn new(policy: Policy) -> Arc<Self> {
+        Arc::new(Self { policy: policy.into(), clients: Default::default() })
     }
 
-    pub async fn call(
+    async fn call(
         &self,
         Call { method, url, headers, body, timeout, max_reply_bytes }: Call,
     ) -> Result<Reply, Failure> {

@@ -15,8 +15,7 @@ impl Engine {
         spec: IssuerSpec,
         expected: Precondition,
     ) -> Result<Put<Issuer>> {
-        let check_url =
-            |field, url| self.egress.policy.check_url(url).map_err(|why| Error::invalid(field, why));
+        let check_url = |field, url| self.egress.check_url(url).map_err(|why| Error::invalid(field, why));
         let keys = issuer::check_spec(&spec)?;
         let discovery = spec.sign_in.as_ref().and(issuer::discovery_url(&spec).ok());
         match &keys {

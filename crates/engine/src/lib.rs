@@ -68,7 +68,7 @@ pub use deliveries::{Inbox, Incoming};
 pub use events::EventFeed;
 use fencepost_domain::egress::Policy;
 use fencepost_store::Tx;
-pub use fencepost_store::{Error as StoreError, Store};
+pub use fencepost_store::{Error as StoreError, Inspection, MIGRATIONS, SCHEMA_VERSION, Store};
 use fencepost_wire::{HookSpec, IssuerSpec, Result};
 use group_commit::{Lane, Lanes};
 pub use idempotency::{IdempotencyKey, Replayable};
@@ -173,6 +173,12 @@ impl Engine {
             stopping: CancellationToken::new(),
             background: TaskTracker::new(),
         })))
+    }
+
+    /// Tells the engine that the settings were read again: with the new policy, or with `None` in vain.
+    pub fn reloaded(&self, egress: Option<Policy>) {
+        self.metrics.reload_failed.set(egress.is_none().into());
+        egress.into_iter().for_each(|policy| self.egress.replace(policy));
     }
 
     /// Turns not-ready, and ends long polls and streams. Other requests are still served.

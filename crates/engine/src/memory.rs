@@ -127,7 +127,7 @@ pub(crate) async fn perform(tx: &mut Tx, step: MemoryStep, author: &Author) -> R
             check::count("the keys with this prefix", entries.len(), limits::PAGE_MAX as usize)
                 .map(|()| Json::of(&entries))
         }
-        MemoryAction::Set => slot.put(tx, &value, ttl_seconds).await?.map(|put| shown(Some(put.value))),
+        MemoryAction::Put => slot.put(tx, &value, ttl_seconds).await?.map(|put| shown(Some(put.value))),
         MemoryAction::Delete => slot.delete(tx).await?.map(shown),
     })
 }

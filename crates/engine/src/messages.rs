@@ -2,7 +2,6 @@
 //! opens. So it is held, retried and acknowledged as any task is.
 
 use std::collections::BTreeMap;
-use std::time::Duration;
 
 use chrono::{SubsecRound, TimeDelta};
 use fencepost_domain::{access, agent, check, flow, message};
@@ -10,14 +9,12 @@ use fencepost_store::{self as store, NewEvent, NewTask, Subject, Tx};
 use fencepost_wire::{
     Agent, AttemptId, Code, CreateTask, Error, Json, Lease, Message, MessageId, MessageQuery, Recipient,
     Result, Scope, SendMessage, SendReply, SentMessage, Source, SourceKind, TaskId, TaskState, TenantId,
-    limits,
 };
 use serde_json::json;
 
 use crate::auth::system_author;
 use crate::group_commit::only;
 use crate::idempotency::Change;
-use crate::paging::in_query;
 use crate::permission::{SendMessages, Work};
 use crate::{Caller, Can, Engine, IdempotencyKey, Replayable, passes};
 
@@ -97,20 +94,16 @@ impl Engine {
         id: MessageId,
         query: &MessageQuery,
     ) -> Result<SentMessage> {
-        let wait = check::range("wait_seconds", query.wait_seconds.unwrap_or(0), 0..=limits::WAIT_SECONDS)
-            .map_err(in_query)?;
+        let wait = crate::paging::wait(query.wait_seconds)?;
         let read = || self.read_sent(caller, id);
         let is_settled = |sent: &SentMessage| {
             sent.recipients.iter().all(|one| one.reply.is_some() || one.state.is_finished())
         };
         let first = read().await?.ok_or_else(|| Error::not_found(MESSAGE))?;
-        if wait == 0 || is_settled(&first) {
+        if wait.is_zero() || is_settled(&first) {
             return Ok(first);
         }
-        Ok(self
-            .watch(caller.tenant(), Some(caller), Duration::from_secs(wait.into()), read, is_settled)
-            .await
-            .unwrap_or(first))
+        Ok(self.watch(caller.tenant(), Some(caller), wait, read, is_settled).await.unwrap_or(first))
     }
 
     async fn read_sent(&self, caller: &Caller, id: MessageId) -> store::Result<Option<SentMessage>> {

@@ -7,7 +7,8 @@ use fencepost_store::{self as store, Gauges};
 use fencepost_wire::Result;
 use prometheus::core::Collector;
 use prometheus::{
-    GaugeVec, Histogram, HistogramOpts, HistogramVec, IntCounter, IntCounterVec, Opts, Registry, TextEncoder,
+    GaugeVec, Histogram, HistogramOpts, HistogramVec, IntCounter, IntCounterVec, IntGauge, Opts, Registry,
+    TextEncoder,
 };
 
 use crate::permission::ReadMetrics;
@@ -19,6 +20,7 @@ pub(crate) struct Metrics {
     request_seconds: HistogramVec,
     batch_sizes: HistogramVec,
     pub leases_expired: IntCounter,
+    pub reload_failed: IntGauge,
 }
 
 fn new_registry() -> prometheus::Result<Registry> {
@@ -55,6 +57,10 @@ impl Metrics {
             leases_expired: add(
                 &registry,
                 IntCounter::new("leases_expired_total", "Leases that this replica found run out.")?,
+            )?,
+            reload_failed: add(
+                &registry,
+                IntGauge::new("config_reload_failed", "1 if the last reload of the settings was refused.")?,
             )?,
             registry,
         })
@@ -100,6 +106,11 @@ impl Engine {
                 ),
                 ("leases", "Leases that are out.", gauges.leases as f64),
                 (
+                    "installation_paused",
+                    "1 while an operator has paused the installation.",
+                    u8::from(gauges.is_paused).into(),
+                ),
+                (
                     "db_oldest_snapshot_age_seconds",
                     "The age of the oldest transaction that holds vacuum back.",
                     gauges.oldest_snapshot_seconds,
@@ -113,6 +124,8 @@ impl Engine {
                 gauge(name, help, &[])?.with_label_values::<&str>(&[]).set(value);
             }
         }
+        let overdue = gauge("passes_overdue", "This replica's background passes that are overdue.", &[])?;
+        overdue.with_label_values::<&str>(&[]).set(self.pass_health().filter(Result::is_err).count() as f64);
         let connections = gauge("db_connections", "This replica's open connections.", &["pool", "state"])?;
         let limits = gauge("db_connections_max", "The most that each pool may open.", &["pool"])?;
         for pool in self.store.pool_use() {

@@ -63,3 +63,10 @@ pub(crate) fn bad_cursor() -> Error {
 pub(crate) fn bad_query(parameter: &str, why: impl Display) -> Error {
     Error::new(Code::MalformedRequest, format!("{parameter}: {why}"))
 }
+
+/// A query's `wait_seconds`.
+pub(crate) fn wait(seconds: Option<u32>) -> Result<std::time::Duration> {
+    let seconds =
+        check::range("wait_seconds", seconds.unwrap_or(0), 0..=limits::WAIT_SECONDS).map_err(in_query)?;
+    Ok(std::time::Duration::from_secs(seconds.into()))
+}

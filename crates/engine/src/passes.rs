@@ -191,16 +191,19 @@ impl Engine {
     }
 
     pub fn scheduler_health(&self) -> Result<SchedulerHealth> {
+        Ok(SchedulerHealth { status: "ok".into(), passes: self.pass_health().collect::<Result<_>>()? })
+    }
+
+    pub(crate) fn pass_health(&self) -> impl Iterator<Item = Result<PassHealth>> {
         let log = lock(&self.pass_log.0);
-        let passes = Pass::ALL.into_iter().map(|pass| {
+        Pass::ALL.into_iter().map(move |pass| {
             let (name, period) = pass.name_and_period();
             let last = log.get(&pass);
             if last.map_or(self.opened_at, |(at, _)| *at).elapsed() > period + OVERDUE_AFTER {
                 return Err(Error::new(Code::Unavailable, format!("the `{name}` pass is overdue")));
             }
             Ok(PassHealth { name: name.into(), last_success_at: last.map(|(_, at)| *at) })
-        });
-        Ok(SchedulerHealth { status: "ok".into(), passes: passes.collect::<Result<_>>()? })
+        })
     }
 }
 

@@ -1,6 +1,7 @@
 //! Puts the refusals of known callers in their tenants' logs.
 
 use std::collections::HashMap;
+use std::net::IpAddr;
 use std::sync::Mutex;
 
 use fencepost_store::{self as store, Author, Calls, NewEvent, Subject};
@@ -25,6 +26,7 @@ pub struct Refused<'a> {
     pub error: &'a Error,
     /// For a batch that was otherwise served: how many items were refused. `error` is the first one's.
     pub items: Option<usize>,
+    pub client: IpAddr,
 }
 
 /// How many of each caller's refusals were told since the last summary, and how many were not.
@@ -36,7 +38,7 @@ impl Engine {
     pub async fn record_refusal(
         &self,
         visit: &Visit,
-        Refused { method, route, target, error, items }: Refused<'_>,
+        Refused { method, route, target, error, items, client }: Refused<'_>,
     ) {
         if let Some(hook) = visit.hook.get() {
             self.hook_refusals.add(hook.clone(), error);
@@ -52,8 +54,8 @@ impl Engine {
             (told, _) if *told < allowance => *told += 1,
             (_, untold) => return *untold += 1,
         }
-        let author = Author { actor, request_id: Some(visit.request_id.clone()) };
-        let data = json!({"method": method, "route": route, "status": error.code.status(), "code": error.code, "items": items});
+        let author = visit.author(actor);
+        let data = json!({"method": method, "route": route, "status": error.code.status(), "code": error.code, "items": items, "client": client});
         let note = Note { tenant, kind: "request.refused", author, target, data };
         if let Err(error) = self.refusals.submit_unkeyed(note).await {
             tracing::warn!(%error, "could not record a refusal");
@@ -64,7 +66,7 @@ impl Engine {
         let tally = std::mem::take(&mut *lock(&self.refusal_tally.0));
         let summaries =
             tally.into_iter().filter(|(_, (_, untold))| *untold > 0).map(|((tenant, actor), (_, untold))| {
-                let (author, data) = (Author { actor, request_id: None }, json!({"count": untold}));
+                let (author, data) = (Author::from(actor), json!({"count": untold}));
                 Ok(Note { tenant, kind: "request.more_refused", author, target: None, data })
             });
         let summaries: Vec<_> = summaries.collect();

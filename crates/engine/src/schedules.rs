@@ -174,10 +174,7 @@ impl Engine {
         }
         let Due { missed_from, fire: times, next } =
             Timing::of(&stored.spec)?.due(anchor, first, now, stored.spec.catch_up);
-        let author = Author {
-            actor: Actor { issuer: "schedule".into(), subject: name.as_str().into() },
-            request_id: None,
-        };
+        let author = Author::from(Actor { issuer: "schedule".into(), subject: name.as_str().into() });
         let unfired = |scheduled_for, outcome, detail| Tick {
             scheduled_for,
             outcome,

@@ -5,8 +5,8 @@ use std::time::Duration;
 use fencepost_domain::{access, agent, subscription};
 use fencepost_store::{Definition, NewEvent, Outbox, Position, Spec, Subject, Tx, event_id};
 use fencepost_wire::{
-    Dispatch, Error, Event, EventOutcome, Json, Name, Page, PageQuery, ReplayDispatches, Replayed, Result,
-    Scope, Secret, Subscription, SubscriptionKind, SubscriptionSpec, TestSubscription, limits,
+    Error, Event, EventOutcome, Json, Name, Page, PageQuery, ReplaySubscription, Replayed, Result, Scope,
+    Secret, Subscription, SubscriptionDelivery, SubscriptionKind, SubscriptionSpec, TestSubscription, limits,
 };
 use serde_json::json;
 use tokio::time::{Instant, sleep};
@@ -93,7 +93,7 @@ impl Engine {
         caller: &Can<ReadConfig>,
         name: &Name,
         query: &PageQuery,
-    ) -> Result<Page<Dispatch>> {
+    ) -> Result<Page<SubscriptionDelivery>> {
         let (paging, mut tx) = (Paging::of(query)?, self.begin(caller).await?);
         find(&mut tx, caller, name).await?;
         let dispatches = tx.dispatches(name, paging.after.unwrap_or_default(), paging.fetch()).await?;
@@ -104,7 +104,7 @@ impl Engine {
         &self,
         caller: &Can<WriteConfig>,
         name: &Name,
-        request: ReplayDispatches,
+        request: ReplaySubscription,
         key: IdempotencyKey,
     ) -> Result<Replayable<Replayed>> {
         let key = key.bind(caller, "replay_dispatches", &(name, &request));
@@ -129,7 +129,7 @@ impl Engine {
         name: &Name,
         request: TestSubscription,
         key: IdempotencyKey,
-    ) -> Result<Replayable<Dispatch>> {
+    ) -> Result<Replayable<SubscriptionDelivery>> {
         let key = key.bind(caller, "test_subscription", &(name, &request));
         let (mut change, memo) = Change::begin(self.begin(caller).await?, key).await?;
         let (id, replayed) = (memo.unwrap_or_else(crate::new_id), memo.is_some());

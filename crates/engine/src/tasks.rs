@@ -3,15 +3,22 @@
 use fencepost_domain::{check, task};
 use fencepost_store::{Position, TaskFilter, Tx};
 use fencepost_wire::{
-    Attempt, AttemptState, Error, Page, PageQuery, Result, Scope, Task, TaskId, TaskQuery, TaskState, limits,
+    Attempt, AttemptState, Error, Page, PageQuery, Result, Scope, Task, TaskId, TaskQuery, TaskState,
+    WaitQuery, limits,
 };
 
-use crate::paging::{Paging, bad_query, in_query};
+use crate::paging::{self, Paging, bad_query, in_query};
 use crate::permission::ReadTasks;
 use crate::{Caller, Can, Engine};
 
 impl Engine {
-    pub async fn task(&self, caller: &Can<ReadTasks>, id: TaskId) -> Result<Task> {
+    pub async fn task(&self, caller: &Can<ReadTasks>, id: TaskId, query: &WaitQuery) -> Result<Task> {
+        let wait = paging::wait(query.wait_seconds)?;
+        if !wait.is_zero() {
+            read(&mut self.begin(caller).await?, caller, id).await?;
+            self.watch_task(caller.tenant(), Some(caller), id, wait).await;
+            self.reauthenticate(caller).await?;
+        }
         read(&mut self.begin(caller).await?, caller, id).await
     }
 

@@ -1,6 +1,9 @@
 use fencepost_domain::flow;
 use fencepost_store::{Author, INSTALLATION, NewEvent, Subject, Tx};
-use fencepost_wire::{CreateTenant, Error, Json, Name, Page, PageQuery, Result, Tenant, TenantLimits};
+use fencepost_wire::{
+    CreateTenant, Error, Installation, Json, Name, Page, PageQuery, Result, Tenant, TenantCommand,
+    TenantLimits,
+};
 use serde_json::json;
 
 use crate::idempotency::Change;
@@ -38,27 +41,64 @@ impl Engine {
         Ok(self.begin_for(slug).await?.1)
     }
 
-    pub async fn set_suspended(
+    pub async fn steer_tenant(
         &self,
         caller: &Can<Operate>,
         slug: &Name,
-        suspended: bool,
+        command: TenantCommand,
         key: IdempotencyKey,
     ) -> Result<Replayable<Tenant>> {
-        let kind = if suspended { "tenant.suspended" } else { "tenant.resumed" };
+        let kind = match command {
+            TenantCommand::Pause => "tenant.paused",
+            TenantCommand::Resume => "tenant.resumed",
+            TenantCommand::Suspend => "tenant.suspended",
+            TenantCommand::Unsuspend => "tenant.unsuspended",
+        };
         let (tx, tenant) = self.begin_for(slug).await?;
         let (mut change, memo) = Change::begin::<()>(tx, key.bind(caller, kind, slug)).await?;
         if memo.is_some() {
             return Ok(Replayable::replay(tenant));
         }
-        let changed = change.set_suspended(suspended).await?;
-        if changed.is_some() {
+        let changed = match command {
+            TenantCommand::Pause => change.set_paused(true).await?,
+            TenantCommand::Resume => change.set_paused(false).await?,
+            TenantCommand::Suspend => change.set_suspended(true).await?,
+            TenantCommand::Unsuspend => change.set_suspended(false).await?,
+        };
+        if changed {
             let (subject, author) = (Subject::Named(slug), caller.author());
             change.stage_event(NewEvent { kind, subject, author, data: json!({}) }).await?;
         }
+        let tenant = change.find_tenant(slug).await?.unwrap_or(tenant);
         change.commit(self, Json::null()).await?;
         self.callers.invalidate_all();
-        Ok(Replayable::fresh(changed.unwrap_or(tenant)))
+        Ok(Replayable::fresh(tenant))
+    }
+
+    pub async fn installation(&self, _: &Can<Operate>) -> Result<Installation> {
+        Ok(self.store.begin_across_tenants().await?.installation().await?)
+    }
+
+    /// It leaves each tenant's own pause as it is.
+    pub async fn set_installation_paused(
+        &self,
+        caller: &Can<Operate>,
+        paused: bool,
+        key: IdempotencyKey,
+    ) -> Result<Replayable<Installation>> {
+        let kind = if paused { "installation.paused" } else { "installation.resumed" };
+        let tx = self.store.begin_across_tenants().await?;
+        let (mut change, memo) = Change::begin::<()>(tx, key.bind(caller, kind, &())).await?;
+        if memo.is_some() {
+            return Ok(Replayable::replay(change.installation().await?));
+        }
+        if change.set_paused(paused).await? {
+            let (subject, author) = (Subject::None, caller.author());
+            change.stage_event(NewEvent { kind, subject, author, data: json!({}) }).await?;
+        }
+        let installation = change.installation().await?;
+        change.commit(self, Json::null()).await?;
+        Ok(Replayable::fresh(installation))
     }
 
     /// The tenant is gone at once, and a pass removes its rows. The event goes in the installation's log, which stays.

@@ -7,18 +7,20 @@ use std::path::{Path, PathBuf};
 use std::str::FromStr;
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
+use fencepost_api::{Prefix, Tls};
 use fencepost_domain::egress::Policy;
 use fencepost_engine::MasterKey;
 use fencepost_wire::suggestion;
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
 
 use crate::data_dir::DataDir;
 use crate::{files, logging, misuse};
 
 pub const DEFAULT_LISTEN: &str = "127.0.0.1:7420";
 
-#[derive(clap::Args)]
+#[derive(Clone, clap::Args)]
 pub struct Sources {
     /// A TOML file with any of the settings below, with `_` for `-`
     #[arg(long, env = "FENCEPOST_CONFIG", value_name = "FILE")]
@@ -28,7 +30,7 @@ pub struct Sources {
 }
 
 /// One shape for flags, variables and the file, so that no setting can exist in one and not the others.
-#[derive(Default, clap::Args, Deserialize)]
+#[derive(Clone, Default, clap::Args, Deserialize)]
 #[serde(deny_unknown_fields)]
 struct Given {
     /// The address to listen on [default: 127.0.0.1:7420]
@@ -43,9 +45,21 @@ struct Given {
     /// The file with the master key. FENCEPOST_MASTER_KEY gives the key itself
     #[arg(long, env = "FENCEPOST_MASTER_KEY_FILE", value_name = "FILE")]
     master_key_file: Option<PathBuf>,
-    /// The address in links [default: the one listened on]
+    /// The address in links. The server also answers under its path [default: the one listened on]
     #[arg(long, env = "FENCEPOST_PUBLIC_URL", value_name = "URL")]
     public_url: Option<String>,
+    /// Serve TLS, with this PEM certificate and the chain after it [default: no TLS]
+    #[arg(long, env = "FENCEPOST_TLS_CERT_FILE", value_name = "FILE")]
+    tls_cert_file: Option<PathBuf>,
+    /// That certificate's private key
+    #[arg(long, env = "FENCEPOST_TLS_KEY_FILE", value_name = "FILE")]
+    tls_key_file: Option<PathBuf>,
+    /// Require a client certificate that one of these authorities signed, except for probes
+    #[arg(long, env = "FENCEPOST_TLS_CLIENT_CA_FILE", value_name = "FILE")]
+    tls_client_ca_file: Option<PathBuf>,
+    /// Addresses and CIDR ranges whose X-Forwarded-For is believed [default: none]
+    #[arg(long, env = "FENCEPOST_TRUSTED_PROXIES", value_delimiter = ',', value_name = "RANGES")]
+    trusted_proxies: Option<Vec<String>>,
     /// Origins whose pages may call the API [default: none]
     #[arg(long, env = "FENCEPOST_CORS_ORIGINS", value_delimiter = ',', value_name = "ORIGINS")]
     cors_origins: Option<Vec<String>>,
@@ -88,78 +102,128 @@ pub struct Config {
     pub database_pool_size: u32,
     pub postgres_bin: Option<PathBuf>,
     pub api: fencepost_api::Settings,
+    pub log_level: logging::Level,
+    pub log_format: Option<logging::Format>,
+    pub exports_traces: bool,
+    /// Each setting as it is in force, without secrets.
+    pub shown: Map<String, Value>,
 }
 
 impl Sources {
     /// Also starts the log, whose settings are among these.
-    pub fn resolve(self, default_level: logging::Level) -> Result<Config> {
-        let Self { config, given } = self;
-        let file = config.as_deref().map(read_file).transpose()?.unwrap_or_default();
-        logging::start(
-            given.log_level.or(file.log_level).unwrap_or(default_level),
-            given.log_format.or(file.log_format),
-        );
+    pub fn resolve(&self, default_level: logging::Level) -> Result<Config> {
+        let config = self.read(default_level);
+        let (level, format) =
+            config.as_ref().map_or((default_level, None), |config| (config.log_level, config.log_format));
+        logging::start(level, format);
         warn_of_misspelt_variables();
-        let path = config.as_deref();
+        config
+    }
 
-        let listen = match pick("listen", given.listen, file.listen, path, parse_listen)? {
-            Some(address) => address,
-            None => DEFAULT_LISTEN.parse()?,
-        };
+    /// Reads the file, and those that the settings name. It changes nothing.
+    pub fn read(&self, default_level: logging::Level) -> Result<Config> {
+        let (path, given) = (self.config.as_deref(), self.given.clone());
+        let file = path.map(read_file).transpose()?.unwrap_or_default();
+        let mut picker = Picker { file: path, shown: Map::new() };
+        macro_rules! pick {
+            ($key:ident, $parse:expr) => {
+                picker.pick(stringify!($key), given.$key, file.$key, $parse)?
+            };
+            ($key:ident or $default:expr) => {
+                picker.show(stringify!($key), given.$key.or(file.$key).map_or($default, Into::into))
+            };
+        }
+
+        let listen =
+            picker.pick("listen", given.listen, file.listen.or(Some(DEFAULT_LISTEN.into())), parse_listen)?;
+        let listen = listen.context("there is a default address")?;
         let variable = |name| env::var(name).ok().filter(|value| !value.is_empty());
         let database_url = given.database_url.filter(|url| !url.is_empty()).or(variable("DATABASE_URL"));
-        let database_url = pick("database_url", database_url, file.database_url, path, parse_database_url)?;
-        let master_key = match (variable("FENCEPOST_MASTER_KEY"), given.master_key_file) {
-            (Some(_), Some(_)) => {
+        let database_url =
+            picker.pick("database_url", database_url, file.database_url, parse_database_url)?;
+        picker.show("database_url", database_url.as_deref().map(without_secrets));
+        let master_key = match variable("FENCEPOST_MASTER_KEY") {
+            Some(_) if given.master_key_file.is_some() => {
                 return Err(misuse("give either FENCEPOST_MASTER_KEY or a master key file, not both"));
             }
-            (Some(text), None) => {
+            Some(text) => {
+                picker.show("master_key_file", ());
                 Some(text.parse().map_err(|why| misuse(format!("FENCEPOST_MASTER_KEY: {why}")))?)
             }
-            (None, key_file) => pick("master_key_file", key_file, file.master_key_file, path, |key_file| {
-                read_master_key(&key_file).map_err(|error| error.to_string())
-            })?,
+            None => pick!(master_key_file, |path| read_master_key(&path).map_err(|error| error.to_string())),
         };
         let data_dir = given.data_dir.or(file.data_dir);
         let diskless = data_dir.is_none() && database_url.is_some() && master_key.is_some();
-        let default_drain = if listen.ip().is_loopback() { 0 } else { 5 };
-        let client_timeout =
-            given.client_timeout_seconds.or(file.client_timeout_seconds).map_or(20, NonZeroU16::get);
+        let data_dir = (!diskless).then(|| DataDir::new(data_dir)).transpose()?;
+        picker.show("data_dir", data_dir.as_ref().map(|folder| folder.path().to_string_lossy()));
+        let (public_url, prefix) = pick!(public_url, parse_public_url).unzip();
+        let tls = match (
+            pick!(tls_cert_file, read_pem),
+            pick!(tls_key_file, read_pem),
+            pick!(tls_client_ca_file, read_pem),
+        ) {
+            (None, None, None) => None,
+            (Some(chain), Some(key), authorities) => {
+                Some(Tls::new(&chain, &key, authorities.as_deref()).map_err(misuse)?)
+            }
+            _ => return Err(misuse("TLS needs both tls_cert_file and tls_key_file")),
+        };
 
         Ok(Config {
             listen,
-            data_dir: if diskless { None } else { Some(DataDir::new(data_dir)?) },
+            data_dir,
             database_url,
             master_key,
-            public_url: pick("public_url", given.public_url, file.public_url, path, parse_public_url)?,
-            egress: Policy(
-                pick("egress_allow", given.egress_allow, file.egress_allow, path, parse_each)?
-                    .unwrap_or_default(),
-            ),
-            drain: Duration::from_secs(
-                given.drain_seconds.or(file.drain_seconds).unwrap_or(default_drain).into(),
-            ),
-            database_pool_size: given
-                .database_pool_size
-                .or(file.database_pool_size)
-                .map_or(10, NonZeroU16::get)
-                .into(),
-            postgres_bin: pick(
-                "postgres_bin",
-                given.postgres_bin,
-                file.postgres_bin,
-                path,
-                parse_postgres_bin,
-            )?,
+            public_url,
+            egress: Policy(pick!(egress_allow, parse_each).unwrap_or_default()),
+            drain: Duration::from_secs(pick!(drain_seconds or if listen.ip().is_loopback() { 0 } else { 5 })),
+            database_pool_size: pick!(database_pool_size or 10_u16).into(),
+            postgres_bin: pick!(postgres_bin, parse_postgres_bin),
             api: fencepost_api::Settings {
-                cors_origins: pick("cors_origins", given.cors_origins, file.cors_origins, path, parse_each)?
-                    .unwrap_or_default(),
-                client_timeout: Duration::from_secs(client_timeout.into()),
-                max_connections: given
-                    .max_connections
-                    .or(file.max_connections)
-                    .map_or(10_000, NonZeroU32::get) as usize,
+                cors_origins: pick!(cors_origins, parse_each).unwrap_or_default(),
+                client_timeout: Duration::from_secs(pick!(client_timeout_seconds or 20_u16).into()),
+                max_connections: pick!(max_connections or 10_000_u32) as usize,
+                tls,
+                trusted_proxies: pick!(trusted_proxies, parse_each).unwrap_or_default(),
+                prefix: prefix.unwrap_or_default(),
             },
+            log_level: pick!(log_level or default_level),
+            log_format: pick!(log_format, Ok),
+            exports_traces: fencepost_telemetry::is_configured().map_err(misuse)?,
+            shown: picker.shown,
+        })
+    }
+}
+
+impl Config {
+    /// The settings that differ in `newer`, and that only a start can change.
+    pub fn needs_restart_for(&self, newer: &Self) -> Vec<&'static str> {
+        [("listen", self.listen != newer.listen), ("database_url", self.database_url != newer.database_url)]
+            .into_iter()
+            .chain(
+                ["data_dir", "public_url", "database_pool_size", "postgres_bin", "log_format"]
+                    .map(|key| (key, self.shown.get(key) != newer.shown.get(key))),
+            )
+            .filter_map(|(key, differs)| differs.then_some(key))
+            .collect()
+    }
+
+    /// For the commands that open the database without serving it.
+    pub fn own_database_url(&self, otherwise: &str) -> Result<&str> {
+        self.database_url
+            .as_deref()
+            .ok_or_else(|| misuse(format!("give --database-url or DATABASE_URL. {otherwise}")))
+    }
+
+    /// `None` with a database URL.
+    pub fn private_postgres(&self) -> Option<fencepost_localdb::Options> {
+        let directory =
+            self.data_dir.as_ref().filter(|_| self.database_url.is_none())?.path().join("postgres");
+        Some(fencepost_localdb::Options {
+            install_directory: directory.join("programs"),
+            bin_directory: self.postgres_bin.clone(),
+            settings: Vec::new(),
+            directory,
         })
     }
 }
@@ -168,8 +232,10 @@ fn warn_of_misspelt_variables() {
     let command = <Sources as clap::Args>::augment_args(clap::Command::new(""));
     let of_flags =
         command.get_arguments().filter_map(|flag| flag.get_env()?.to_str()?.strip_prefix("FENCEPOST_"));
-    let known: Vec<_> =
-        of_flags.chain(["MASTER_KEY", "URL", "TOKEN", "TENANT"]).map(str::to_lowercase).collect();
+    let known: Vec<_> = of_flags
+        .chain(["MASTER_KEY", "URL", "TOKEN", "TENANT", "CA_FILE", "CLIENT_CERT_FILE", "CLIENT_KEY_FILE"])
+        .map(str::to_lowercase)
+        .collect();
     for (name, _) in env::vars_os() {
         let given = name.to_str().and_then(|name| name.strip_prefix("FENCEPOST_")).unwrap_or_default();
         if let Some(fix) =
@@ -183,25 +249,48 @@ fn warn_of_misspelt_variables() {
     }
 }
 
-/// Parses the value that wins. An error says where that value came from.
-fn pick<T, U>(
-    key: &str,
-    given: Option<T>,
-    from_file: Option<T>,
-    file: Option<&Path>,
-    parse: fn(T) -> Result<U, String>,
-) -> Result<Option<U>> {
-    let origin = match file.filter(|_| given.is_none()) {
-        Some(file) => format!("{}: {key}", file.display()),
-        None => format!("--{} or FENCEPOST_{}", key.replace('_', "-"), key.to_uppercase()),
-    };
-    given.or(from_file).map(parse).transpose().map_err(|why| misuse(format!("{origin}: {why}")))
+struct Picker<'a> {
+    file: Option<&'a Path>,
+    shown: Map<String, Value>,
+}
+
+impl Picker<'_> {
+    /// Parses the value that wins. An error says where that value came from.
+    fn pick<T: Serialize, U>(
+        &mut self,
+        key: &str,
+        given: Option<T>,
+        from_file: Option<T>,
+        parse: fn(T) -> Result<U, String>,
+    ) -> Result<Option<U>> {
+        let origin = match self.file.filter(|_| given.is_none()) {
+            Some(file) => format!("{}: {key}", file.display()),
+            None => format!("--{} or FENCEPOST_{}", key.replace('_', "-"), key.to_uppercase()),
+        };
+        self.show(key, given.or(from_file))
+            .map(parse)
+            .transpose()
+            .map_err(|why| misuse(format!("{origin}: {why}")))
+    }
+
+    fn show<T: Serialize>(&mut self, key: &str, value: T) -> T {
+        self.shown.insert(key.into(), serde_json::to_value(&value).unwrap_or_default());
+        value
+    }
 }
 
 fn read_file(path: &Path) -> Result<Given> {
     let mut given: Given = files::read_toml(path)?;
-    for relative in
-        [&mut given.data_dir, &mut given.master_key_file, &mut given.postgres_bin].into_iter().flatten()
+    for relative in [
+        &mut given.data_dir,
+        &mut given.master_key_file,
+        &mut given.postgres_bin,
+        &mut given.tls_cert_file,
+        &mut given.tls_key_file,
+        &mut given.tls_client_ca_file,
+    ]
+    .into_iter()
+    .flatten()
     {
         *relative = path.parent().unwrap_or(path).join(&*relative);
     }
@@ -210,6 +299,14 @@ fn read_file(path: &Path) -> Result<Given> {
 
 pub fn read_master_key(path: &Path) -> Result<MasterKey> {
     files::read_text(path)?.parse().map_err(|why| misuse(format!("{}: {why}", path.display())))
+}
+
+fn read_pem(path: PathBuf) -> Result<String, String> {
+    // The path may be the key itself, put there by mistake.
+    if path.to_string_lossy().contains("-----BEGIN") {
+        return Err("give the file's path, and not its content".into());
+    }
+    files::read_text(&path).map_err(|error| error.to_string())
 }
 
 fn parse_listen(text: String) -> Result<SocketAddr, String> {
@@ -225,6 +322,15 @@ fn parse_database_url(url: String) -> Result<String, String> {
     is_postgres.then_some(url).ok_or("a database URL starts with postgres://".into())
 }
 
+/// A password may be in the query too, and one that was not escaped can end up anywhere after the user.
+fn without_secrets(database_url: &str) -> String {
+    let parsed =
+        url::Url::parse(database_url).ok().filter(|url| !url[url::Position::BeforePath..].contains('@'));
+    parsed.map_or("(not shown)".into(), |url| {
+        format!("postgres://{}", &url[url::Position::BeforeHost..url::Position::AfterPath])
+    })
+}
+
 fn parse_postgres_bin(directory: PathBuf) -> Result<PathBuf, String> {
     if directory.join("initdb").is_file() {
         Ok(directory)
@@ -233,11 +339,13 @@ fn parse_postgres_bin(directory: PathBuf) -> Result<PathBuf, String> {
     }
 }
 
-fn parse_public_url(text: String) -> Result<String, String> {
-    let url = url::Url::parse(&text)
-        .ok()
-        .filter(|url| matches!(url.scheme(), "http" | "https") && url.query().is_none());
-    url.map(String::from).ok_or(format!("`{text}` is not a URL such as https://fencepost.example.com"))
+fn parse_public_url(text: String) -> Result<(String, Prefix), String> {
+    let is_plain =
+        |url: &url::Url| url.query().or(url.fragment()).is_none() && !url.authority().contains('@');
+    let url =
+        url::Url::parse(&text).ok().filter(|url| matches!(url.scheme(), "http" | "https") && is_plain(url));
+    let url = url.ok_or(format!("`{text}` is not a URL such as https://fencepost.example.com"))?;
+    Ok((url.as_str().trim_end_matches('/').into(), url.path().parse()?))
 }
 
 fn parse_each<T: FromStr<Err = String>>(texts: Vec<String>) -> Result<Vec<T>, String> {

@@ -1,12 +1,16 @@
 use std::io::{IsTerminal, stderr};
+use std::sync::OnceLock;
 
 use clap::ValueEnum;
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 use tracing::level_filters::LevelFilter;
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
+use tracing_subscriber::{Registry, reload};
 
-#[derive(Clone, Copy, Deserialize, ValueEnum)]
+static FILTER: OnceLock<reload::Handle<Targets, Registry>> = OnceLock::new();
+
+#[derive(Clone, Copy, Serialize, Deserialize, ValueEnum)]
 #[serde(rename_all = "lowercase")]
 pub enum Level {
     Error,
@@ -15,15 +19,14 @@ pub enum Level {
     Debug,
 }
 
-#[derive(Clone, Copy, Deserialize, ValueEnum)]
+#[derive(Clone, Copy, Serialize, Deserialize, ValueEnum)]
 #[serde(rename_all = "lowercase")]
 pub enum Format {
     Text,
     Json,
 }
 
-/// Logs go to standard error: as text on a terminal, and otherwise as one JSON object a line.
-pub fn start(level: Level, format: Option<Format>) {
+fn filter(level: Level) -> Targets {
     let level = match level {
         Level::Error => LevelFilter::ERROR,
         Level::Warn => LevelFilter::WARN,
@@ -31,7 +34,18 @@ pub fn start(level: Level, format: Option<Format>) {
         Level::Debug => LevelFilter::DEBUG,
     };
     // Libraries' debug output could hold requests' contents.
-    let filter = Targets::new().with_target("fencepost", level).with_default(level.min(LevelFilter::WARN));
+    Targets::new().with_target("fencepost", level).with_default(level.min(LevelFilter::WARN))
+}
+
+pub fn set_level(level: Level) {
+    // It fails only once the log is gone.
+    let _ = FILTER.get().map(|handle| handle.reload(filter(level)));
+}
+
+/// Logs go to standard error: as text on a terminal, and otherwise as one JSON object a line.
+pub fn start(level: Level, format: Option<Format>) {
+    let (filter, handle) = reload::Layer::new(filter(level));
+    FILTER.get_or_init(|| handle);
     let on_terminal = stderr().is_terminal();
     let layer =
         tracing_subscriber::fmt::layer().with_writer(stderr).with_target(false).with_ansi(on_terminal);
@@ -39,5 +53,5 @@ pub fn start(level: Level, format: Option<Format>) {
         Format::Text => layer.boxed(),
         Format::Json => layer.json().flatten_event(true).with_span_list(false).boxed(),
     };
-    tracing_subscriber::registry().with(layer).with(filter).init();
+    tracing_subscriber::registry().with(filter).with(layer).init();
 }

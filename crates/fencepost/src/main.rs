@@ -8,18 +8,15 @@ mod config;
 mod data_dir;
 mod files;
 mod logging;
+mod reload;
 mod remote;
 mod server;
 mod signals;
 
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
-use commands::{
-    Group, apply, approval, artifact, ask, audit, bench, budget, dashboard, demo, hook, issuer, key, mcp,
-    receipt, runner, runtimes, schedule, secret, skill, stats, subscription, task, tenant, token, usage,
-    workflow,
-};
+use clap::{CommandFactory, Parser, Subcommand};
+use commands::*;
 
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
@@ -45,11 +42,13 @@ enum Command {
     Dashboard(dashboard::Arguments),
     /// Put the agents, hooks, schedules and other settings of a YAML or JSON file
     Apply(apply::Arguments),
+    /// Inspect, pause and delete agents; `apply` puts them
+    Agent(Group<agent::Action>),
     /// Create, inspect and steer tasks
     Task(Group<task::Action>),
     /// Start, watch and steer runs of workflows
     Run(Group<commands::run::Action>),
-    /// Check and inspect workflows; `apply` puts them
+    /// Check, put and inspect workflows
     Workflow(Group<workflow::Action>),
     /// Read what waits for a person, and approve or reject it
     Approval(Group<approval::Action>),
@@ -61,7 +60,7 @@ enum Command {
     Ask(ask::Arguments),
     /// Offer the server's MCP tools on standard input and output
     Mcp(remote::Remote),
-    /// Inspect hooks, and send them signed deliveries
+    /// Inspect hooks, and send them signed deliveries; `apply` puts them
     Hook(Group<hook::Action>),
     /// Inspect, trigger and pause schedules; `apply` puts them
     Schedule(Group<schedule::Action>),
@@ -88,10 +87,23 @@ enum Command {
     Secret(Group<secret::Action>),
     /// Export the audit log, and verify an export
     Audit(Group<audit::Action>),
-    /// Create, limit, suspend and delete tenants, as an operator
+    /// Create, limit, pause, suspend and delete tenants, as an operator
     Tenant(Group<tenant::Action>),
+    /// Pause, drain and resume all tenants at once, as an operator
+    Installation(Group<installation::Action>),
     /// Make a master key, and rotate keys
     Key(Group<key::Action>),
+    /// Check the server's settings, or a runner's file
+    #[command(subcommand)]
+    Config(settings::Action),
+    /// Check all that a server with these settings depends on, and change nothing
+    Doctor(Local),
+    /// Bring the database up to date, as `serve` does at its start
+    Migrate(Local),
+    /// Describe what a server with these settings offers, without secrets
+    Capabilities(Local),
+    /// Print a shell's completion script
+    Completions { shell: clap_complete::Shell },
     /// Measure a running server
     Bench(bench::Arguments),
     /// Print the OpenAPI document
@@ -124,12 +136,11 @@ async fn run_and_report() -> ExitCode {
 
 async fn run(command: Command) -> anyhow::Result<()> {
     match command {
-        Command::Serve(sources) => {
-            server::run(sources.resolve(logging::Level::Info)?, async |_| Ok(())).await
-        }
-        Command::Demo(sources) => server::run(sources.resolve(logging::Level::Error)?, demo::run).await,
+        Command::Serve(sources) => server::run(sources, logging::Level::Info, async |_| Ok(())).await,
+        Command::Demo(sources) => server::run(sources, logging::Level::Error, demo::run).await,
         Command::Dashboard(arguments) => dashboard::run(arguments).await,
         Command::Apply(arguments) => apply::run(arguments).await,
+        Command::Agent(arguments) => agent::run(arguments).await,
         Command::Task(arguments) => task::run(arguments).await,
         Command::Run(arguments) => commands::run::run(arguments).await,
         Command::Workflow(arguments) => workflow::run(arguments).await,
@@ -156,6 +167,17 @@ async fn run(command: Command) -> anyhow::Result<()> {
         Command::Secret(arguments) => secret::run(arguments).await,
         Command::Audit(arguments) => audit::run(arguments).await,
         Command::Key(arguments) => key::run(arguments).await,
+        Command::Installation(arguments) => installation::run(arguments).await,
+        Command::Config(action) => settings::run(action),
+        Command::Doctor(arguments) => doctor::run(arguments).await,
+        Command::Migrate(arguments) => migrate::run(arguments).await,
+        Command::Capabilities(arguments) => settings::capabilities(arguments),
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Cli::command(), "fencepost", &mut script);
+            say!("{}", String::from_utf8_lossy(&script).trim_end());
+            Ok(())
+        }
         Command::Bench(arguments) => bench::run(arguments).await,
         Command::ModelAgent => fencepost_runner::work_as_model_agent().await.map_err(anyhow::Error::msg),
         Command::Openapi => {

@@ -1,8 +1,9 @@
 //! What the commands print.
 
 use chrono::{DateTime, SecondsFormat, Utc};
-use fencepost_wire::{Json, Page, RunId, TaskId};
+use fencepost_wire::{Json, Name, Page, RunId, TaskId};
 use serde::Serialize;
+use serde_json::{Value, json};
 
 /// `println!`, but a closed pipe is no error: `| head` has merely seen enough.
 macro_rules! say {
@@ -14,7 +15,7 @@ macro_rules! say {
 
 #[derive(Clone, Copy, clap::Args)]
 pub struct Output {
-    /// Print the API's JSON, for scripts
+    /// Print JSON, for scripts
     #[arg(long, global = true)]
     pub json: bool,
 }
@@ -26,6 +27,25 @@ impl Output {
         } else {
             say!("{}", harmless(&for_people(value)))
         }
+    }
+
+    /// Each field on a line.
+    pub fn fields(self, value: &impl Serialize) {
+        self.one(value, |value| table(field_rows("", &json!(value))));
+    }
+
+    pub fn deleted(self, kind: &str, name: &Name) {
+        self.one(&json!({"name": name}), |_| format!("Deleted the {kind} {name}."));
+    }
+
+    /// One item, as its list shows it.
+    pub fn row<T: Serialize, const N: usize>(
+        self,
+        item: &T,
+        header: [&str; N],
+        row: impl Fn(&T) -> [String; N],
+    ) {
+        self.one(item, |item| table([header.map(String::from), row(item)]));
     }
 
     pub fn page<T: Serialize, const N: usize>(
@@ -45,6 +65,29 @@ impl Output {
             eprintln!("There are more: add --cursor {cursor}");
         }
     }
+}
+
+fn field_rows(path: &str, value: &Value) -> Vec<[String; 2]> {
+    let words = |value: &Value| value.as_str().map_or(value.to_string(), String::from);
+    let text = match value {
+        Value::Object(fields) if !fields.is_empty() => {
+            return fields
+                .iter()
+                .flat_map(|(name, value)| field_rows(&format!("{path}.{name}"), value))
+                .collect();
+        }
+        Value::Array(items) if items.iter().any(Value::is_object) => {
+            return items
+                .iter()
+                .enumerate()
+                .flat_map(|(place, item)| field_rows(&format!("{path}[{place}]"), item))
+                .collect();
+        }
+        Value::Array(items) if !items.is_empty() => Vec::from_iter(items.iter().map(words)).join(", "),
+        Value::Null | Value::Array(_) | Value::Object(_) => "-".into(),
+        other => words(other),
+    };
+    vec![[path.trim_start_matches('.').into(), text]]
 }
 
 /// Lines up columns. A line break in a cell becomes a space, so that no text can pose as another row.

@@ -4,12 +4,13 @@ use std::env;
 use std::path::PathBuf;
 
 use anyhow::Result;
-use fencepost_client::{Client, is_loopback};
-use fencepost_wire::PageQuery;
+use fencepost_client::{Client, Tls, is_loopback};
+use fencepost_telemetry::Span;
+use fencepost_wire::{PageQuery, limits};
 
 use crate::config::DEFAULT_LISTEN;
 use crate::data_dir::{self, DataDir};
-use crate::misuse;
+use crate::{files, misuse};
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Server")]
@@ -20,6 +21,15 @@ pub struct Remote {
     /// The local server's data directory, if it is not the default
     #[arg(long, env = "FENCEPOST_DATA_DIR", global = true, value_name = "DIR")]
     data_dir: Option<PathBuf>,
+    /// The authorities to trust for the server's certificate [default: the system's]
+    #[arg(long, env = "FENCEPOST_CA_FILE", global = true, value_name = "FILE")]
+    ca_file: Option<PathBuf>,
+    /// For a server that requires a client certificate
+    #[arg(long, env = "FENCEPOST_CLIENT_CERT_FILE", global = true, value_name = "FILE")]
+    client_cert_file: Option<PathBuf>,
+    /// That certificate's private key, unless it is in the same file
+    #[arg(long, env = "FENCEPOST_CLIENT_KEY_FILE", global = true, value_name = "FILE")]
+    client_key_file: Option<PathBuf>,
 }
 
 impl Remote {
@@ -51,6 +61,20 @@ impl Remote {
         self.connect(None, None, data_dir::DEFAULT_TOKEN, false)
     }
 
+    /// Those of the client certificate.
+    pub fn identity_files(&self) -> impl Iterator<Item = &PathBuf> {
+        self.client_cert_file.iter().chain(&self.client_key_file)
+    }
+
+    fn tls(&self) -> Result<Tls> {
+        let identity =
+            self.identity_files().map(|path| files::read_text(path)).collect::<Result<Vec<_>>>()?;
+        Ok(Tls {
+            authorities: self.ca_file.as_deref().map(files::read_text).transpose()?,
+            identity: (!identity.is_empty()).then(|| identity.join("\n")),
+        })
+    }
+
     fn connect(
         &self,
         url: Option<String>,
@@ -77,7 +101,9 @@ impl Remote {
         let tenant =
             env::var("FENCEPOST_TENANT").ok().filter(|slug| !slug.is_empty()).map(|slug| slug.parse());
         let tenant = tenant.transpose().map_err(|why| misuse(format!("FENCEPOST_TENANT: {why}")))?;
-        let client = Client::new(&url, token.as_deref())?.in_tenant(tenant);
+        let traceparent = Span::handed_on(env::var(fencepost_telemetry::VARIABLE).ok().as_deref());
+        let client =
+            Client::with_tls(&url, token.as_deref(), &self.tls()?)?.in_tenant(tenant).in_trace(traceparent);
         if needs_token && token.is_none() {
             return Err(misuse(format!(
                 "no token for {url}: set FENCEPOST_TOKEN, or name the local server's data directory with --data-dir"
@@ -90,7 +116,7 @@ impl Remote {
 #[derive(Clone, clap::Args)]
 pub struct Paging {
     /// The most items to show, up to 200 [default: 50]
-    #[arg(long, value_name = "N")]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=i64::from(limits::PAGE_MAX)))]
     pub limit: Option<u32>,
     /// Go on from an earlier page
     #[arg(long)]

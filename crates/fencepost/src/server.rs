@@ -6,14 +6,18 @@ use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use anyhow::{Context, Result};
 use fencepost_engine::{Engine, MasterKey, OpenError, Store, StoreError, has_keys};
 use fencepost_localdb::LocalPostgres;
+use fencepost_telemetry::Exporter;
 use tokio::net::{TcpListener, TcpSocket};
 use tokio_util::sync::CancellationToken;
 
-use crate::config::{self, Config};
+use crate::config::{self, Config, Sources};
 use crate::data_dir::{self, DataDir};
+use crate::logging::Level;
+use crate::reload::Reloader;
 use crate::{files, misuse, signals};
 
 pub const DEFAULT_TENANT: &str = "default";
+pub const PRIVATE_DATABASE: &str = "postgres";
 
 /// A server that is taking requests.
 pub struct Running {
@@ -26,14 +30,20 @@ pub struct Running {
 }
 
 /// Serves until a signal. `alongside` runs meanwhile, and must end once `stop` is cancelled.
-pub async fn run(config: Config, alongside: impl AsyncFnOnce(&Running) -> Result<()>) -> Result<()> {
-    let stop = signals::termination()?;
+pub async fn run(
+    sources: Sources,
+    default_level: Level,
+    alongside: impl AsyncFnOnce(&Running) -> Result<()>,
+) -> Result<()> {
+    let config = sources.resolve(default_level)?;
+    let (stop, reloader) = (signals::termination()?, Reloader::new(sources, default_level)?);
+    let _exporter = Exporter::start("fencepost").map_err(misuse)?;
     // First, so that a port in use is reported before anything else is started.
     let listener = bind(config.listen)?;
     let Some(database) = stop.run_until_cancelled(Database::start(&config)).await.transpose()? else {
         return Ok(());
     };
-    let served = serve(config, &database.url, listener, stop, alongside).await;
+    let served = serve(config, &database.url, listener, stop, reloader, alongside).await;
     if let Some(private) = database.private {
         private.stop().await;
     }
@@ -41,14 +51,15 @@ pub async fn run(config: Config, alongside: impl AsyncFnOnce(&Running) -> Result
 }
 
 async fn serve(
-    config: Config,
+    mut config: Config,
     database_url: &str,
     listener: TcpListener,
     stop: CancellationToken,
+    mut reloader: Reloader,
     alongside: impl AsyncFnOnce(&Running) -> Result<()>,
 ) -> Result<()> {
     let address = listener.local_addr()?;
-    let url = local_url(address);
+    let url = own_url(address, &config);
     let starting = async {
         let engine = open_engine(&config, database_url, config.public_url.as_deref().unwrap_or(&url)).await?;
         let mut link = None;
@@ -65,7 +76,8 @@ async fn serve(
     };
     let Some((engine, link)) = stop.run_until_cancelled(starting).await.transpose()? else { return Ok(()) };
     let closing = CancellationToken::new();
-    let serving = tokio::spawn(fencepost_api::serve(listener, engine.clone(), config.api, closing.clone()));
+    let server = fencepost_api::Server::new(engine.clone(), config.api.clone());
+    let serving = tokio::spawn(server.clone().serve(listener, closing.clone()));
     say!("Fencepost is serving at {url}");
     if let Some((data_dir, link)) = config.data_dir.as_ref().zip(link) {
         say!("Its keys and tokens are in {}", data_dir.path().display());
@@ -74,10 +86,20 @@ async fn serve(
 
     let data_dir_flag = config.data_dir.as_ref().map(DataDir::flag).unwrap_or_default();
     let running = Running { engine, url, data_dir_flag, stop };
-    let outcome = alongside(&running).await;
-    if outcome.is_ok() {
+    let working = async {
+        alongside(&running).await?;
         running.stop.cancelled().await;
-    }
+        Ok(())
+    };
+    let reloading = async {
+        reloader.run(&mut config, &running.engine, &server).await;
+        running.stop.cancel();
+        std::future::pending().await
+    };
+    let outcome = tokio::select! {
+        outcome = working => outcome,
+        never = reloading => never,
+    };
 
     tracing::info!("shutting down");
     running.engine.drain();
@@ -88,7 +110,7 @@ async fn serve(
     outcome
 }
 
-fn bind(address: SocketAddr) -> Result<TcpListener> {
+pub fn bind(address: SocketAddr) -> Result<TcpListener> {
     files::allow_many_open();
     let listening =
         if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }.and_then(|socket| {
@@ -99,11 +121,15 @@ fn bind(address: SocketAddr) -> Result<TcpListener> {
     listening.with_context(|| format!("cannot listen on {address} (choose another address with --listen)"))
 }
 
-fn local_url(mut address: SocketAddr) -> String {
+/// Where a client on this machine reaches the server. A certificate is for the public name.
+pub fn own_url(mut address: SocketAddr, config: &Config) -> String {
     if address.ip().is_unspecified() {
         address.set_ip(IpAddr::V4(Ipv4Addr::LOCALHOST));
     }
-    format!("http://{address}")
+    match config.api.tls {
+        Some(_) => config.public_url.clone().unwrap_or(format!("https://{address}")),
+        None => format!("http://{address}"),
+    }
 }
 
 struct Database {
@@ -117,28 +143,14 @@ impl Database {
         if let Some(url) = &config.database_url {
             return Ok(Self { url: url.clone(), private: None });
         }
-        let directory = config
-            .data_dir
-            .as_ref()
-            .context("a private Postgres needs a data directory")?
-            .path()
-            .join("postgres");
-        let options = fencepost_localdb::Options {
-            install_directory: directory.join("programs"),
-            bin_directory: config.postgres_bin.clone(),
-            settings: Vec::new(),
-            directory,
-        };
+        let options = config.private_postgres().context("a private Postgres needs a data directory")?;
         let private = LocalPostgres::start(options).await?;
-        Ok(Self { url: private.url("postgres"), private: Some(private) })
+        Ok(Self { url: private.url(PRIVATE_DATABASE), private: Some(private) })
     }
 }
 
 pub async fn open_engine(config: &Config, database_url: &str, public_url: &str) -> Result<Engine> {
-    let store = Store::open(database_url, config.database_pool_size).await.map_err(|error| match error {
-        StoreError::Unsuitable(why) => misuse(why),
-        other => other.into(),
-    })?;
+    let store = Store::open(database_url, config.database_pool_size).await.map_err(database_error)?;
     let opened = match (&config.master_key, &config.data_dir) {
         (Some(key), _) => Engine::open(store, key, public_url, config.egress.clone()).await,
         (None, data_dir) => {
@@ -152,7 +164,14 @@ pub async fn open_engine(config: &Config, database_url: &str, public_url: &str) 
     })
 }
 
-const WHERE_THE_KEY_GOES: &str = "Give the key that it was first started with, in FENCEPOST_MASTER_KEY, \
+pub fn database_error(error: StoreError) -> anyhow::Error {
+    match error {
+        StoreError::Unsuitable(why) => misuse(why),
+        other => other.into(),
+    }
+}
+
+pub const WHERE_THE_KEY_GOES: &str = "Give the key that it was first started with, in FENCEPOST_MASTER_KEY, \
     FENCEPOST_MASTER_KEY_FILE or the data directory's master.key.";
 
 async fn stored_master_key(store: &Store, data_dir: &DataDir) -> Result<MasterKey> {

@@ -12,45 +12,55 @@ const OLDEST_MAJOR: u32 = 15;
 const INSTALLED_MAJOR: u32 = 18;
 
 /// A folder with `postgres` and `initdb`. Existing data can be opened only by the major version that made it.
-pub(crate) async fn obtain(
+pub(crate) fn find(
     configured: Option<&Path>,
     needed_major: Option<u32>,
     install_directory: &Path,
-) -> Result<PathBuf> {
-    let wanted = needed_major.map_or(format!("Postgres {OLDEST_MAJOR} or later"), |major| {
-        format!("Postgres {major}, which made this data")
-    });
-    let suits = |directory: &Path| {
-        major(directory)
-            .is_some_and(|major| needed_major.map_or(major >= OLDEST_MAJOR, |needed| major == needed))
-    };
+) -> Result<Option<PathBuf>> {
     if let Some(directory) = configured {
         ensure!(
-            suits(directory),
-            "postgres_bin: {} does not hold `postgres` and `initdb` of {wanted}",
-            directory.display()
+            suits(directory, needed_major),
+            "postgres_bin: {} does not hold `postgres` and `initdb` of {}",
+            directory.display(),
+            wanted(needed_major)
         );
-        return Ok(directory.canonicalize()?);
+        return Ok(Some(directory.canonicalize()?));
     }
-    let major = needed_major.unwrap_or(INSTALLED_MAJOR);
-    let (conda, downloaded) =
-        (install_directory.join(format!("conda-{major}")), install_directory.join(download::VERSION));
-    let ours = [conda.join("bin"), downloaded.join("bin")];
-    if let Some(found) = installed().chain(ours.clone()).find(|directory| suits(directory)) {
-        return Ok(found);
-    }
+    let ours = our_folders(needed_major, install_directory).map(|folder| folder.join("bin"));
+    Ok(installed().chain(ours).find(|directory| suits(directory, needed_major)))
+}
 
+fn wanted(needed_major: Option<u32>) -> String {
+    needed_major.map_or(format!("Postgres {OLDEST_MAJOR} or later"), |major| {
+        format!("Postgres {major}, which made this data")
+    })
+}
+
+fn suits(directory: &Path, needed_major: Option<u32>) -> bool {
+    major(directory).is_some_and(|major| needed_major.map_or(major >= OLDEST_MAJOR, |needed| major == needed))
+}
+
+/// For conda-forge's build, and for the download.
+fn our_folders(needed_major: Option<u32>, install_directory: &Path) -> [PathBuf; 2] {
+    [&format!("conda-{}", needed_major.unwrap_or(INSTALLED_MAJOR)), download::VERSION]
+        .map(|name| install_directory.join(name))
+}
+
+/// For when [`find`] has found none.
+pub(crate) async fn install(needed_major: Option<u32>, install_directory: &Path) -> Result<PathBuf> {
+    let (major, wanted) = (needed_major.unwrap_or(INSTALLED_MAJOR), wanted(needed_major));
+    let [conda, downloaded] = our_folders(needed_major, install_directory);
     let mut failures = Vec::new();
     if on_path("micromamba").next().is_some() {
         match install_with_micromamba(&conda, major).await {
-            Ok(()) if suits(&ours[0]) => return Ok(conda.join("bin")),
+            Ok(()) if suits(&conda.join("bin"), needed_major) => return Ok(conda.join("bin")),
             Ok(()) => failures.push("what micromamba installed does not run".into()),
             Err(error) => failures.push(format!("{error:#}")),
         }
     }
     if major == INSTALLED_MAJOR {
         match download::install(download::RELEASES, &downloaded).await {
-            Ok(()) if suits(&ours[1]) => return Ok(downloaded.join("bin")),
+            Ok(()) if suits(&downloaded.join("bin"), needed_major) => return Ok(downloaded.join("bin")),
             Ok(()) => failures.push("the downloaded build does not run on this system".into()),
             Err(error) => failures.push(format!("{error:#}")),
         }

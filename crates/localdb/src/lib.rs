@@ -57,12 +57,7 @@ impl LocalPostgres {
 
     /// The URL of a database, for its superuser. `postgres` always exists.
     pub fn url(&self, database: &str) -> String {
-        let socket = self.cluster.socket_directory.as_os_str().as_encoded_bytes();
-        let host: String = url::form_urlencoded::byte_serialize(socket).collect();
-        format!(
-            "postgres://{USER}@localhost:5432/{database}?sslmode=disable&host={}",
-            host.replace('+', "%20")
-        )
+        url_of(&self.cluster.socket_directory, database)
     }
 
     /// Shuts down cleanly, and waits for that.
@@ -72,6 +67,40 @@ impl LocalPostgres {
             tracing::error!(%error, "the private Postgres may still be running");
         }
     }
+}
+
+impl Options {
+    /// The programs that a start would use without installing any.
+    pub fn find_programs(&self) -> Result<Option<PathBuf>> {
+        binaries::find(self.bin_directory.as_deref(), self.needed_major(), &self.install_directory)
+    }
+
+    /// The URL of a database, if another process is running this Postgres.
+    pub fn running_url(&self, database: &str) -> Option<String> {
+        let (_, socket_directory) = identify(&self.directory.canonicalize().ok()?).ok()?;
+        socket_directory.join(".s.PGSQL.5432").exists().then(|| url_of(&socket_directory, database))
+    }
+
+    fn needed_major(&self) -> Option<u32> {
+        fs::read_to_string(self.directory.join("data/PG_VERSION")).ok()?.trim().parse().ok()
+    }
+}
+
+fn url_of(socket_directory: &Path, database: &str) -> String {
+    let host: String =
+        url::form_urlencoded::byte_serialize(socket_directory.as_os_str().as_encoded_bytes()).collect();
+    format!("postgres://{USER}@localhost:5432/{database}?sslmode=disable&host={}", host.replace('+', "%20"))
+}
+
+/// The name of the cluster in a folder, and where its socket is.
+fn identify(directory: &Path) -> Result<(String, PathBuf)> {
+    let identity = fs::metadata(directory)?;
+    let name = format!("fencepost-{:x}-{:x}", identity.dev(), identity.ino());
+    let mut socket_directory = directory.join("run");
+    if socket_directory.as_os_str().len() > MAX_SOCKET_DIRECTORY_BYTES {
+        socket_directory = Path::new("/tmp").join(&name);
+    }
+    Ok((name, socket_directory))
 }
 
 async fn supervise(cluster: Arc<Cluster>, mut postmaster: Postmaster, stopped: oneshot::Receiver<()>) {
@@ -149,18 +178,11 @@ impl Cluster {
         let data = directory.join("data");
         let account = Account::choose(&data)?;
         account.let_through(&directory)?;
-        let needed_major =
-            fs::read_to_string(data.join("PG_VERSION")).ok().and_then(|text| text.trim().parse().ok());
-        let bin_directory =
-            binaries::obtain(options.bin_directory.as_deref(), needed_major, &options.install_directory)
-                .await?;
-
-        let identity = fs::metadata(&directory)?;
-        let name = format!("fencepost-{:x}-{:x}", identity.dev(), identity.ino());
-        let mut socket_directory = directory.join("run");
-        if socket_directory.as_os_str().len() > MAX_SOCKET_DIRECTORY_BYTES {
-            socket_directory = Path::new("/tmp").join(&name);
-        }
+        let bin_directory = match options.find_programs()? {
+            Some(found) => found,
+            None => binaries::install(options.needed_major(), &options.install_directory).await?,
+        };
+        let (name, socket_directory) = identify(&directory)?;
         Ok(Self {
             directory,
             socket_directory,

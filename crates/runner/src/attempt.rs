@@ -121,6 +121,7 @@ async fn carry_through(run: &Run, keeper: &Keeper, finishing: impl Future<Output
 async fn abandon(run: &Run, loss: Loss) {
     process::until_gone(&run.folder()).await;
     let entry = run.entry();
+    run.span.fail();
     tracing::warn!(task = %run.task, attempt = entry.number, "stopped: {loss}");
     run.log.note(&format!("Stopped: {loss}"));
     let _ = timeout(PARTING_PATIENCE, run.log.flush()).await;

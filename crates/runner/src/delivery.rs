@@ -35,11 +35,7 @@ pub(crate) async fn deliver(run: &Run) -> Result<()> {
 }
 
 pub(crate) async fn release(run: &Run) -> Result<()> {
-    run.runner
-        .client
-        .release(run.attempt, &Release { fence: run.fence.clone(), usage: run.usage() })
-        .await
-        .map(drop)
+    run.traced.release(run.attempt, &Release { fence: run.fence.clone(), usage: run.usage() }).await.map(drop)
 }
 
 /// The task may now be `uncertain`, and waiting for this very outcome.
@@ -53,7 +49,7 @@ async fn store_diff(run: &Run, mut report: Report) -> Result<Report> {
         return Ok(report);
     };
     let query = UploadQuery { name: Some("changes.diff".into()), digest: Some(diff.digest), late: true };
-    let stored = run.runner.client.upload(run.attempt, &run.fence, &query, &run.diff_file()).await;
+    let stored = run.traced.upload(run.attempt, &run.fence, &query, &run.diff_file()).await;
     match &stored {
         Ok(_) => {}
         // As when a proxy allows less than the server does.
@@ -80,6 +76,9 @@ fn verdict(run: &Run, report: &Report) -> (Outcome, Option<LossyText>) {
 
 async fn complete(run: &Run, report: &Report) -> Result<()> {
     let (outcome, reason) = verdict(run, report);
+    if outcome == Outcome::Failed {
+        run.span.fail();
+    }
     let request = Complete {
         fence: run.fence.clone(),
         outcome,
@@ -89,7 +88,7 @@ async fn complete(run: &Run, report: &Report) -> Result<()> {
         usage: run.usage(),
         observed: Some(Json::of(&report.observed)),
     };
-    match run.runner.client.complete(run.attempt, &request).await {
+    match run.traced.complete(run.attempt, &request).await {
         Err(error) if has_ended(&error) => resolve(run, report, request.observed).await,
         ended => {
             ended.map(|ended| tracing::info!(task = %run.task, task_state = %ended.task.state, "{outcome}"))
@@ -107,7 +106,7 @@ async fn resolve(run: &Run, report: &Report, observed: Option<Json>) -> Result<(
         usage: run.usage(),
         observed,
     };
-    run.runner.client.resolve_task(run.task, &request).await?;
+    run.traced.resolve_task(run.task, &request).await?;
     tracing::info!(task = %run.task, "resolved an uncertain task: {outcome}");
     Ok(())
 }

@@ -147,6 +147,8 @@ pub(crate) async fn check(run: &Run, checkout: &Checkout<'_>) -> Result<Option<C
         readable: vec![source.mirror.clone()],
     };
     let mut launch = run.launch_for_agent(command, Some(place))?;
+    let span = run.span.child("check");
+    launch.trace_under(&span);
     launch.terms.one_stream = true;
     launch.terms.timeout_seconds =
         Some(source.repository.check_timeout_seconds.map_or(DEFAULT_CHECK_SECONDS, u32::from));
@@ -156,6 +158,9 @@ pub(crate) async fn check(run: &Run, checkout: &Checkout<'_>) -> Result<Option<C
     run.log.note(&format!("Running the check: {command}"));
     let ending = launch.run(|Pipes { stdout, .. }| run.log.relay(LogKind::Check, stdout, &mut tail)).await;
     run.log.note(&format!("The check {ending}"));
+    if !ending.succeeded() {
+        span.fail();
+    }
     let facts = Check { command, exit_code: ending.code(), passed: ending.succeeded() };
     Ok(Some(Checked { facts, ending: ending.to_string(), output: tail.0 }))
 }

@@ -29,6 +29,7 @@ pub(crate) struct Entry {
     pub lease_seconds: u32,
     pub started_at: DateTime<Utc>,
     pub workspace: Option<Workspace>,
+    pub traceparent: Option<String>,
     pub usage: Usage,
     pub stage: Stage,
     /// The workspace may hold work that is nowhere else.
@@ -60,6 +61,7 @@ impl Entry {
             lease_seconds: *lease_seconds,
             started_at: attempt.started_at,
             workspace: task.workspace.clone(),
+            traceparent: task.traceparent.as_deref().map(String::from),
             usage: Usage::default(),
             stage: Stage::Preparing,
             doubtful: false,

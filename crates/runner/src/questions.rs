@@ -76,7 +76,7 @@ fn take(path: &Path) -> std::io::Result<Question> {
 
 /// Waits for as long as the approval is pending.
 pub(crate) async fn ask(run: &Run, kind: ApprovalKind, question: Question) -> Result<Answer, String> {
-    let (client, mask, key) = (&run.runner.client, &run.log.mask, Uuid::now_v7().to_string());
+    let (client, mask, key) = (&run.traced, &run.log.mask, Uuid::now_v7().to_string());
     let request = AskQuestion {
         fence: run.fence.clone(),
         kind: Some(kind),

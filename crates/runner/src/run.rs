@@ -5,6 +5,8 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex, OnceLock};
 
+use fencepost_client::Client;
+use fencepost_telemetry::{Span, SpanKind};
 use fencepost_wire::{AttemptId, Name, TaskId, Usage};
 use tokio::task::block_in_place;
 
@@ -24,6 +26,9 @@ pub(crate) struct Run {
     pub fence: String,
     pub lease_seconds: u32,
     pub log: Log,
+    pub span: Span,
+    /// For the calls that belong in the trace, as heartbeats and logs do not.
+    pub traced: Client,
     /// Set as an agent starts on a repository.
     pub coding: OnceLock<Observed>,
     entry: Mutex<Entry>,
@@ -49,7 +54,14 @@ impl Run {
         let mask = Mask::new(
             in_files.filter_map(|path| files::read_secret(path).ok()).chain(in_variables).chain(own),
         );
+        let span = Span::start(entry.traceparent.as_deref(), SpanKind::Consumer, "attempt");
+        span.set("fencepost.agent", entry.agent.to_string());
+        span.set("fencepost.task.id", entry.task.to_string());
+        span.set("fencepost.attempt.id", entry.attempt.to_string());
+        span.set("fencepost.attempt.number", i64::from(entry.number));
         Arc::new(Self {
+            traced: runner.client.clone().in_trace(span.traceparent()),
+            span,
             runner: runner.clone(),
             attempt: entry.attempt,
             task: entry.task,

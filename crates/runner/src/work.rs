@@ -56,10 +56,13 @@ pub(crate) async fn perform(run: &Run, lease: &Lease) -> Result<(), Loss> {
     if report.observed.base_commit.is_some() {
         run.coding.get_or_init(|| report.observed.clone());
     }
+    let span = run.span.child("agent");
+    launch.trace_under(&span);
     tokio::select! {
         () = drivers::drive(run, agent, launch, &briefing, &mut report) => {}
         never = questions::serve(run, briefing.questions.as_deref()) => match never {},
     }
+    drop(span);
     match report.observed.base_commit {
         Some(_) => run.reach(Stage::Checking(report), true),
         None => evidence::conclude(run, report, false),

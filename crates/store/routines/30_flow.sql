@@ -59,11 +59,16 @@ begin
     ));
 end $$;
 
--- Whether the agent has any limit on its starts, besides being paused.
+-- An operator's pauses that hold a tenant back: its own, and the installation's.
+create function routines.pauses_of(p_tenant uuid) returns setof fencepost.pauses language sql stable as $$
+    select * from fencepost.pauses p where p.tenant_id in (p_tenant, '00000000-0000-0000-0000-000000000000')
+$$;
+
+-- Whether anything but its own `paused` limits the agent's starts.
 create function routines.is_limited(p_agent fencepost.agents) returns setof boolean language sql stable as $$
     select coalesce(p_agent.max_concurrency, p_agent.start_limit) is not null or exists (
         select from fencepost.budgets b where b.tenant_id = p_agent.tenant_id and b.owner in ('', p_agent.name)
-    )
+    ) or exists (select from routines.pauses_of(p_agent.tenant_id))
 $$;
 
 -- `slots` is how many attempts may start. At 0 the rest says why, and `fails` that the
@@ -79,8 +84,13 @@ declare
     v_window interval := make_interval(secs => p_agent.start_seconds);
     v_oldest timestamptz;
     v_spent record;
+    v_paused text;
 begin
-    if p_agent.paused then
+    select case when tenant_id = p_agent.tenant_id then 'tenant' else 'installation' end into v_paused
+    from routines.pauses_of(p_agent.tenant_id);
+    if found then
+        return (0, 'paused', format('an operator has paused the %s', v_paused), null, false)::routines.gate;
+    elsif p_agent.paused then
         return (0, 'paused', format('the agent `%s` is paused', p_agent.name), null, false)::routines.gate;
     end if;
 

@@ -217,7 +217,8 @@ begin
             id, tenant_id, created_at, updated_at, ready_at, run_at, priority, input_bytes, state, agent, title,
             labels, reference, source, creator_issuer, creator_subject,
             concurrency_key, on_conflict, debounce_seconds, fairness_key, budgets, workspace, artifacts,
-            skill, requires_approval, expected_digest, watched, review_due, parent_id, bond, payers, on_expiry, covers
+            skill, requires_approval, expected_digest, watched, review_due, parent_id, bond, payers, on_expiry, covers,
+            traceparent
         )
         select id, tenant_id, v_now, v_now, greatest(run_at, v_now, v_now + make_interval(secs => debounce_seconds)),
             run_at, priority, coalesce(input_bytes, 0) + coalesce(instruction_bytes, 0),
@@ -225,7 +226,8 @@ begin
             labels, reference, source, issuer, subject, key, on_conflict, debounce_seconds, fairness_key, budgets,
             workspace, artifacts, skill, requires, expected, requires or demanded is true,
             requires or demanded is true or skill is not null or expected is not null,
-            (ties ->> 'parent')::uuid, ties ->> 'bond', string_to_array(ties ->> 'payers', ' '), ties ->> 'on_expiry', ties ->> 'covers'
+            (ties ->> 'parent')::uuid, ties ->> 'bond', string_to_array(ties ->> 'payers', ' '), ties ->> 'on_expiry', ties ->> 'covers',
+            ties ->> 'traceparent'
         from item
         returning t
     ), queued as (

@@ -1,6 +1,7 @@
 -- The queue of the whole installation. The oldest task is the first made of those that are due.
 create function routines.queue_gauges(
-    out due bigint, out delayed bigint, out parked bigint, out oldest_due_seconds double precision, out leases bigint
+    out due bigint, out delayed bigint, out parked bigint, out oldest_due_seconds double precision, out leases bigint,
+    out is_paused boolean
 ) language plpgsql as $$
 declare
     v_now timestamptz := clock_timestamp();
@@ -17,4 +18,5 @@ begin
         )
     ), 0);
     leases := (select count(*) from fencepost.attempts where leased);
+    is_paused := exists (select from routines.pauses_of(null));
 end $$;

@@ -8,7 +8,7 @@ use sqlx::postgres::{PgConnectOptions, PgPoolOptions};
 use sqlx::{ConnectOptions, Connection, PgConnection, PgPool};
 use tokio::time::timeout;
 
-use crate::{Calls, Error, Result, migrate, pooler};
+use crate::{Calls, Error, MIGRATIONS, Migration, Result, migrate, pooler};
 
 /// Enough for every group commit, its retries, and every background pass at once.
 const RESERVED_CONNECTIONS: u32 = 20;
@@ -30,8 +30,7 @@ pub struct Store {
 impl Store {
     /// Connects, and brings the schema up to date.
     pub async fn open(url: &str, pool_size: u32) -> Result<Self> {
-        // Until a pooler is ruled out, nothing may be left on a backend.
-        let (direct, mut options) = (parse(url)?, parse(url)?.statement_cache_capacity(0));
+        let (direct, mut options) = (parse(url)?, unprepared(url)?);
         let mut connection = connect(&options).await?;
         let behind_pooler = pooler::shares_backends(&mut connection, connect(&options).await?).await?;
         if behind_pooler {
@@ -39,7 +38,7 @@ impl Store {
         } else {
             options = direct;
         }
-        migrate::run(&mut connection).await?;
+        migrate::run(&mut connection, MIGRATIONS).await?;
         connection.close().await?;
         Ok(Self {
             requests: pool(&options, pool_size),
@@ -47,6 +46,18 @@ impl Store {
             tokens: pool(&options, TOKEN_CONNECTIONS),
             behind_pooler,
         })
+    }
+
+    /// Only brings the schema up to date. Returns how many of the migrations that took.
+    pub async fn migrate(url: &str, migrations: &[Migration]) -> Result<usize> {
+        let mut connection = connect(&unprepared(url)?).await?;
+        let applied = migrate::run(&mut connection, migrations).await?;
+        Ok(connection.close().await.map(|()| applied)?)
+    }
+
+    /// The most that a replica opens, with the one that listens among them.
+    pub const fn max_connections(pool_size: u32) -> u32 {
+        pool_size + RESERVED_CONNECTIONS + TOKEN_CONNECTIONS
     }
 
     pub async fn close(&self) {
@@ -102,11 +113,16 @@ impl Store {
 /// A request with a transaction of its own holds up nobody else by waiting for a lock.
 const PATIENT: &str = "set local lock_timeout = '10s'";
 
-async fn connect(options: &PgConnectOptions) -> Result<PgConnection> {
+pub(crate) async fn connect(options: &PgConnectOptions) -> Result<PgConnection> {
     let connecting = timeout(CONNECT_TIMEOUT, options.connect()).await;
     connecting
         .unwrap_or_else(|_| Err(sqlx::Error::Io(std::io::ErrorKind::TimedOut.into())))
         .map_err(|error| Error::Unavailable(format!("cannot connect to {}: {error}", describe(options))))
+}
+
+/// Until a pooler is ruled out, nothing may be left on a backend.
+pub(crate) fn unprepared(url: &str) -> Result<PgConnectOptions> {
+    Ok(parse(url)?.statement_cache_capacity(0))
 }
 
 fn parse(url: &str) -> Result<PgConnectOptions> {

@@ -43,17 +43,6 @@ pub enum Bond {
     Detached,
 }
 
-impl Ties {
-    /// One value for the lot, so that other tasks pay for one null.
-    fn packed(&self) -> String {
-        let (payers, covers) = (
-            (!self.payers.is_empty()).then(|| self.payers.join(" ")),
-            Some(&self.covers).filter(|all| !all.is_empty()),
-        );
-        json!({"parent": self.parent, "bond": self.bond, "payers": payers, "on_expiry": self.on_expiry, "covers": covers}).to_string()
-    }
-}
-
 pub enum Created {
     Made {
         at: DateTime<Utc>,
@@ -68,6 +57,20 @@ impl NewTask {
     /// Postgres keeps microseconds.
     fn run_at(&self) -> Option<DateTime<Utc>> {
         self.fields.run_at.map(|at| at.trunc_subsecs(6))
+    }
+
+    /// Its ties and its trace in one value, so that a task with neither pays for one null.
+    fn packed(&self) -> Option<String> {
+        let traceparent = self.creator.traceparent.as_deref();
+        let Some(Ties { parent, bond, payers, on_expiry, covers }) = self.ties.as_deref() else {
+            return traceparent.map(|_| json!({"traceparent": traceparent}).to_string());
+        };
+        let (payers, covers) =
+            ((!payers.is_empty()).then(|| payers.join(" ")), (!covers.is_empty()).then_some(covers));
+        let all = json!({
+            "parent": parent, "bond": bond, "payers": payers, "on_expiry": on_expiry, "covers": covers, "traceparent": traceparent,
+        });
+        Some(all.to_string())
     }
 
     fn budgets(&self) -> Vec<Budget> {
@@ -109,6 +112,7 @@ impl NewTask {
             plan: None,
             approval_id: None,
             source: self.source,
+            traceparent: self.creator.traceparent,
             blocked_by,
             reason: None,
             latest_attempt: None,
@@ -162,7 +166,7 @@ impl Calls {
             .bind(each(tasks, |task| task.fields.skill.as_ref().map(ToString::to_string)))
             .bind(each(tasks, |task| task.fields.requires_approval == Some(true)))
             .bind(each(tasks, |task| task.fields.expected_digest.map(|digest| digest.0)))
-            .bind(each(tasks, |task| task.ties.as_deref().map(Ties::packed)));
+            .bind(each(tasks, |task| task.packed()));
         self.all(call, |row| {
             let (task, verdict, holder): (_, Option<String>, _) =
                 (tasks[row.item()?], row.next()?, row.next()?);

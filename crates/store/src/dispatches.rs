@@ -3,7 +3,9 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use fencepost_wire::{Dispatch, DispatchId, DispatchState, Event, Json, Name};
+use fencepost_wire::{
+    Event, Json, Name, SubscriptionDelivery, SubscriptionDeliveryId, SubscriptionDeliveryState,
+};
 use sqlx::query;
 use uuid::Uuid;
 
@@ -11,7 +13,7 @@ use crate::rows::{self, Columns, Parsed, each};
 use crate::{Position, Result, Tx};
 
 pub struct DueDispatch {
-    pub id: DispatchId,
+    pub id: SubscriptionDeliveryId,
     pub event: Event,
     /// Since it was made or last replayed.
     pub tries: u32,
@@ -21,7 +23,7 @@ pub struct DueDispatch {
 
 /// What came of a try.
 pub struct Tried {
-    pub state: DispatchState,
+    pub state: SubscriptionDeliveryState,
     pub status: Option<u16>,
     pub detail: Option<String>,
     /// If it is still pending.
@@ -38,9 +40,9 @@ macro_rules! select_dispatches {
     };
 }
 
-fn dispatch(row: &mut Columns<'_>) -> Result<Dispatch> {
+fn dispatch(row: &mut Columns<'_>) -> Result<SubscriptionDelivery> {
     let event: Event = row.next::<Parsed<_>>()?.0;
-    Ok(Dispatch {
+    Ok(SubscriptionDelivery {
         event_id: event.id,
         event_type: event.kind,
         task_id: event.task_id,
@@ -57,7 +59,11 @@ fn dispatch(row: &mut Columns<'_>) -> Result<Dispatch> {
 
 impl Tx {
     /// Also forgets as many, and some more, of those that ended over a week ago.
-    pub async fn add_dispatches(&mut self, name: &Name, all: &[(DispatchId, Event)]) -> Result<()> {
+    pub async fn add_dispatches(
+        &mut self,
+        name: &Name,
+        all: &[(SubscriptionDeliveryId, Event)],
+    ) -> Result<()> {
         let events = each(all, |(_, event)| Json::of(event));
         let insert = self.of_subscription(
             "with forgotten as (
@@ -105,7 +111,7 @@ impl Tx {
         due.await
     }
 
-    pub async fn record_try(&mut self, id: DispatchId, tried: &Tried) -> Result<()> {
+    pub async fn record_try(&mut self, id: SubscriptionDeliveryId, tried: &Tried) -> Result<()> {
         let update = query(
             "update fencepost.dispatches set
                 state = $2, status = $3, detail = $4, next_try_at = now() + make_interval(secs => $5), tried_at = now(), tries = tries + 1
@@ -120,7 +126,11 @@ impl Tx {
     }
 
     /// Makes one pending again, or else all that have failed. Returns how many.
-    pub async fn replay_dispatches(&mut self, name: &Name, id: Option<DispatchId>) -> Result<u64> {
+    pub async fn replay_dispatches(
+        &mut self,
+        name: &Name,
+        id: Option<SubscriptionDeliveryId>,
+    ) -> Result<u64> {
         let update = self.of_subscription(
             "with replayed as (
                 update fencepost.dispatches set state = 'pending', next_try_at = now(), tries_before = tries
@@ -133,14 +143,23 @@ impl Tx {
         self.calls.one(update.bind(id.map(|id| id.0)), |row| row.next()).await
     }
 
-    pub async fn dispatch(&mut self, name: &Name, id: DispatchId) -> Result<Option<Dispatch>> {
+    pub async fn dispatch(
+        &mut self,
+        name: &Name,
+        id: SubscriptionDeliveryId,
+    ) -> Result<Option<SubscriptionDelivery>> {
         self.calls
             .optional(self.of_subscription(select_dispatches!("and id = $3"), name).bind(id.0), dispatch)
             .await
     }
 
     /// Newest first.
-    pub async fn dispatches(&mut self, name: &Name, before: Position, limit: u32) -> Result<Vec<Dispatch>> {
+    pub async fn dispatches(
+        &mut self,
+        name: &Name,
+        before: Position,
+        limit: u32,
+    ) -> Result<Vec<SubscriptionDelivery>> {
         let text = select_dispatches!(
             "and state <> '' and (created_at, id) < ($3, $4) order by created_at desc, id desc limit $5"
         );

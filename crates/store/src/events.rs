@@ -16,6 +16,15 @@ use crate::{Calls, Result, Tx};
 pub struct Author {
     pub actor: Actor,
     pub request_id: Option<Arc<str>>,
+    /// What the author makes is part of this trace.
+    pub traceparent: Option<Arc<str>>,
+}
+
+impl From<Actor> for Author {
+    /// Outside any request.
+    fn from(actor: Actor) -> Self {
+        Self { actor, request_id: None, traceparent: None }
+    }
 }
 
 impl Deref for Author {

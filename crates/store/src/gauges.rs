@@ -4,12 +4,21 @@ use sqlx::query;
 
 use crate::{Result, Store};
 
+/// Its age in seconds, and in transactions.
+pub(crate) const OLDEST_SNAPSHOT: &str = "
+    select coalesce(date_part('epoch', clock_timestamp() - min(xact_start)), 0),
+        coalesce(max(greatest(age(backend_xmin), age(backend_xid))), 0)
+    from pg_stat_activity
+    where datname = current_database() and pid <> pg_backend_pid() and usesysid is not null
+        and (backend_xmin is not null or backend_xid is not null)";
+
 pub struct Gauges {
     pub due: i64,
     pub delayed: i64,
     pub parked: i64,
     pub oldest_due_seconds: f64,
     pub leases: i64,
+    pub is_paused: bool,
     /// Postgres hides other users' times from a user without `pg_read_all_stats`, but not the next figure.
     pub oldest_snapshot_seconds: f64,
     pub oldest_snapshot_transactions: i32,
@@ -25,17 +34,10 @@ pub struct PoolUse {
 impl Store {
     pub async fn gauges(&self) -> Result<Gauges> {
         let mut calls = self.calls().await?;
-        let snapshots = query(
-            "select coalesce(date_part('epoch', clock_timestamp() - min(xact_start)), 0),
-                coalesce(max(greatest(age(backend_xmin), age(backend_xid))), 0)
-             from pg_stat_activity
-             where datname = current_database() and pid <> pg_backend_pid() and usesysid is not null
-                and (backend_xmin is not null or backend_xid is not null)",
-        );
         let (oldest_snapshot_seconds, oldest_snapshot_transactions) =
-            calls.one(snapshots, |row| Ok((row.next()?, row.next()?))).await?;
+            calls.one(query(OLDEST_SNAPSHOT), |row| Ok((row.next()?, row.next()?))).await?;
         let queue = query(concat!(
-            "select due, delayed, parked, oldest_due_seconds, leases from ",
+            "select due, delayed, parked, oldest_due_seconds, leases, is_paused from ",
             routine!("queue_gauges()")
         ));
         let gauges = calls.one(queue, |row| {
@@ -45,6 +47,7 @@ impl Store {
                 parked: row.next()?,
                 oldest_due_seconds: row.next()?,
                 leases: row.next()?,
+                is_paused: row.next()?,
                 oldest_snapshot_seconds,
                 oldest_snapshot_transactions,
             })

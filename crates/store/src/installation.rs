@@ -5,7 +5,8 @@ use fencepost_wire::KeyPurpose;
 use sqlx::query;
 use uuid::Uuid;
 
-use crate::{Calls, Result, Tx, rows};
+use crate::rows::{self, Columns};
+use crate::{Calls, Result, Tx};
 
 pub struct SealedKey {
     pub id: Uuid,
@@ -13,6 +14,19 @@ pub struct SealedKey {
     pub sealed: Vec<u8>,
     pub created_at: DateTime<Utc>,
     pub retires_at: Option<DateTime<Utc>>,
+}
+
+pub(crate) const KEYS: &str = "select id, purpose, sealed, created_at, retires_at from fencepost.keys
+    where retires_at is null or retires_at > clock_timestamp() order by created_at desc";
+
+pub(crate) fn sealed_key(row: &mut Columns<'_>) -> Result<SealedKey> {
+    Ok(SealedKey {
+        id: row.next()?,
+        purpose: row.next()?,
+        sealed: row.next()?,
+        created_at: row.next()?,
+        retires_at: row.next()?,
+    })
 }
 
 impl Tx {
@@ -26,20 +40,7 @@ impl Tx {
 
     /// Those that have not retired, newest first.
     pub async fn keys(&mut self) -> Result<Vec<SealedKey>> {
-        let select = query(
-            "select id, purpose, sealed, created_at, retires_at from fencepost.keys
-             where retires_at is null or retires_at > clock_timestamp() order by created_at desc",
-        );
-        let keys = self.calls.all(select, |row| {
-            Ok(SealedKey {
-                id: row.next()?,
-                purpose: row.next()?,
-                sealed: row.next()?,
-                created_at: row.next()?,
-                retires_at: row.next()?,
-            })
-        });
-        keys.await
+        self.calls.all(query(KEYS), sealed_key).await
     }
 
     pub async fn insert_key(&mut self, id: Uuid, purpose: KeyPurpose, sealed: &[u8]) -> Result<()> {

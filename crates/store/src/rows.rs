@@ -146,8 +146,8 @@ macro_rules! from_column {
 from_column!(Self, |raw| raw; bool, i32, i64, f64, String, Uuid, DateTime<Utc>, NaiveDate, Vec<u8>, Vec<Vec<u8>>, Vec<String>);
 from_column!(i64, |raw| raw.try_into()?; u64);
 from_column!(i32, |raw| raw.try_into()?; u32);
-from_column!(Uuid, |raw| raw.into(); TenantId, TokenId, TaskId, AttemptId, RunId, ApprovalId, DeliveryId, DispatchId, InstanceId);
-from_column!(String, |raw| raw.parse()?; Name, SkillRef, RunState, TaskState, AttemptState, OnExpiry, OnConflict, OnSpent, DeliveryOutcome, KeyPurpose, DispatchState, LogKind);
+from_column!(Uuid, |raw| raw.into(); TenantId, TokenId, TaskId, AttemptId, RunId, ApprovalId, DeliveryId, SubscriptionDeliveryId, InstanceId);
+from_column!(String, |raw| raw.parse()?; Name, SkillRef, RunState, TaskState, AttemptState, OnExpiry, OnConflict, OnSpent, DeliveryOutcome, KeyPurpose, SubscriptionDeliveryState, LogKind);
 from_column!([u8; 32], |raw| Digest(raw); Digest);
 from_column!(String, |raw| Json::parse(raw)?; Json);
 from_column!(Vec<String>, |raw| raw.iter().map(|scope| scope.parse()).collect::<Result<_, _>>()?; Vec<Scope>);
@@ -213,7 +213,7 @@ macro_rules! task_summary_columns {
         concat!(
             columns!("(r.task)": id state version title agent priority labels reference
                 concurrency_key on_conflict debounce_seconds fairness_key budgets workspace artifacts
-                skill requires_approval plan approval_id source reason
+                skill requires_approval plan approval_id source traceparent reason
                 creator_issuer creator_subject run_at created_at updated_at finished_at),
             ", r.blocked_by, ",
             attempt_columns!()
@@ -241,6 +241,7 @@ pub(crate) fn task_summary(row: &mut Columns<'_>) -> Result<Task> {
         plan: row.parsed()?,
         approval_id: row.next()?,
         source: row.parsed()?,
+        traceparent: row.next::<Option<String>>()?.map(Into::into),
         reason: row.next()?,
         created_by: row.actor()?,
         run_at: row.next()?,

@@ -157,7 +157,7 @@ pub struct ApprovalQuery {
 #[serde(deny_unknown_fields)]
 #[into_params(parameter_in = Query)]
 pub struct WaitQuery {
-    /// How long to wait while it is pending.
+    /// How long to wait for it to be settled.
     #[param(maximum = 60, default = 0)]
     pub wait_seconds: Option<u32>,
 }

@@ -91,7 +91,7 @@ id!(AttemptId, "att_");
 id!(RunId, "run_");
 id!(ApprovalId, "apr_");
 id!(DeliveryId, "dlv_");
-id!(DispatchId, "dsp_");
+id!(SubscriptionDeliveryId, "dsp_");
 id!(EventId, "evt_");
 id!(InstanceId, "ins_");
 id!(MessageId, "msg_");

@@ -95,7 +95,7 @@ pub struct Run {
     pub created_by: Actor,
     pub run_at: Option<DateTime<Utc>>,
     /// It fails then, if it has not ended.
-    pub deadline_at: Option<DateTime<Utc>>,
+    pub timeout_at: Option<DateTime<Utc>>,
     pub created_at: DateTime<Utc>,
     pub updated_at: DateTime<Utc>,
     pub finished_at: Option<DateTime<Utc>>,

@@ -4,7 +4,7 @@ use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use crate::{DispatchId, EventId, Name, Secret, TaskId};
+use crate::{EventId, Name, Secret, SubscriptionDeliveryId, TaskId};
 
 text_enum! {
     /// A `webhook` gets events. The others report on a task or a run where it came from.
@@ -93,7 +93,7 @@ pub struct Subscription {
 
 text_enum! {
     /// `skipped` is for a report that had nowhere to go, or nothing new to say.
-    DispatchState {
+    SubscriptionDeliveryState {
         Pending = "pending",
         Delivered = "delivered",
         Skipped = "skipped",
@@ -103,13 +103,13 @@ text_enum! {
 
 /// One event on its way to one subscription.
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
-pub struct Dispatch {
+pub struct SubscriptionDelivery {
     /// Also the `webhook-id`, for every try and replay.
-    pub id: DispatchId,
+    pub id: SubscriptionDeliveryId,
     pub event_id: EventId,
     pub event_type: String,
     pub task_id: Option<TaskId>,
-    pub state: DispatchState,
+    pub state: SubscriptionDeliveryState,
     pub tries: u32,
     /// The HTTP status that the last try got.
     pub status: Option<u32>,
@@ -129,9 +129,9 @@ pub struct TestSubscription {
 
 #[derive(Debug, Default, Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
-pub struct ReplayDispatches {
+pub struct ReplaySubscription {
     /// One to send again now, whatever came of it. Without it, all that have failed.
-    pub id: Option<DispatchId>,
+    pub id: Option<SubscriptionDeliveryId>,
 }
 
 #[derive(Debug, Serialize, Deserialize, ToSchema)]

@@ -1,4 +1,5 @@
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
@@ -164,6 +165,10 @@ pub struct Task {
     /// The approval that it waits for, or last waited for.
     pub approval_id: Option<ApprovalId>,
     pub source: Option<Source>,
+    /// The W3C trace context of the request that led to it, for a worker to go on from.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schema(value_type = Option<String>)]
+    pub traceparent: Option<Arc<str>>,
     /// Why a task that is `waiting` or `ready` cannot start. Null if it only lacks a worker.
     pub blocked_by: Option<BlockedBy>,
     /// Why it failed, was cancelled or is uncertain.

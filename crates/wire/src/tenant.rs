@@ -17,7 +17,33 @@ pub struct Tenant {
     pub slug: Name,
     /// While this is set, its callers and webhooks are refused.
     pub suspended_at: Option<DateTime<Utc>>,
+    /// While this is set, it takes tasks and starts no attempt.
+    pub paused_at: Option<DateTime<Utc>>,
+    /// How many of its leases are out.
+    pub leases: u32,
     pub created_at: DateTime<Utc>,
+}
+
+text_enum! {
+    /// The last part of the route that gives it.
+    TenantCommand {
+        Pause = "pause",
+        Resume = "resume",
+        Suspend = "suspend",
+        Unsuspend = "unsuspend",
+    }
+}
+
+/// All the tenants and replicas of one database.
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct Installation {
+    /// Of the replica that answered.
+    #[schema(examples("0.1.0"))]
+    pub version: String,
+    /// While this is set, every tenant takes tasks and starts no attempt.
+    pub paused_at: Option<DateTime<Utc>>,
+    /// How many leases are out.
+    pub leases: u32,
 }
 
 /// How long a tenant's history is kept. What is left out is kept forever.

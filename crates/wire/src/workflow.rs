@@ -74,7 +74,7 @@ text_enum! {
 text_enum! {
     MemoryAction {
         Get = "get",
-        Set = "set",
+        Put = "put",
         Delete = "delete",
         List = "list",
     }

@@ -11,7 +11,7 @@ import httpx
 from fencepost_client import AuthenticatedClient
 from fencepost_client.api.agents import put_agent
 from fencepost_client.api.tasks import cancel_task, create_task, get_task, retry_task
-from fencepost_client.api.work import claim, complete, heartbeat, release
+from fencepost_client.api.work import claim_task, complete_task, heartbeat, release_task
 from fencepost_client.models import AgentSpec, CancelTask, Claim, Complete, CreateTask, Heartbeat, Lease, Problem, Release
 
 AGENT = "python-counter"
@@ -40,7 +40,7 @@ def ok(reply: T | Problem | None) -> T:
 
 def next_lease() -> Lease:
     while True:
-        if leases := ok(claim.sync(AGENT, client=client, body=Claim(wait_seconds=30))).leases:
+        if leases := ok(claim_task.sync(AGENT, client=client, body=Claim(wait_seconds=30))).leases:
             return leases[0]
 
 
@@ -50,7 +50,7 @@ def work(lease: Lease) -> None:
         # Long work repeats this about every third of `lease.lease_seconds`.
         ok(heartbeat.sync(attempt, client=client, body=Heartbeat(fence=fence, progress="counting")))
         result = {"words": len(str(lease.task.input_).split())}
-        ok(complete.sync(attempt, client=client, body=Complete(fence=fence, outcome="succeeded", result=result)))
+        ok(complete_task.sync(attempt, client=client, body=Complete(fence=fence, outcome="succeeded", result=result)))
     except Refused as refused:
         if refused.problem.code != "attempt_stale":
             raise
@@ -58,7 +58,7 @@ def work(lease: Lease) -> None:
         print(f"{attempt} is stale: {refused.problem.reason}", file=sys.stderr)
         if refused.problem.reason == "cancelled":
             # Until then, or until its lease runs out, the attempt keeps its slot and blocks a retry.
-            ok(release.sync(attempt, client=client, body=Release(fence=fence)))
+            ok(release_task.sync(attempt, client=client, body=Release(fence=fence)))
 
 
 def main() -> None:
@@ -76,7 +76,7 @@ def main() -> None:
     ok(cancel_task.sync(task.id, client=client, body=CancelTask(reason="To show a stale fence")))
     work(lease)
 
-    ok(retry_task.sync(task.id, client=client, body=None))
+    ok(retry_task.sync(task.id, client=client))
     work(next_lease())
 
     task = ok(get_task.sync(task.id, client=client))

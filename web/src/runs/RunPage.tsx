@@ -61,7 +61,7 @@ function RunFacts({ run }: { run: Run }) {
           By: actor(run.created_by),
           Starts: run.state === "queued" && run.run_at && <Time at={run.run_at} />,
           Took: <Elapsed from={run.created_at} to={run.finished_at} />,
-          Deadline: !run.finished_at && run.deadline_at && <Time at={run.deadline_at} />,
+          Deadline: !run.finished_at && run.timeout_at && <Time at={run.timeout_at} />,
           Labels: labels.length > 0 && <Chips of={labels} />,
           "Concurrency key": run.concurrency?.key,
           ...sourceFacts(run.source),

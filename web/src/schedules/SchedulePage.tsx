@@ -90,7 +90,7 @@ export function SchedulePage({ id: name }: PageProps) {
           about={schedule.description}
           actions={
             <>
-              {can("tasks:write", "config:write") && <Action run={trigger}>Run now</Action>}
+              {can("tasks:write", "config:write") && <Action run={trigger}>Trigger now</Action>}
               <EditButtons editor={scheduleEditor} resource={schedule} />
             </>
           }

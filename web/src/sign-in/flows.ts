@@ -65,7 +65,7 @@ function takeLink() {
   if (place.value.path !== "/sign-in") return;
   const code = place.value.query.get("code");
   replace("#/");
-  if (code) arrive(api.post("/sign-in/link", { body: { code }, as: {} }));
+  if (code) arrive(api.post("/sign-in/links/redeem", { body: { code }, as: {} }));
 }
 
 /** Exchanges a code in the URL for a session, having first taken it out of the address bar and the history. */

@@ -13,7 +13,7 @@ import { healthOf } from "./health";
 
 function Calls({ name }: { name: string }) {
   return (
-    <Card title="Calls" flush>
+    <Card title="Deliveries" flush>
       <PagedTable
         page={usePaged("/subscriptions/{name}/deliveries", { path: { name }, query: { limit: 25 } })}
         columns={[
@@ -31,7 +31,7 @@ function Calls({ name }: { name: string }) {
             cell: (call) => <Time at={call.next_try_at ?? call.tried_at ?? call.created_at} />,
           },
         ]}
-        empty={<Empty title="No calls yet" command={`fencepost subscription test ${name}`} />}
+        empty={<Empty title="No deliveries yet" command={`fencepost subscription test ${name}`} />}
       />
     </Card>
   );
@@ -57,7 +57,7 @@ export function SubscriptionPage({ id: name }: PageProps) {
             can("config:write") && (
               <>
                 <Action run={test}>Send a test</Action>
-                <Action run={replay}>Replay failed calls</Action>
+                <Action run={replay}>Replay failed deliveries</Action>
               </>
             )
           }

@@ -11,7 +11,7 @@ pub(super) static LISTED: LazyLock<Vec<Value>> = LazyLock::new(|| {
     let document: Value = serde_json::from_str(&crate::document()).unwrap_or_default();
     let operations = Vec::from_iter(values(&document["paths"]).flat_map(values));
     let list = |tool: &Tool| {
-        let operation = operations.iter().find(|operation| operation["operationId"] == tool.operation)?;
+        let operation = operations.iter().find(|operation| operation["operationId"] == tool.name)?;
         let reply =
             ["200", "201"].iter().find_map(|status| operation["responses"][status].pointer(JSON_SCHEMA));
         Some(json!({

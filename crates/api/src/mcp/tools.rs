@@ -11,9 +11,8 @@ use serde_json::json;
 use super::call::Call;
 
 pub(super) struct Tool {
+    /// Also its operation's id in the OpenAPI document.
     pub name: &'static str,
-    /// Its id in the OpenAPI document.
-    pub operation: &'static str,
     /// What the parts of that one's path are called as arguments, in their order.
     pub path: &'static [&'static str],
     pub description: &'static str,
@@ -35,11 +34,10 @@ pub(super) enum Effect {
 }
 
 macro_rules! tools {
-    ($($name:ident = $operation:ident($($part:ident),*), $effect:ident, $permission:ident, $description:literal,
+    ($($name:ident($($part:ident),*), $effect:ident, $permission:ident, $description:literal,
         |$engine:ident, $caller:ident, $call:ident| $body:expr;)+) => {
         pub(super) const TOOLS: &[Tool] = &[$(Tool {
             name: stringify!($name),
-            operation: stringify!($operation),
             path: &[$(stringify!($part)),*],
             description: $description,
             effect: Effect::$effect,
@@ -55,38 +53,38 @@ macro_rules! tools {
 }
 
 tools! {
-    create_task = create_task(), Adds, WriteTasks,
+    create_task(), Adds, WriteTasks,
         "Make a task. With an `agent` it joins that agent's queue. Read its outcome later with get_task.",
         |engine, caller, call| {
             let key = call.key()?;
             engine.create_task(caller, call.rest()?, key).await?.value.task
         };
-    list_tasks = list_tasks(), Reads, ReadTasks,
+    list_tasks(), Reads, ReadTasks,
         "List tasks, newest first, without their inputs and results.",
         |engine, caller, call| engine.list_tasks(caller, &call.rest()?).await?;
-    get_task = get_task(task_id), Reads, ReadTasks,
-        "Read a task: its state, its result, and in `blocked_by` why it is not running.",
+    get_task(task_id), Reads, ReadTasks,
+        "Read a task: its state, its result, and in `blocked_by` why it is not running. With `wait_seconds`, wait for it to end.",
         |engine, caller, call| {
-            let (id, NoFields {}) = (call.take("task_id")?, call.rest()?);
-            engine.task(caller, id).await?
+            let id = call.take("task_id")?;
+            engine.task(caller, id, &call.rest()?).await?
         };
-    assign_task = assign_task(task_id), Sets, WriteTasks,
+    assign_task(task_id), Sets, WriteTasks,
         "Give a task to an agent. It is refused while a worker holds the task.",
         |engine, caller, call| {
             let (id, key) = (call.take("task_id")?, call.key()?);
             engine.assign_task(caller, id, call.rest()?, key).await?.value
         };
-    cancel_task = cancel_task(task_id), Destroys, WriteTasks,
+    cancel_task(task_id), Destroys, WriteTasks,
         "Cancel a task, and stop the work on it.",
         |engine, caller, call| {
             let (id, key) = (call.take("task_id")?, call.key()?);
             engine.cancel_task(caller, id, call.rest()?, key).await?.value
         };
-    list_queues = list_queues(), Reads, ReadTasks,
+    list_queues(), Reads, ReadTasks,
         "List the agents that tasks can be given to, each with its backlog.",
         |engine, caller, call| engine.list_queues(caller, &call.rest()?).await?;
 
-    claim_task = claim(agent), Adds, Work,
+    claim_task(agent), Adds, Work,
         "Take the next task in an agent's queue, under a lease. `leases` is empty if there is none.",
         |engine, caller, call| {
             let (agent, key) = (call.take("agent")?, call.key()?);
@@ -94,7 +92,7 @@ tools! {
             engine.add_attempt_refs(caller, &mut claimed.leases).await?;
             claimed
         };
-    start_task = start_task(task_id), Adds, Work,
+    start_task(task_id), Adds, Work,
         "Take exactly this task, under a lease.",
         |engine, caller, call| {
             let (id, key, NoFields {}) = (call.take("task_id")?, call.key()?, call.rest()?);
@@ -102,21 +100,21 @@ tools! {
             engine.add_attempt_refs(caller, std::slice::from_mut(&mut lease)).await?;
             lease
         };
-    heartbeat = heartbeat(attempt_id), Sets, Report,
+    heartbeat(attempt_id), Sets, Report,
         "Keep a lease for another `lease_seconds`. If it answers `attempt_stale`, stop: the task is no longer yours.",
         |engine, caller, call| {
             call.expand_ref(caller, true).await?;
             let (id, key) = (call.take("attempt_id")?, call.key()?);
             engine.heartbeat(caller, id, call.rest()?, key).await?.value
         };
-    complete_task = complete(attempt_id), Sets, Report,
+    complete_task(attempt_id), Sets, Report,
         "End your attempt at a task, as succeeded with a `result` or as failed with a `reason`.",
         |engine, caller, call| {
             call.expand_ref(caller, true).await?;
             let (id, key) = (call.take("attempt_id")?, call.key()?);
             engine.complete(caller, id, call.rest()?, key).await?.value
         };
-    release_task = release(attempt_id), Sets, Report,
+    release_task(attempt_id), Sets, Report,
         "Give a task back undone, for another worker.",
         |engine, caller, call| {
             call.expand_ref(caller, true).await?;
@@ -124,35 +122,35 @@ tools! {
             engine.release(caller, id, call.rest()?, key).await?.value
         };
 
-    start_run = start_run(workflow), Adds, WriteTasks,
+    start_run(workflow), Adds, WriteTasks,
         "Start a run of a workflow. Read its outcome later with get_run.",
         |engine, caller, call| {
             let (workflow, key) = (call.take("workflow")?, call.key()?);
             engine.start_run(caller, &workflow, call.rest()?, key).await?.value.run
         };
-    list_runs = list_runs(), Reads, ReadTasks,
+    list_runs(), Reads, ReadTasks,
         "List runs, newest first, without their steps.",
         |engine, caller, call| engine.list_runs(caller, &call.rest()?).await?;
-    get_run = get_run(run_id), Reads, ReadTasks,
+    get_run(run_id), Reads, ReadTasks,
         "Read a run, with its steps and its output. With `wait_seconds`, wait for it to end.",
         |engine, caller, call| {
             let id = call.take("run_id")?;
             engine.run(caller, id, &call.rest()?).await?
         };
 
-    send_message = send_message(), Adds, SendMessages,
+    send_message(), Adds, SendMessages,
         "Send a sealed message `to` an agent, or on a `topic`. A recipient gets it from claim_task, and acknowledges it with complete_task.",
         |engine, caller, call| {
             let key = call.key()?;
             engine.send_message(caller, call.rest()?, key).await?.value
         };
-    get_message = get_message(message_id), Reads, SendMessages,
+    get_message(message_id), Reads, SendMessages,
         "See who has acknowledged a message that you sent, and their replies. With `wait_seconds`, wait for them.",
         |engine, caller, call| {
             let id = call.take("message_id")?;
             engine.sent_message(caller, id, &call.rest()?).await?
         };
-    reply_to_message = reply_to_message(attempt_id), Sets, Work,
+    reply_to_message(attempt_id), Sets, Work,
         "Reply to the `message` in your lease. Then complete its task.",
         |engine, caller, call| {
             call.expand_ref(caller, true).await?;
@@ -160,26 +158,26 @@ tools! {
             engine.reply_to_message(caller, id, call.rest()?, key).await?.value
         };
 
-    get_memory = get_memory(scope, key), Reads, ReadOwnWork,
+    get_memory(scope, key), Reads, ReadOwnWork,
         "Read a stored JSON value. `scope` is an agent's name, or `_tenant` for what all share.",
         |engine, caller, call| {
             let (scope, key, NoFields {}) = (call.take("scope")?, call.take("key")?, call.rest()?);
             engine.memory(caller, &scope, &key).await?
         };
-    list_memory = list_memory(scope), Reads, ReadOwnWork,
+    list_memory(scope), Reads, ReadOwnWork,
         "List the stored values of an agent, or with `_tenant` those that all share.",
         |engine, caller, call| {
             let scope = call.take("scope")?;
             engine.list_memory(caller, &scope, &call.rest()?).await?
         };
-    put_memory = put_memory(scope, key), Destroys, WriteMemory,
+    put_memory(scope, key), Destroys, WriteMemory,
         "Store a JSON value, over any that the key has. With an `attempt_ref`, only while that lease holds.",
         |engine, caller, call| {
             call.expand_ref(caller, false).await?;
             let (scope, key, expected) = (call.take("scope")?, call.take("key")?, call.precondition()?);
             engine.put_memory(caller, &scope, &key, call.rest()?, expected).await?.value
         };
-    delete_memory = delete_memory(scope, key), Destroys, WriteMemory,
+    delete_memory(scope, key), Destroys, WriteMemory,
         "Delete a stored value.",
         |engine, caller, call| {
             let (scope, key, expected, NoFields {}) = (call.take("scope")?, call.take("key")?, call.precondition()?, call.rest()?);

@@ -14,7 +14,7 @@ pub(super) fn routes() -> Routes {
         .routes(routes!(create_tenant_token, list_tenant_tokens))
         .routes(routes!(create_token, list_tokens))
         .routes(routes!(revoke_token))
-        .routes(routes!(me))
+        .routes(routes!(get_me))
 }
 
 /// Mint a token for a tenant
@@ -85,6 +85,6 @@ async fn revoke_token(
 /// Who the token says you are
 #[utoipa::path(get, path = "/api/v1/me", tag = "access", security(("bearer" = [])),
     responses((status = 200, description = "The caller.", body = Me)))]
-async fn me(Known(caller): Known) -> Json<Me> {
+async fn get_me(Known(caller): Known) -> Json<Me> {
     Json(caller.me())
 }

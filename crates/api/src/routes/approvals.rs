@@ -13,11 +13,11 @@ use crate::reply::{self, Reply};
 
 pub(super) fn routes() -> Routes {
     Routes::new()
-        .routes(routes!(prepare))
+        .routes(routes!(prepare_task))
         .routes(routes!(list_approvals))
         .routes(routes!(get_approval))
-        .routes(routes!(decide))
-        .routes(routes!(ask))
+        .routes(routes!(decide_approval))
+        .routes(routes!(ask_question))
 }
 
 /// See what a task would run
@@ -25,7 +25,7 @@ pub(super) fn routes() -> Routes {
 /// It expands the request and all the skills that it reaches, and makes nothing. The report holds no input's value.
 #[utoipa::path(post, path = "/api/v1/prepare", tag = "approvals", security(("bearer" = ["tasks:write"])),
     request_body = CreateTask, responses((status = 200, description = "Ready or blocked.", body = Prepared)))]
-async fn prepare(
+async fn prepare_task(
     Auth(engine, caller): Auth<WriteTasks>,
     Body(request): Body<CreateTask>,
 ) -> Reply<Json<Prepared>> {
@@ -64,7 +64,7 @@ async fn get_approval(
     (status = 200, description = "The approval.", body = Approval),
     (status = 409, description = "The digest is wrong, or the approval is no longer pending."),
 ))]
-async fn decide(
+async fn decide_approval(
     Auth(engine, caller): Auth<DecideApprovals>,
     Target(id): Target<ApprovalId>,
     Key(key): Key,
@@ -81,7 +81,7 @@ async fn decide(
     (status = 201, description = "The approval, which is pending.", body = Approval),
     (status = 409, description = "The fence no longer holds."),
 ))]
-async fn ask(
+async fn ask_question(
     Auth(engine, caller): Auth<Work>,
     Target(id): Target<AttemptId>,
     Key(key): Key,

@@ -47,7 +47,7 @@ async fn upload_artifact(
         .ok_or_else(|| Error::invalid("Fencepost-Fence", "send the lease's fence in this header"))?;
     body::refuse_encoding(&headers)?;
     let mut upload = engine.begin_upload(&caller, id, fence.to_str().unwrap_or_default(), query).await?;
-    let mut pieces = Pieces::new(body, limits::ARTIFACT_BYTES, app.client_timeout)?;
+    let mut pieces = Pieces::new(body, limits::ARTIFACT_BYTES, app.settings.client_timeout)?;
     while let Some(piece) = pieces.next().await? {
         upload.write(&piece).await?;
     }

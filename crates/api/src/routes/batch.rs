@@ -19,7 +19,7 @@ use crate::requests;
 type BatchBody = Body<Batch, { limits::BATCH_BODY_BYTES }>;
 
 pub(super) fn routes() -> Routes {
-    Routes::new().routes(routes!(create_tasks)).routes(routes!(heartbeats)).routes(routes!(completions))
+    Routes::new().routes(routes!(create_tasks)).routes(routes!(heartbeats)).routes(routes!(complete_tasks))
 }
 
 /// Create many tasks
@@ -52,7 +52,7 @@ async fn heartbeats(Auth(engine, caller): Auth<Report>, Key(key): Key, Body(batc
 #[utoipa::path(post, path = "/api/v1/batch/completions", tag = "work", security(("bearer" = ["tasks:work"])),
     request_body = ref("#/components/schemas/CompletionBatch"),
     responses((status = 200, description = "For each item, `attempt` and `task` (without its input), or `error`.", body = BatchOutcomes)))]
-async fn completions(Auth(engine, caller): Auth<Report>, Key(key): Key, Body(batch): BatchBody) -> Reply {
+async fn complete_tasks(Auth(engine, caller): Auth<Report>, Key(key): Key, Body(batch): BatchBody) -> Reply {
     let ended = engine.completions(&caller, items(batch, decode_with_attempt)?, key).await?;
     outcomes(ended, |Ended { task, attempt }| ItemOutcome {
         status: 200,

@@ -9,7 +9,7 @@ use crate::extract::{Auth, Key, Params, Target};
 use crate::reply::{self, Reply};
 
 pub(super) fn routes() -> Routes {
-    Routes::new().routes(routes!(delegate)).routes(routes!(list_children))
+    Routes::new().routes(routes!(delegate_task)).routes(routes!(list_children))
 }
 
 /// Make a child task
@@ -20,7 +20,7 @@ pub(super) fn routes() -> Routes {
     (status = 201, description = "The child.", body = Task),
     (status = 409, description = "The fence no longer holds."),
 ))]
-async fn delegate(
+async fn delegate_task(
     Auth(engine, caller): Auth<Work>,
     Target(id): Target<AttemptId>,
     Key(key): Key,

@@ -26,8 +26,8 @@ pub(super) fn routes() -> Routes {
         .routes(routes!(list_deliveries))
         .routes(routes!(get_delivery))
         .routes(routes!(replay_delivery))
-        .routes(routes!(dry_run))
-        .routes(routes!(hook_refusals))
+        .routes(routes!(dry_run_hook))
+        .routes(routes!(get_hook_refusals))
         .routes(routes!(deliver))
         .route(&format!("{INGRESS}/"), post(deliver))
         .route(&format!("{INGRESS}/{{*rest}}"), post(deliver))
@@ -77,7 +77,7 @@ async fn replay_delivery(
 #[utoipa::path(post, path = "/api/v1/hooks/{name}/dry-run", tag = "hooks", security(("bearer" = ["config:read"])),
     params(("name" = Name, Path)), request_body = DryRun,
     responses((status = 200, description = "Its route and its task. Nothing is stored.", body = Forecast)))]
-async fn dry_run(
+async fn dry_run_hook(
     Auth(engine, caller): Auth<ReadConfig>,
     Target(name): Target<Name>,
     Body(request): Body<DryRun>,
@@ -88,7 +88,7 @@ async fn dry_run(
 /// Count what a hook has refused
 #[utoipa::path(get, path = "/api/v1/hooks/{name}/refusals", tag = "hooks", security(("bearer" = ["tasks:read"])),
     params(("name" = Name, Path)), responses((status = 200, description = "The count, and the last reasons.", body = HookRefusals)))]
-async fn hook_refusals(
+async fn get_hook_refusals(
     Auth(engine, caller): Auth<ReadTasks>,
     Target(name): Target<Name>,
 ) -> Reply<Json<HookRefusals>> {
@@ -109,11 +109,8 @@ struct Address {
 /// `tasks:write`. The delivery and its task are committed before the reply.
 #[utoipa::path(post, path = INGRESS, tag = "hooks", params(("tenant" = Name, Path), ("hook" = Name, Path),
     ("Prefer" = Option<String>, Header, nullable = false, description = "`wait=N` waits up to N seconds, and at most 60, for the task to finish.", example = "wait=1")),
-    request_body(description = "Up to 25 MiB.", content(
-        (fencepost_wire::Json = "application/json", example = json!({"action": "completed", "workflow_run": {"conclusion": "failure"}})),
-        (Object = "application/x-www-form-urlencoded"),
-        (String = "text/plain"),
-    )),
+    request_body(description = "Up to 25 MiB. A form or plain text is taken too.", content = fencepost_wire::Json,
+        example = json!({"action": "completed", "workflow_run": {"conclusion": "failure"}})),
     responses(
         (status = 200, description = "A duplicate, the answer to Slack's challenge, or with `Prefer: wait` a task that has finished.", body = Accepted),
         (status = 202, description = "It is stored: `routed`, `unmatched`, `ignored` or `error`.", body = Accepted),
@@ -131,10 +128,12 @@ async fn deliver(
     let Path(Address { tenant, hook, rest }) = address.map_err(|_| Error::not_found("hook"))?;
     let (parts, body) = request.into_parts();
     let inbox = app.engine.inbox(&tenant, &hook, requests::visit(), bearer(&parts.headers)).await?;
-    let body = body::read(body, limits::WEBHOOK_BODY_BYTES, &app.webhook_bodies, app.client_timeout).await?;
+    let body =
+        body::read(body, limits::WEBHOOK_BODY_BYTES, &app.bodies.webhooks, app.settings.client_timeout)
+            .await?;
     let incoming = Incoming::new(&rest, parts.uri.query().unwrap_or_default(), parts.headers, body);
     if let Some(bytes) = incoming.most_inflated() {
-        app.inflated_bodies.reserve(bytes, app.client_timeout).await?;
+        app.bodies.inflated.reserve(bytes, app.settings.client_timeout).await?;
     }
     let mut accepted = app.engine.deliver(&inbox, incoming).await?;
     let Some((wait, task)) = wait.zip(accepted.task_id) else {

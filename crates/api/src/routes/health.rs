@@ -9,15 +9,15 @@ use crate::reply::Reply;
 
 pub(super) fn routes() -> Routes {
     Routes::new()
-        .routes(routes!(live))
-        .routes(routes!(ready))
-        .routes(routes!(health))
-        .routes(routes!(scheduler_health))
+        .routes(routes!(get_liveness))
+        .routes(routes!(get_readiness))
+        .routes(routes!(get_health))
+        .routes(routes!(get_scheduler_health))
 }
 
 /// Whether the process is up
 #[utoipa::path(get, path = "/health/live", tag = "health", responses((status = 200, description = "It is.", body = Health)))]
-async fn live() -> Json<Health> {
+async fn get_liveness() -> Json<Health> {
     Json(Health { status: "ok".into() })
 }
 
@@ -26,9 +26,9 @@ async fn live() -> Json<Health> {
     (status = 200, description = "It should.", body = Health),
     (status = 503, description = "The database is unreachable, or the server is shutting down."),
 ))]
-async fn ready(State(app): State<App>) -> Reply<Json<Health>> {
+async fn get_readiness(State(app): State<App>) -> Reply<Json<Health>> {
     app.engine.readiness()?;
-    Ok(live().await)
+    Ok(get_liveness().await)
 }
 
 /// The readiness probe, under the API's prefix
@@ -36,8 +36,8 @@ async fn ready(State(app): State<App>) -> Reply<Json<Health>> {
     (status = 200, description = "The server is ready.", body = Health),
     (status = 503, description = "The database is unreachable, or the server is shutting down."),
 ))]
-async fn health(app: State<App>) -> Reply<Json<Health>> {
-    ready(app).await
+async fn get_health(app: State<App>) -> Reply<Json<Health>> {
+    get_readiness(app).await
 }
 
 /// Whether this replica's background passes are keeping up
@@ -45,6 +45,6 @@ async fn health(app: State<App>) -> Reply<Json<Health>> {
     (status = 200, description = "They are.", body = SchedulerHealth),
     (status = 503, description = "A pass is overdue."),
 ))]
-async fn scheduler_health(State(app): State<App>) -> Reply<Json<SchedulerHealth>> {
+async fn get_scheduler_health(State(app): State<App>) -> Reply<Json<SchedulerHealth>> {
     Ok(Json(app.engine.scheduler_health()?))
 }

@@ -12,7 +12,7 @@ use crate::reply::{self, Reply};
 
 pub(super) fn routes() -> Routes {
     Routes::new()
-        .routes(routes!(jwks))
+        .routes(routes!(get_jwks))
         .routes(routes!(list_keys))
         .routes(routes!(rotate_keys))
         .routes(routes!(add_master_key))
@@ -21,7 +21,7 @@ pub(super) fn routes() -> Routes {
 
 /// The installation's public keys
 #[utoipa::path(get, path = "/.well-known/jwks.json", tag = "access", responses((status = 200, description = "The keys.", body = Jwks)))]
-async fn jwks(State(app): State<App>) -> Json<Jwks> {
+async fn get_jwks(State(app): State<App>) -> Json<Jwks> {
     Json(app.engine.jwks().await)
 }
 

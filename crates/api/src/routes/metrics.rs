@@ -8,13 +8,13 @@ use crate::extract::Auth;
 use crate::reply::Reply;
 
 pub(super) fn routes() -> Routes {
-    Routes::new().routes(routes!(metrics)).routes(routes!(metrics_at_root))
+    Routes::new().routes(routes!(get_metrics)).routes(routes!(get_metrics_at_root))
 }
 
 /// This replica's metrics, and the queue's
 #[utoipa::path(get, path = "/api/v1/metrics", tag = "health", security(("bearer" = ["metrics:read"])),
     responses((status = 200, description = "In Prometheus's text format.", body = String, content_type = "text/plain")))]
-async fn metrics(Auth(engine, caller): Auth<ReadMetrics>) -> Reply {
+async fn get_metrics(Auth(engine, caller): Auth<ReadMetrics>) -> Reply {
     let text = engine.metrics(&caller).await?;
     Ok(([(header::CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], text).into_response())
 }
@@ -22,6 +22,6 @@ async fn metrics(Auth(engine, caller): Auth<ReadMetrics>) -> Reply {
 /// The metrics, where Prometheus looks by default
 #[utoipa::path(get, path = "/metrics", tag = "health", security(("bearer" = ["metrics:read"])),
     responses((status = 200, description = "In Prometheus's text format.", body = String, content_type = "text/plain")))]
-async fn metrics_at_root(auth: Auth<ReadMetrics>) -> Reply {
-    metrics(auth).await
+async fn get_metrics_at_root(auth: Auth<ReadMetrics>) -> Reply {
+    get_metrics(auth).await
 }

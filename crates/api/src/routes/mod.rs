@@ -10,6 +10,7 @@ mod deliveries;
 mod events;
 mod health;
 mod hooks;
+mod installation;
 mod issuers;
 mod keys;
 mod logs;
@@ -47,6 +48,7 @@ pub(crate) fn all() -> Routes {
         events::routes,
         health::routes,
         hooks::routes,
+        installation::routes,
         issuers::routes,
         keys::routes,
         logs::routes,

@@ -8,7 +8,7 @@ use crate::extract::{Auth, Params, Target};
 use crate::reply::Reply;
 
 pub(super) fn routes() -> Routes {
-    Routes::new().routes(routes!(task_receipt)).routes(routes!(run_receipt))
+    Routes::new().routes(routes!(get_task_receipt)).routes(routes!(get_run_receipt))
 }
 
 /// Get a task's receipt
@@ -17,7 +17,7 @@ pub(super) fn routes() -> Routes {
     (status = 200, description = "The same bytes on every request.", body = Receipt),
     (status = 409, description = "The task is not finished."),
 ))]
-async fn task_receipt(
+async fn get_task_receipt(
     Auth(engine, caller): Auth<ReadTasks>,
     Target(id): Target<TaskId>,
     Params(query): Params<ReceiptQuery>,
@@ -33,7 +33,7 @@ async fn task_receipt(
     (status = 200, description = "The same bytes on every request.", body = Receipt),
     (status = 409, description = "The run is not finished."),
 ))]
-async fn run_receipt(
+async fn get_run_receipt(
     Auth(engine, caller): Auth<ReadTasks>,
     Target(id): Target<RunId>,
     Params(query): Params<ReceiptQuery>,

@@ -189,7 +189,7 @@ async fn call_back(
     let (run, token) = address.map(|path| path.0).unwrap_or_default();
     let (callback, (parts, body)) = (app.engine.callback(&run, &token)?, request.into_parts());
     body::refuse_encoding(&parts.headers)?;
-    let bytes = body::read(body, limits::PAYLOAD_BYTES, &app.api_bodies, app.client_timeout).await?;
+    let bytes = body::read(body, limits::PAYLOAD_BYTES, &app.bodies.api, app.settings.client_timeout).await?;
     let text = String::from_utf8_lossy(&bytes);
     let text = Some(text.trim_start_matches('\u{feff}')).filter(|text| !text.is_empty());
     let payload = text

@@ -15,8 +15,8 @@ pub(super) fn routes() -> Routes {
     Routes::new()
         .routes(routes!(list_schedules))
         .routes(routes!(put_schedule, get_schedule, delete_schedule))
-        .routes(routes!(upcoming))
-        .routes(routes!(schedule_history))
+        .routes(routes!(list_upcoming))
+        .routes(routes!(list_schedule_history))
         .routes(routes!(trigger_schedule))
 }
 
@@ -69,7 +69,7 @@ async fn delete_schedule(
 /// List a schedule's next ticks
 #[utoipa::path(get, path = "/api/v1/schedules/{name}/upcoming", tag = "schedules", security(("bearer" = ["config:read"])),
     params(("name" = Name, Path), UpcomingQuery), responses((status = 200, description = "Soonest first.", body = Upcoming)))]
-async fn upcoming(
+async fn list_upcoming(
     Auth(engine, caller): Auth<ReadConfig>,
     Target(name): Target<Name>,
     Params(query): Params<UpcomingQuery>,
@@ -81,7 +81,7 @@ async fn upcoming(
 #[utoipa::path(get, path = "/api/v1/schedules/{name}/history", tag = "schedules",
     security(("bearer" = ["tasks:read"]), ("bearer" = ["config:read"])), params(("name" = Name, Path), PageQuery),
     responses((status = 200, description = "The last 1,000, newest first.", body = Page<Tick>)))]
-async fn schedule_history(
+async fn list_schedule_history(
     Auth(engine, caller): Auth<ReadStanding>,
     Target(name): Target<Name>,
     Params(query): Params<PageQuery>,

@@ -39,7 +39,7 @@ async fn create_sign_in_link(
 }
 
 /// Sign in with a link's code
-#[utoipa::path(post, path = "/api/v1/sign-in/link", tag = "access", request_body = RedeemLink, responses(
+#[utoipa::path(post, path = "/api/v1/sign-in/links/redeem", tag = "access", request_body = RedeemLink, responses(
     (status = 200, description = "The session.", body = Session),
     (status = 401, description = "The link has been used, or has expired."),
     (status = 409, description = "The chain of tokens that minted one another is too long."),

@@ -2,8 +2,8 @@ use axum::Json;
 use axum::http::StatusCode;
 use fencepost_engine::permission::{ReadConfig, WriteConfig};
 use fencepost_wire::{
-    Dispatch, Name, Page, PageQuery, ReplayDispatches, Replayed, Subscription, SubscriptionSpec,
-    TestSubscription,
+    Name, Page, PageQuery, ReplaySubscription, Replayed, Subscription, SubscriptionDelivery,
+    SubscriptionSpec, TestSubscription,
 };
 use utoipa_axum::routes;
 
@@ -16,8 +16,8 @@ pub(super) fn routes() -> Routes {
     Routes::new()
         .routes(routes!(list_subscriptions))
         .routes(routes!(put_subscription, get_subscription, delete_subscription))
-        .routes(routes!(list_dispatches))
-        .routes(routes!(replay_dispatches))
+        .routes(routes!(list_subscription_deliveries))
+        .routes(routes!(replay_subscription_deliveries))
         .routes(routes!(test_subscription))
 }
 
@@ -69,26 +69,26 @@ async fn delete_subscription(
 
 /// List what a subscription has sent, and has yet to
 #[utoipa::path(get, path = "/api/v1/subscriptions/{name}/deliveries", tag = "subscriptions", security(("bearer" = ["config:read"])),
-    params(("name" = Name, Path), PageQuery), responses((status = 200, description = "Newest first.", body = Page<Dispatch>)))]
-async fn list_dispatches(
+    params(("name" = Name, Path), PageQuery), responses((status = 200, description = "Newest first.", body = Page<SubscriptionDelivery>)))]
+async fn list_subscription_deliveries(
     Auth(engine, caller): Auth<ReadConfig>,
     Target(name): Target<Name>,
     Params(query): Params<PageQuery>,
-) -> Reply<Json<Page<Dispatch>>> {
+) -> Reply<Json<Page<SubscriptionDelivery>>> {
     Ok(Json(engine.list_dispatches(&caller, &name, &query).await?))
 }
 
 /// Send again
 #[utoipa::path(post, path = "/api/v1/subscriptions/{name}/replay", tag = "subscriptions", security(("bearer" = ["config:write"])),
-    params(("name" = Name, Path)), request_body = Option<ReplayDispatches>, responses(
+    params(("name" = Name, Path)), request_body = Option<ReplaySubscription>, responses(
     (status = 200, description = "How many are pending again.", body = Replayed),
     (status = 409, description = "The subscription is switched off."),
 ))]
-async fn replay_dispatches(
+async fn replay_subscription_deliveries(
     Auth(engine, caller): Auth<WriteConfig>,
     Target(name): Target<Name>,
     Key(key): Key,
-    Body(request): Body<ReplayDispatches>,
+    Body(request): Body<ReplaySubscription>,
 ) -> Reply {
     reply::ok(engine.replay_dispatches(&caller, &name, request, key).await?)
 }
@@ -98,7 +98,7 @@ async fn replay_dispatches(
 /// It goes the way that any event does, but is tried only once. The reply waits up to 15 seconds for that.
 #[utoipa::path(post, path = "/api/v1/subscriptions/{name}/test", tag = "subscriptions", security(("bearer" = ["config:write"])),
     params(("name" = Name, Path)), request_body = Option<TestSubscription>, responses(
-    (status = 200, description = "How it went: see `state`.", body = Dispatch),
+    (status = 200, description = "How it went: see `state`.", body = SubscriptionDelivery),
     (status = 409, description = "The subscription is switched off."),
 ))]
 async fn test_subscription(

@@ -4,7 +4,7 @@ use fencepost_engine::Replayable;
 use fencepost_engine::permission::{ReadTasks, Report, WriteTasks};
 use fencepost_wire::{
     AssignTask, Attempt, BulkCancel, BulkOutcome, BulkRetry, CancelTask, CreateTask, NoFields, Page,
-    PageQuery, ResolveTask, Task, TaskId, TaskQuery,
+    PageQuery, ResolveTask, Task, TaskId, TaskQuery, WaitQuery,
 };
 use utoipa_axum::routes;
 
@@ -67,11 +67,15 @@ async fn list_tasks(
     Ok(Json(engine.list_tasks(&caller, &query).await?))
 }
 
-/// Read a task
-#[utoipa::path(get, path = "/api/v1/tasks/{id}", tag = "tasks", security(("bearer" = ["tasks:read"])), params(("id" = TaskId, Path)),
+/// Read a task, or wait until it has finished or is uncertain
+#[utoipa::path(get, path = "/api/v1/tasks/{id}", tag = "tasks", security(("bearer" = ["tasks:read"])), params(("id" = TaskId, Path), WaitQuery),
     responses((status = 200, description = "The task.", body = Task)))]
-async fn get_task(Auth(engine, caller): Auth<ReadTasks>, Target(id): Target<TaskId>) -> Reply<Json<Task>> {
-    Ok(Json(engine.task(&caller, id).await?))
+async fn get_task(
+    Auth(engine, caller): Auth<ReadTasks>,
+    Target(id): Target<TaskId>,
+    Params(query): Params<WaitQuery>,
+) -> Reply<Json<Task>> {
+    Ok(Json(engine.task(&caller, id, &query).await?))
 }
 
 /// List a task's attempts

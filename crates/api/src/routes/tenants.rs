@@ -1,7 +1,9 @@
 use axum::Json;
 use axum::http::StatusCode;
 use fencepost_engine::permission::Operate;
-use fencepost_wire::{CreateTenant, Name, NoFields, Page, PageQuery, Retention, Tenant, TenantLimits};
+use fencepost_wire::{
+    CreateTenant, Name, NoFields, Page, PageQuery, Retention, Tenant, TenantCommand, TenantLimits,
+};
 use utoipa_axum::routes;
 
 use super::Routes;
@@ -14,6 +16,8 @@ pub(super) fn routes() -> Routes {
         .routes(routes!(create_tenant, list_tenants))
         .routes(routes!(get_tenant, delete_tenant))
         .routes(routes!(suspend_tenant))
+        .routes(routes!(unsuspend_tenant))
+        .routes(routes!(pause_tenant))
         .routes(routes!(resume_tenant))
         .routes(routes!(put_tenant_limits, get_tenant_limits))
         .routes(routes!(put_retention, get_retention))
@@ -95,10 +99,38 @@ async fn suspend_tenant(
     Key(key): Key,
     _: Body<NoFields>,
 ) -> Reply {
-    reply::ok(engine.set_suspended(&caller, &slug, true, key).await?)
+    reply::ok(engine.steer_tenant(&caller, &slug, TenantCommand::Suspend, key).await?)
 }
 
 /// End a tenant's suspension
+#[utoipa::path(post, path = "/api/v1/tenants/{slug}/unsuspend", tag = "access", security(("bearer" = ["operator"])),
+    params(("slug" = Name, Path)), request_body = Option<NoFields>,
+    responses((status = 200, description = "The tenant.", body = Tenant)))]
+async fn unsuspend_tenant(
+    Auth(engine, caller): Auth<Operate>,
+    Target(slug): Target<Name>,
+    Key(key): Key,
+    _: Body<NoFields>,
+) -> Reply {
+    reply::ok(engine.steer_tenant(&caller, &slug, TenantCommand::Unsuspend, key).await?)
+}
+
+/// Pause a tenant
+///
+/// It goes on taking tasks, and starts no attempt. Those that are live may finish.
+#[utoipa::path(post, path = "/api/v1/tenants/{slug}/pause", tag = "access", security(("bearer" = ["operator"])),
+    params(("slug" = Name, Path)), request_body = Option<NoFields>,
+    responses((status = 200, description = "The tenant.", body = Tenant)))]
+async fn pause_tenant(
+    Auth(engine, caller): Auth<Operate>,
+    Target(slug): Target<Name>,
+    Key(key): Key,
+    _: Body<NoFields>,
+) -> Reply {
+    reply::ok(engine.steer_tenant(&caller, &slug, TenantCommand::Pause, key).await?)
+}
+
+/// End a tenant's pause
 #[utoipa::path(post, path = "/api/v1/tenants/{slug}/resume", tag = "access", security(("bearer" = ["operator"])),
     params(("slug" = Name, Path)), request_body = Option<NoFields>,
     responses((status = 200, description = "The tenant.", body = Tenant)))]
@@ -108,7 +140,7 @@ async fn resume_tenant(
     Key(key): Key,
     _: Body<NoFields>,
 ) -> Reply {
-    reply::ok(engine.set_suspended(&caller, &slug, false, key).await?)
+    reply::ok(engine.steer_tenant(&caller, &slug, TenantCommand::Resume, key).await?)
 }
 
 /// Set how long a tenant's history is kept

@@ -14,8 +14,8 @@ use crate::reply::Reply;
 pub(super) fn routes() -> Routes {
     Routes::new()
         .routes(routes!(put_budgets, get_budgets))
-        .routes(routes!(usage))
-        .routes(routes!(stats))
+        .routes(routes!(get_usage))
+        .routes(routes!(get_stats))
         .routes(routes!(list_queues))
         .routes(routes!(get_queue))
 }
@@ -48,7 +48,7 @@ async fn get_budgets(
 /// Sum usage by day, agent and label
 #[utoipa::path(get, path = "/api/v1/usage", tag = "usage", security(("bearer" = ["tasks:read"])), params(UsageQuery),
     responses((status = 200, description = "The sums.", body = UsageReport)))]
-async fn usage(
+async fn get_usage(
     Auth(engine, caller): Auth<ReadTasks>,
     Params(query): Params<UsageQuery>,
 ) -> Reply<Json<UsageReport>> {
@@ -58,7 +58,7 @@ async fn usage(
 /// Counts, outcomes and waiting times over a period
 #[utoipa::path(get, path = "/api/v1/stats", tag = "usage", security(("bearer" = ["tasks:read"])), params(StatsQuery),
     responses((status = 200, description = "The statistics.", body = Stats)))]
-async fn stats(
+async fn get_stats(
     Auth(engine, caller): Auth<ReadTasks>,
     Params(query): Params<StatsQuery>,
 ) -> Reply<Json<Stats>> {

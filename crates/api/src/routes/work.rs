@@ -13,12 +13,12 @@ use crate::reply::{self, Reply};
 pub(super) fn routes() -> Routes {
     Routes::new()
         .routes(routes!(announce_push))
-        .routes(routes!(claim))
+        .routes(routes!(claim_task))
         .routes(routes!(start_task))
         .routes(routes!(heartbeat))
-        .routes(routes!(complete))
-        .routes(routes!(release))
-        .routes(routes!(take_over))
+        .routes(routes!(complete_task))
+        .routes(routes!(release_task))
+        .routes(routes!(take_over_attempt))
 }
 
 /// Claim an agent's next tasks
@@ -27,7 +27,7 @@ pub(super) fn routes() -> Routes {
 #[utoipa::path(post, path = "/api/v1/agents/{name}/claim", tag = "work", security(("bearer" = ["tasks:work"])),
     params(("name" = Name, Path)), request_body = Option<Claim>,
     responses((status = 200, description = "The leases, perhaps none.", body = Claimed)))]
-async fn claim(
+async fn claim_task(
     Auth(engine, caller): Auth<Work>,
     Target(agent): Target<Name>,
     Key(key): Key,
@@ -76,7 +76,7 @@ async fn heartbeat(
     (status = 200, description = "The attempt and its task.", body = Ended),
     (status = 409, description = "The fence no longer holds."),
 ))]
-async fn complete(
+async fn complete_task(
     Auth(engine, caller): Auth<Report>,
     Target(id): Target<AttemptId>,
     Key(key): Key,
@@ -93,7 +93,7 @@ async fn complete(
     (status = 200, description = "The attempt and its task.", body = Ended),
     (status = 409, description = "The fence no longer holds."),
 ))]
-async fn release(
+async fn release_task(
     Auth(engine, caller): Auth<Report>,
     Target(id): Target<AttemptId>,
     Key(key): Key,
@@ -110,7 +110,7 @@ async fn release(
     (status = 200, description = "The lease, under the next generation.", body = Lease),
     (status = 409, description = "The attempt is no longer live."),
 ))]
-async fn take_over(
+async fn take_over_attempt(
     Auth(engine, caller): Auth<Work>,
     Target(id): Target<AttemptId>,
     Key(key): Key,

@@ -128,7 +128,7 @@ pub fn slack_message(account: Option<&Account>, link: &str) -> Value {
 pub fn slack_approval(approval: &Approval, link: &str) -> Value {
     let by = approval.decided_by.as_ref().map(|by| format!("By {}", by.subject)).unwrap_or_default();
     let (standing, more) = match approval.state {
-        ApprovalState::Pending => ("Needs a decision", format!("fencepost approval show {}", approval.id)),
+        ApprovalState::Pending => ("Needs a decision", format!("fencepost approval get {}", approval.id)),
         ApprovalState::Approved => ("Approved", by),
         ApprovalState::Rejected => ("Rejected", by),
         ApprovalState::Expired => ("Expired", String::new()),

@@ -106,7 +106,7 @@ fn shape(spec: &WorkflowSpec, id: &str, step: &Step, problems: &mut Problems) {
         StepKind::Sleep if step.until.is_none() => {
             needed("seconds", &"or `until` is needed for the kind `sleep`")
         }
-        StepKind::Memory if step.action == Some(MemoryAction::Set) => needed("value", &"is needed for `set`"),
+        StepKind::Memory if step.action == Some(MemoryAction::Put) => needed("value", &"is needed for `put`"),
         StepKind::Signal if id.parse::<Name>().is_err() => {
             needed("name", &"is needed, since the step's id is not a name")
         }
@@ -118,7 +118,7 @@ fn shape(spec: &WorkflowSpec, id: &str, step: &Step, problems: &mut Problems) {
     {
         problems.add(format_args!("{at}{field}"), format_args!("is no field of the kind `{kind}`"));
     }
-    let writes = step.action == Some(MemoryAction::Set);
+    let writes = step.action == Some(MemoryAction::Put);
     for (field, is_wrong, why) in [
         ("until", step.until.is_some() && step.seconds.is_some(), "cannot be set with `seconds`"),
         (
@@ -134,9 +134,9 @@ fn shape(spec: &WorkflowSpec, id: &str, step: &Step, problems: &mut Problems) {
         (
             "value",
             kind == StepKind::Memory && !writes && step.value.is_some(),
-            "is only for the action `set`",
+            "is only for the action `put`",
         ),
-        ("ttl_seconds", !writes && step.ttl_seconds.is_some(), "is only for the action `set`"),
+        ("ttl_seconds", !writes && step.ttl_seconds.is_some(), "is only for the action `put`"),
         (
             "for_each",
             step.for_each.as_ref().is_some_and(|list| !list.as_str().starts_with(['"', '['])),

@@ -78,7 +78,7 @@ fn examine(at: &str, step: &Step, reached: &Reached, walk: &mut Walk<'_>, summar
         || (step.method.is_none() && step.body.is_none());
     if (is_task && skill.is_none())
         || !only_reads
-        || matches!(step.action, Some(MemoryAction::Set | MemoryAction::Delete))
+        || matches!(step.action, Some(MemoryAction::Put | MemoryAction::Delete))
     {
         summary.mutating.push(format!("step {at}"));
     }

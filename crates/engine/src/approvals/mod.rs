@@ -3,8 +3,6 @@
 pub(crate) mod ledger;
 mod review;
 
-use std::time::Duration;
-
 use fencepost_domain::approval::{self, Decider};
 use fencepost_domain::{canonical, check, digest, plan};
 use fencepost_store::{ApprovalFilter, Author, Position, Tx};
@@ -18,7 +16,7 @@ use serde_json::json;
 
 use crate::idempotency::Change;
 use crate::open_task::OpenTask;
-use crate::paging::{Paging, in_query};
+use crate::paging::Paging;
 use crate::permission::{DecideApprovals, ReadOwnWork, ReadTasks, Work};
 use crate::runs::Session;
 use crate::{Caller, Can, Engine, IdempotencyKey, Replayable, artifacts, compute};
@@ -62,8 +60,7 @@ impl Engine {
         id: ApprovalId,
         query: &WaitQuery,
     ) -> Result<Approval> {
-        let wait = check::range("wait_seconds", query.wait_seconds.unwrap_or(0), 0..=limits::WAIT_SECONDS)
-            .map_err(in_query)?;
+        let wait = crate::paging::wait(query.wait_seconds)?;
         self.catch_up_on_reviews(caller).await;
         let found = read(&mut self.begin(caller).await?, caller, id, true).await?;
         if !caller.has(Scope::TasksRead)
@@ -71,10 +68,10 @@ impl Engine {
         {
             return Err(missing());
         }
-        if wait == 0 {
+        if wait.is_zero() {
             return Ok(found);
         }
-        let (tenant, wait) = (caller.tenant(), Duration::from_secs(wait.into()));
+        let tenant = caller.tenant();
         let reread = || async move { self.store.begin(tenant).await?.approval(id, None, false).await };
         Ok(
             match self

@@ -2,7 +2,7 @@
 
 use data_encoding::BASE64URL_NOPAD;
 use fencepost_domain::digest::{self, Digest};
-use fencepost_store::{Author, Invitation, Tx};
+use fencepost_store::{Invitation, Tx};
 use fencepost_wire::{Code, CreateToken, Error, Name, RedeemLink, Result, Scope, Session, SignInLink};
 
 use super::{Visit, system_author};
@@ -59,7 +59,7 @@ impl Engine {
             tx.find_token(id).await?.filter(|found| found.token.revoked_at.is_none()).ok_or_else(spent)?;
         }
         let slug = tx.slug().await?.ok_or_else(spent)?;
-        let minter = Author { actor: minter, request_id: Some(visit.request_id.clone()) };
+        let minter = visit.author(minter);
         let token = tokens::insert(&mut tx, &grant, &minter, &minters).await?;
         self.commit(tx).await?;
         self.fresh_signers().await?;

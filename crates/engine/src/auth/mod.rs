@@ -34,19 +34,24 @@ pub(crate) fn cache() -> Cache {
 /// One request at any front door. It learns who is calling, so that a refusal can be put in that tenant's log.
 pub struct Visit {
     pub request_id: Arc<str>,
+    traceparent: Option<Arc<str>>,
     pub(crate) known: OnceLock<(TenantId, Actor)>,
     /// The hook that it was sent to.
     pub(crate) hook: OnceLock<(TenantId, Name)>,
 }
 
 impl Visit {
-    pub fn new(request_id: Arc<str>) -> Self {
-        Self { request_id, known: OnceLock::new(), hook: OnceLock::new() }
+    pub fn new(request_id: Arc<str>, traceparent: Option<Arc<str>>) -> Self {
+        Self { request_id, traceparent, known: OnceLock::new(), hook: OnceLock::new() }
     }
 
     pub(crate) fn recognise(&self, tenant: TenantId, actor: Actor) -> Author {
         self.known.get_or_init(|| (tenant, actor.clone()));
-        Author { actor, request_id: Some(self.request_id.clone()) }
+        self.author(actor)
+    }
+
+    pub(crate) fn author(&self, actor: Actor) -> Author {
+        Author { actor, request_id: Some(self.request_id.clone()), traceparent: self.traceparent.clone() }
     }
 }
 
@@ -84,7 +89,7 @@ fn now() -> f64 {
 }
 
 pub(crate) fn system_author(subject: &str) -> Author {
-    Author { actor: Actor { issuer: "system".into(), subject: subject.into() }, request_id: None }
+    Actor { issuer: "system".into(), subject: subject.into() }.into()
 }
 
 /// When a request that stays open should call [`Engine::reauthenticate`].

@@ -169,8 +169,7 @@ impl Engine {
         };
         match decision {
             hook::Decision::Run { workflow, run, dedupe_key } => {
-                let (author, (request, source)) =
-                    (fencepost_store::Author { actor: sender, request_id: None }, *run);
+                let (author, (request, source)) = (fencepost_store::Author::from(sender), *run);
                 match crate::runs::vet_start(
                     &mut self.begin(caller).await?,
                     &workflow,

@@ -10,7 +10,7 @@ use std::time::Duration;
 use chrono::{DateTime, Utc};
 use fencepost_domain::fence::FenceKey;
 use fencepost_domain::jose::SigningKey;
-use fencepost_store::{self as store, INSTALLATION, SealedKey, Store, Tx};
+use fencepost_store::{self as store, INSTALLATION, Inspection, SealedKey, Store, Tx};
 use fencepost_wire::{Jwks, KeyPurpose};
 pub use sealing::MasterKey;
 use sealing::{KeyBytes, Sealer, key_bytes, random_key};
@@ -35,6 +35,12 @@ pub enum OpenError {
 /// Whether some master key has been used with this database.
 pub async fn has_keys(store: &Store) -> Result<bool, OpenError> {
     Ok(!store.begin(INSTALLATION).await?.keys().await?.is_empty())
+}
+
+impl MasterKey {
+    pub fn opens(&self, database: &Inspection) -> bool {
+        open_root(self, &database.keys).is_some()
+    }
 }
 
 pub(crate) struct Keys {

@@ -110,7 +110,7 @@ impl Engine {
         mut secrets: Vec<Secret>,
     ) -> Result<Target> {
         let url = subscription::address(spec)?;
-        self.egress.policy.check_url(&url).map_err(|why| Error::invalid("url", why))?;
+        self.egress.check_url(&url).map_err(|why| Error::invalid("url", why))?;
         for (position, name) in spec.secret_names.iter().enumerate() {
             let field = format!("secret_names[{position}]");
             let secret = self.secret_for(tx, &field, name, &url).await?;

@@ -8,7 +8,7 @@ use fencepost_store::{
     Definition, DueDispatch, EventFilter, NewEvent, Outbox, Subject, Tried, Tx, event_position,
 };
 use fencepost_wire::{
-    DispatchState, Event, Name, Result, SubscriptionKind, SubscriptionSpec, TenantId, limits,
+    Event, Name, Result, SubscriptionDeliveryState, SubscriptionKind, SubscriptionSpec, TenantId, limits,
 };
 use futures_util::future::join_all;
 use http::StatusCode;
@@ -219,16 +219,17 @@ fn tried(dispatch: &DueDispatch, outcome: &Result<Sent, Trouble>) -> Tried {
         retry_in: None,
     };
     match outcome {
-        Ok(Sent::Delivered(status)) => ended(DispatchState::Delivered, Some(*status), None),
-        Ok(Sent::Skipped(why)) => ended(DispatchState::Skipped, None, Some(why)),
+        Ok(Sent::Delivered(status)) => ended(SubscriptionDeliveryState::Delivered, Some(*status), None),
+        Ok(Sent::Skipped(why)) => ended(SubscriptionDeliveryState::Skipped, None, Some(why)),
         Err(Trouble { status, detail, pause, is_final }) => {
-            let (tries, failed) = (dispatch.tries + 1, ended(DispatchState::Failed, *status, Some(detail)));
+            let (tries, failed) =
+                (dispatch.tries + 1, ended(SubscriptionDeliveryState::Failed, *status, Some(detail)));
             if *is_final || tries >= MAX_TRIES || dispatch.event.kind == TEST_EVENT {
                 return failed;
             }
             let backoff = subscription::backoff(tries, dispatch.id.0.as_bytes()[15]);
             Tried {
-                state: DispatchState::Pending,
+                state: SubscriptionDeliveryState::Pending,
                 retry_in: Some(backoff.max(pause.unwrap_or_default())),
                 ..failed
             }

@@ -16,7 +16,7 @@ impl Engine {
     /// Checks that the URL may be called with this secret: when the agent is put, and before every call.
     pub(crate) async fn wake_target(&self, tx: &mut Tx, url: &str, secret: &Name) -> Result<Target> {
         let url = parse_url(url).map_err(|why| Error::invalid("wake_url", why))?;
-        self.egress.policy.check_url(&url).map_err(|why| Error::invalid("wake_url", why))?;
+        self.egress.check_url(&url).map_err(|why| Error::invalid("wake_url", why))?;
         let secret = self.secret_for(tx, "wake_secret_name", secret, &url).await?;
         signature::check_signing_secret("wake_secret_name", &secret)?;
         Ok(Target { url, secrets: vec![secret] })

@@ -3,7 +3,7 @@
 use chrono::Utc;
 use fencepost_domain::hook::Request;
 use fencepost_domain::hook::signature::Format;
-use fencepost_wire::{DispatchId, Event, Json, Task};
+use fencepost_wire::{Event, Json, SubscriptionDeliveryId, Task};
 use http::{HeaderName, HeaderValue, Method, header};
 use serde::Serialize;
 
@@ -29,7 +29,7 @@ impl Engine {
     pub(super) async fn post_signed(
         &self,
         target: &Target,
-        id: DispatchId,
+        id: SubscriptionDeliveryId,
         body: &Json,
     ) -> Result<Sent, Trouble> {
         let mut call = Call::new(Method::POST, target.url.clone(), CALL_WITHIN, 0);

@@ -65,7 +65,7 @@ impl Walk<'_, '_> {
         let is_first = run.reason.replace(reason.into()).is_none();
         let spares_handlers = is_first && self.graph.nodes.iter().any(|node| self.graph.is_handling(node));
         if spares_handlers {
-            run.deadline_at = Some(self.now + GRACE);
+            run.timeout_at = Some(self.now + GRACE);
         }
         self.halt(spares_handlers, reason, &[]).await
     }
@@ -175,7 +175,9 @@ impl Walk<'_, '_> {
             Source { kind: SourceKind::Run, run_id: Some(run.id), ..Source::default() },
             Origin { parent: None, chain: lineage.chain, requester: Some(lineage.requester) },
         );
-        triggers::start_unasked(self.session, &run.workflow, request, source, &author, origin).await
+        // A trace of its own, or one would never end.
+        triggers::start_unasked(self.session, &run.workflow, request, source, &author.actor.into(), origin)
+            .await
     }
 
     /// For a retry. What has succeeded is kept, unless it came after a step that broke, or is `from` or after it.
@@ -207,7 +209,7 @@ impl Walk<'_, '_> {
         self.session.tx.refill_budgets(BudgetOwner::Run(id)).await?;
         self.record.revision += 1;
         let run = &mut self.record.run;
-        (run.state, run.reason, run.finished_at, run.deadline_at) = (RunState::Queued, None, None, None);
+        (run.state, run.reason, run.finished_at, run.timeout_at) = (RunState::Queued, None, None, None);
         self.session.tell("run.retried", run, json!({"from": from}), true);
         Ok(())
     }

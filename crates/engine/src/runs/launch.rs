@@ -102,6 +102,7 @@ impl Walk<'_, '_> {
                 subject: self.record.run.workflow.as_str().into(),
             },
             request_id: None,
+            traceparent: self.record.lineage.traceparent.clone(),
         }
     }
 

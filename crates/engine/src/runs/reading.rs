@@ -1,9 +1,7 @@
 //! Runs as callers see them.
 
 use std::collections::HashMap;
-use std::time::Duration;
 
-use fencepost_domain::check;
 use fencepost_domain::workflow::Node;
 use fencepost_store::{Position, RunFilter, StoredRun, Tx};
 use fencepost_wire::{
@@ -12,15 +10,14 @@ use fencepost_wire::{
 };
 
 use super::read;
-use crate::paging::{Paging, in_query};
+use crate::paging::Paging;
 use crate::permission::ReadTasks;
 use crate::{Caller, Can, Engine};
 
 impl Engine {
     pub async fn run(&self, caller: &Can<ReadTasks>, id: RunId, query: &RunWaitQuery) -> Result<Run> {
-        let wait = check::range("wait_seconds", query.wait_seconds.unwrap_or(0), 0..=limits::WAIT_SECONDS)
-            .map_err(in_query)?;
-        if wait > 0 {
+        let wait = crate::paging::wait(query.wait_seconds)?;
+        if !wait.is_zero() {
             read(&mut self.begin(caller).await?, caller, id).await?;
             let reread = || async move {
                 Ok(self.store.begin(caller.tenant()).await?.run(id).await?.map(|stored| stored.record.run))
@@ -28,8 +25,7 @@ impl Engine {
             let is_news = |run: &Run| {
                 run.state.is_finished() || query.after_version.is_some_and(|seen| run.version > seen)
             };
-            self.watch(caller.tenant(), Some(caller), Duration::from_secs(wait.into()), reread, is_news)
-                .await;
+            self.watch(caller.tenant(), Some(caller), wait, reread, is_news).await;
             self.reauthenticate(caller).await?;
         }
         self.show_run(&mut self.begin(caller).await?, caller, id).await

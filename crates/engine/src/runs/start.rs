@@ -101,6 +101,7 @@ impl Session<'_> {
                 payers: Vec::new(),
                 covers: Vec::new(),
                 breadth: 1,
+                traceparent: author.traceparent.clone(),
             },
         };
         lineage.chain.retain(|earlier| *earlier != workflow.name);
@@ -126,7 +127,7 @@ impl Session<'_> {
             reason: None,
             created_by: author.actor.clone(),
             run_at: request.run_at.max(debounce.map(|seconds| now + TimeDelta::seconds(seconds.into()))),
-            deadline_at: None,
+            timeout_at: None,
             created_at: now,
             updated_at: now,
             finished_at: None,

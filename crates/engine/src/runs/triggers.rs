@@ -48,10 +48,7 @@ impl Engine {
         fitting.sort_by_key(|event| event.id);
         fitting.dedup_by_key(|event| event.id);
 
-        let author = Author {
-            actor: Actor { issuer: Actor::WORKFLOWS.into(), subject: name.as_str().into() },
-            request_id: None,
-        };
+        let author = Author::from(Actor { issuer: Actor::WORKFLOWS.into(), subject: name.as_str().into() });
         let mut session = Session::new(self, &mut tx);
         for event in fitting {
             let (mut input, mut cause) = (workflow::for_event(&trigger, &event), None);

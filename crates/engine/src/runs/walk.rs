@@ -69,7 +69,7 @@ impl<'a, 's> Walk<'a, 's> {
         if self.record.run.state == RunState::Queued && self.has_its_turn().await? {
             let run = &mut self.record.run;
             run.state = RunState::Running;
-            run.deadline_at =
+            run.timeout_at =
                 self.record.timeout_seconds.map(|seconds| self.now + TimeDelta::seconds(seconds.into()));
             self.session.tell("run.started", run, json!({}), false);
         }
@@ -85,7 +85,7 @@ impl<'a, 's> Walk<'a, 's> {
             state if state.is_finished() => None,
             _ if self.has_more => Some(self.now),
             RunState::Queued => run.run_at.filter(|at| *at > self.now),
-            state => self.sheet.alarm(state == RunState::Paused).into_iter().chain(run.deadline_at).min(),
+            state => self.sheet.alarm(state == RunState::Paused).into_iter().chain(run.timeout_at).min(),
         };
         self.session.aftermath.runs.extend(alarm.filter(|at| *at <= self.now).map(|_| run.id));
         let stored = StoredRun { record: self.record, sheet: self.sheet, order: None, now: self.now };
@@ -93,7 +93,7 @@ impl<'a, 's> Walk<'a, 's> {
     }
 
     async fn walk(&mut self) -> Result<()> {
-        if self.record.run.deadline_at.is_some_and(|deadline| deadline <= self.now) {
+        if self.record.run.timeout_at.is_some_and(|deadline| deadline <= self.now) {
             self.time_out().await?;
         }
         self.take_steps().await?;

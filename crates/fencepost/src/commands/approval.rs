@@ -32,8 +32,8 @@ pub enum Action {
         paging: Paging,
     },
     /// Show what is asked, with its artifacts and skills in full
-    #[command(alias = "get")]
-    Show { id: ApprovalId },
+    #[command(visible_alias = "show")]
+    Get { id: ApprovalId },
     /// Approve what has this digest. Without one, it shows the approval and asks
     Approve {
         #[command(flatten)]
@@ -79,7 +79,7 @@ pub async fn run(Group { action, output, remote }: Group<Action>) -> Result<()> 
                 },
             );
         }
-        Action::Show { id } => {
+        Action::Get { id } => {
             let approval = client.approval(id, &WaitQuery::default()).await?;
             let text = if output.json { String::new() } else { in_full(&client, &approval).await? };
             output.one(&approval, |_| text);
@@ -123,7 +123,7 @@ impl Decision {
 async fn confirm(client: &Client, approval: &Approval) -> Result<()> {
     if !std::io::stdin().is_terminal() {
         bail!(misuse(format!(
-            "read it with `fencepost approval show {}`, and give the digest there as --digest",
+            "read it with `fencepost approval get {}`, and give the digest there as --digest",
             approval.id
         )));
     }

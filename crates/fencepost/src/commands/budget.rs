@@ -12,7 +12,8 @@ use crate::output::{or_dash, table, time};
 #[derive(clap::Subcommand)]
 pub enum Action {
     /// Show what is used of the tenant's budgets, or an agent's, a task's or a run's
-    Show {
+    #[command(visible_alias = "show")]
+    Get {
         #[arg(long)]
         agent: Option<Name>,
         #[arg(long, conflicts_with = "agent", value_name = "ID")]
@@ -33,7 +34,7 @@ pub enum Action {
 pub async fn run(Group { action, output, remote }: Group<Action>) -> Result<()> {
     let client = remote.client()?;
     let statuses = match action {
-        Action::Show { agent, task, run } => {
+        Action::Get { agent, task, run } => {
             client.budgets(&BudgetQuery { agent, task_id: task, run_id: run }).await?
         }
         Action::Set { budgets } => client.put_budgets(&TenantBudgets { budgets }).await?,

@@ -1,6 +1,5 @@
 use anyhow::Result;
 use fencepost_wire::{Issuer, Json, Name};
-use serde_json::json;
 
 use super::Group;
 use crate::output::table;
@@ -36,7 +35,7 @@ pub async fn run(Group { action, output, remote }: Group<Action>) -> Result<()> 
         Action::Get { name } => output.one(&client.issuer(&name).await?, describe),
         Action::Delete { name } => {
             client.delete_issuer(&name).await?;
-            output.one(&json!({"name": name}), |_| format!("Deleted the issuer {name}."));
+            output.deleted("issuer", &name);
         }
     }
     Ok(())

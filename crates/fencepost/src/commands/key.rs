@@ -40,7 +40,8 @@ pub async fn run(Group { action, output, remote }: Group<Action>) -> Result<()> 
     let read = |path: PathBuf| config::read_master_key(&path).map(|key| Secret(key.reveal()));
     let keys = match action {
         Action::Generate => {
-            say!("{}", MasterKey::generate().reveal());
+            let key = MasterKey::generate().reveal();
+            output.one(&serde_json::json!({"key": key}), |_| key.clone());
             return Ok(());
         }
         Action::List => remote.operator()?.keys().await?,

@@ -1,3 +1,4 @@
+pub mod agent;
 pub mod apply;
 pub mod approval;
 pub mod artifact;
@@ -7,16 +8,20 @@ pub mod bench;
 pub mod budget;
 pub mod dashboard;
 pub mod demo;
+pub mod doctor;
 pub mod hook;
+pub mod installation;
 pub mod issuer;
 pub mod key;
 pub mod mcp;
+pub mod migrate;
 pub mod receipt;
 pub mod run;
 pub mod runner;
 pub mod runtimes;
 pub mod schedule;
 pub mod secret;
+pub mod settings;
 pub mod skill;
 pub mod stats;
 pub mod subscription;
@@ -26,6 +31,7 @@ pub mod token;
 pub mod usage;
 pub mod workflow;
 
+use crate::config::Sources;
 use crate::output::Output;
 use crate::remote::Remote;
 
@@ -39,4 +45,13 @@ pub struct Group<A: clap::Subcommand> {
     output: Output,
     #[command(flatten)]
     remote: Remote,
+}
+
+// The same for one that takes the server's own settings, and needs no server.
+#[derive(clap::Args)]
+pub struct Local {
+    #[command(flatten)]
+    sources: Sources,
+    #[command(flatten)]
+    output: Output,
 }

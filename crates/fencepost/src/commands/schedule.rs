@@ -1,7 +1,6 @@
 use anyhow::Result;
 use chrono::{DateTime, Utc};
 use fencepost_wire::{Name, Schedule, Tick, UpcomingQuery, parse_time};
-use serde_json::json;
 
 use super::Group;
 use crate::output::{made, or_dash, table, time};
@@ -11,6 +10,8 @@ use crate::remote::Paging;
 pub enum Action {
     /// List the schedules
     List(Paging),
+    /// Show a schedule
+    Get { name: Name },
     /// Show a schedule's next ticks, in UTC
     Upcoming {
         name: Name,
@@ -61,9 +62,10 @@ pub async fn run(Group { action, output, remote }: Group<Action>) -> Result<()> 
         }
         Action::Pause { name } => output.one(&client.set_schedule_paused(&name, true).await?, one_row),
         Action::Resume { name } => output.one(&client.set_schedule_paused(&name, false).await?, one_row),
+        Action::Get { name } => output.fields(&client.schedule(&name).await?),
         Action::Delete { name } => {
             client.delete_schedule(&name).await?;
-            output.one(&json!({"name": name}), |_| format!("Deleted the schedule {name}."));
+            output.deleted("schedule", &name);
         }
     }
     Ok(())

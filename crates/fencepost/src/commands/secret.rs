@@ -3,7 +3,6 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use fencepost_wire::{Code, Name, Secret, SecretSpec};
-use serde_json::json;
 
 use super::Group;
 use crate::files;
@@ -24,6 +23,8 @@ pub enum Action {
     },
     /// List the secrets, without their values
     List(Paging),
+    /// Show a secret, without its value
+    Get { name: Name },
     /// Delete a secret that nothing uses
     Delete { name: Name },
 }
@@ -57,9 +58,10 @@ pub async fn run(Group { action, output, remote }: Group<Action>) -> Result<()> 
                 |secret| [secret.name.to_string(), places(&secret.hosts), time(secret.updated_at)],
             );
         }
+        Action::Get { name } => output.fields(&client.secret(&name).await?),
         Action::Delete { name } => {
             client.delete_secret(&name).await?;
-            output.one(&json!({"name": name}), |_| format!("Deleted the secret {name}."));
+            output.deleted("secret", &name);
         }
     }
     Ok(())

@@ -5,7 +5,6 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, bail, ensure};
 use fencepost_domain::skill;
 use fencepost_wire::{Name, SkillBundle, SkillFiles, SkillOutline, SkillRef, limits};
-use serde_json::json;
 
 use super::Group;
 use crate::misuse;
@@ -40,6 +39,8 @@ pub enum Action {
         #[command(flatten)]
         paging: Paging,
     },
+    /// Show a skill's current version
+    Get { name: Name },
     /// Delete a skill and all its versions
     Delete { name: Name },
 }
@@ -82,9 +83,10 @@ pub async fn run(Group { action, output, remote }: Group<Action>) -> Result<()> 
                 [version.digest.to_string(), time(version.created_at)]
             });
         }
+        Action::Get { name } => output.fields(&remote.client()?.skill(&name).await?),
         Action::Delete { name } => {
             remote.client()?.delete_skill(&name).await?;
-            output.one(&json!({"name": name}), |_| format!("Deleted the skill {name}."));
+            output.deleted("skill", &name);
         }
     }
     Ok(())

@@ -1,8 +1,8 @@
 use anyhow::{Result, ensure};
 use fencepost_wire::{
-    Dispatch, DispatchId, DispatchState, Name, ReplayDispatches, Subscription, TaskId, TestSubscription,
+    Name, ReplaySubscription, Subscription, SubscriptionDelivery, SubscriptionDeliveryId,
+    SubscriptionDeliveryState, TaskId, TestSubscription,
 };
-use serde_json::json;
 
 use super::Group;
 use crate::output::{or_dash, table, time};
@@ -12,6 +12,8 @@ use crate::remote::Paging;
 pub enum Action {
     /// List the subscriptions, and how each is doing
     List(Paging),
+    /// Show a subscription
+    Get { name: Name },
     /// List what a subscription has sent and has yet to, newest first
     Deliveries {
         name: Name,
@@ -26,7 +28,7 @@ pub enum Action {
         task: Option<TaskId>,
     },
     /// Send one delivery again, or without an id all that have failed
-    Replay { name: Name, id: Option<DispatchId> },
+    Replay { name: Name, id: Option<SubscriptionDeliveryId> },
     /// Switch on a subscription that has switched off
     Enable { name: Name },
     /// Delete a subscription, and what it had yet to send
@@ -51,22 +53,23 @@ pub async fn run(Group { action, output, remote }: Group<Action>) -> Result<()> 
             let dispatch = client.test_subscription(&name, &TestSubscription { task_id: task }).await?;
             output.one(&dispatch, |dispatch| table([dispatch_row(dispatch)]));
             ensure!(
-                dispatch.state == DispatchState::Delivered,
+                dispatch.state == SubscriptionDeliveryState::Delivered,
                 "{}",
                 dispatch.detail.as_deref().unwrap_or("it has not been sent yet")
             );
         }
         Action::Replay { name, id } => {
-            output.one(&client.replay_dispatches(&name, &ReplayDispatches { id }).await?, |replayed| {
+            output.one(&client.replay_dispatches(&name, &ReplaySubscription { id }).await?, |replayed| {
                 format!("{} pending again.", replayed.count)
             });
         }
         Action::Enable { name } => {
             output.one(&client.enable_subscription(&name).await?, |one| table([subscription_row(one)]))
         }
+        Action::Get { name } => output.fields(&client.subscription(&name).await?),
         Action::Delete { name } => {
             client.delete_subscription(&name).await?;
-            output.one(&json!({"name": name}), |_| format!("Deleted the subscription {name}."));
+            output.deleted("subscription", &name);
         }
     }
     Ok(())
@@ -82,8 +85,8 @@ fn subscription_row(subscription: &Subscription) -> [String; 4] {
     [subscription.name.to_string(), subscription.kind.to_string(), subscription.events.join(","), state]
 }
 
-fn dispatch_row(dispatch: &Dispatch) -> [String; 6] {
-    let Dispatch { id, event_type, state, tries, next_try_at, detail, .. } = dispatch;
+fn dispatch_row(dispatch: &SubscriptionDelivery) -> [String; 6] {
+    let SubscriptionDelivery { id, event_type, state, tries, next_try_at, detail, .. } = dispatch;
     [
         id.to_string(),
         event_type.clone(),

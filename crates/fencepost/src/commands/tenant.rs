@@ -1,8 +1,9 @@
 use anyhow::Result;
-use fencepost_wire::{CreateTenant, Name, Rate, Retention, TenantLimits};
+use fencepost_wire::{CreateTenant, Name, Rate, Retention, Tenant, TenantCommand, TenantLimits};
 use serde_json::json;
 
 use super::Group;
+use super::installation::Drain;
 use crate::misuse;
 use crate::output::{or_dash, table, time};
 use crate::remote::Paging;
@@ -13,6 +14,8 @@ pub enum Action {
     Create { slug: Name },
     /// List the tenants
     List(Paging),
+    /// Show a tenant
+    Get { slug: Name },
     /// Show a tenant's limits, and change those that are given
     Limits {
         slug: Name,
@@ -33,10 +36,20 @@ pub enum Action {
         #[arg(long, value_name = "TIME", value_parser = period)]
         events: Option<Limit<u32>>,
     },
+    /// Start none of a tenant's attempts, and go on taking its tasks
+    Pause { slug: Name },
+    /// Pause, and wait until none of its leases is out
+    Drain {
+        slug: Name,
+        #[command(flatten)]
+        drain: Drain,
+    },
+    /// End a pause
+    Resume { slug: Name },
     /// Refuse a tenant's callers and webhooks, and keep its data
     Suspend { slug: Name },
     /// End a suspension
-    Resume { slug: Name },
+    Unsuspend { slug: Name },
     /// Delete a tenant and all that it has, its audit log too
     Delete {
         slug: Name,
@@ -100,16 +113,23 @@ fn describe(limits: &TenantLimits) -> String {
     table(rows.map(|(name, value)| [name.into(), value.unwrap_or("none".into())]))
 }
 
+const HEADER: [&str; 5] = ["SLUG", "CREATED", "LEASES", "PAUSED", "SUSPENDED"];
+
+fn row(tenant: &Tenant) -> [String; 5] {
+    let [paused, suspended] = [tenant.paused_at, tenant.suspended_at].map(|at| or_dash(at.map(time)));
+    [tenant.slug.to_string(), time(tenant.created_at), tenant.leases.to_string(), paused, suspended]
+}
+
 pub async fn run(Group { action, output, remote }: Group<Action>) -> Result<()> {
     let client = remote.operator()?;
+    let show = |tenant| output.row(&tenant, HEADER, row);
     match action {
         Action::Create { slug } => output.one(&client.create_tenant(&CreateTenant { slug }).await?, |tenant| {
             let slug = &tenant.slug;
             format!("Created the tenant {slug}. Next: fencepost token create --tenant {slug} --subject NAME --scope admin")
         }),
-        Action::List(paging) => output.page(&client.tenants(&paging.into()).await?, ["SLUG", "CREATED", "SUSPENDED"], |tenant| {
-            [tenant.slug.to_string(), time(tenant.created_at), or_dash(tenant.suspended_at.map(time))]
-        }),
+        Action::List(paging) => output.page(&client.tenants(&paging.into()).await?, HEADER, row),
+        Action::Get { slug } => show(client.tenant(&slug).await?),
         Action::Limits { slug, request_rate, max_queued_tasks } => {
             let before = client.tenant_limits(&slug).await?;
             let limits = TenantLimits {
@@ -132,8 +152,14 @@ pub async fn run(Group { action, output, remote }: Group<Action>) -> Result<()> 
             }
             output.one(&retention, describe_retention);
         }
-        Action::Suspend { slug } => output.one(&client.set_suspended(&slug, true).await?, |_| format!("Suspended {slug}.")),
-        Action::Resume { slug } => output.one(&client.set_suspended(&slug, false).await?, |_| format!("Resumed {slug}.")),
+        Action::Pause { slug } => show(client.steer_tenant(&slug, TenantCommand::Pause).await?),
+        Action::Drain { slug, drain } => {
+            client.steer_tenant(&slug, TenantCommand::Pause).await?;
+            show(drain.wait(async || client.tenant(&slug).await.map(|now| (now.clone(), now.paused_at, now.leases))).await?);
+        }
+        Action::Resume { slug } => show(client.steer_tenant(&slug, TenantCommand::Resume).await?),
+        Action::Suspend { slug } => show(client.steer_tenant(&slug, TenantCommand::Suspend).await?),
+        Action::Unsuspend { slug } => show(client.steer_tenant(&slug, TenantCommand::Unsuspend).await?),
         Action::Delete { slug, yes: false } => {
             return Err(misuse(format!("this deletes all that {slug} has, its audit log too, for good; add --yes")));
         }

@@ -5,7 +5,7 @@ use serde_json::json;
 
 use crate::output::{Output, or_dash, time};
 use crate::remote::{Paging, Remote};
-use crate::{config, logging, misuse, server};
+use crate::{config, logging, server};
 
 #[derive(clap::Subcommand)]
 pub enum Action {
@@ -121,9 +121,8 @@ pub async fn run(action: Action) -> Result<()> {
 }
 
 async fn bootstrap(config: config::Config) -> Result<()> {
-    let database_url = config.database_url.as_deref().ok_or_else(|| {
-        misuse("give --database-url or DATABASE_URL. A server with a private Postgres writes operator.token to its data directory")
-    })?;
+    let database_url = config
+        .own_database_url("A server with a private Postgres writes operator.token to its data directory")?;
     let engine = server::open_engine(&config, database_url, "").await?;
     say!("{}", engine.bootstrap_token(None).await?.token);
     engine.stop().await;

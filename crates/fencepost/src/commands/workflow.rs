@@ -79,7 +79,7 @@ pub async fn run(Group { action, output, remote }: Group<Action>) -> Result<()> 
         }),
         Action::Delete { name } => {
             remote.client()?.delete_workflow(&name).await?;
-            output.one(&json!({"name": name}), |_| format!("Deleted the workflow {name}."));
+            output.deleted("workflow", &name);
         }
         Action::Schema => say!("{}", fencepost_api::workflow_schema().trim_end()),
     }

@@ -18,6 +18,7 @@ use std::process::{ExitStatus, Stdio};
 use std::time::Duration;
 use std::{fmt, io};
 
+use fencepost_telemetry::Span;
 use nix::sys::signal::{Signal, kill, killpg};
 use nix::unistd::Pid;
 pub(crate) use platform::{protect_own_memory, support};
@@ -131,6 +132,12 @@ pub(crate) struct Pipes {
 }
 
 impl Launch {
+    /// Tells the child which span it runs under.
+    pub fn trace_under(&mut self, span: &Span) {
+        self.environment
+            .extend(span.traceparent().map(|parent| (fencepost_telemetry::VARIABLE.into(), parent.into())));
+    }
+
     /// Runs the child while `talk` serves its pipes. When this returns, nothing that the child started is left. If it
     /// is dropped, the child is told to end, and [`until_gone`] waits for that.
     pub async fn run<F: Future>(self, talk: impl FnOnce(Pipes) -> F) -> Ending {

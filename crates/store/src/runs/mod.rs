@@ -3,6 +3,8 @@
 mod inbox;
 mod values;
 
+use std::sync::Arc;
+
 use chrono::{DateTime, Utc};
 use fencepost_domain::workflow::Sheet;
 use fencepost_wire::{
@@ -44,6 +46,8 @@ pub struct Lineage {
     pub covers: Vec<Cover>,
     /// The product of the lengths of those steps' lists.
     pub breadth: u32,
+    /// Of the request that started the root.
+    pub traceparent: Option<Arc<str>>,
 }
 
 /// What a run has been told by another, which so need not do a whole tree's work in one transaction.

@@ -20,6 +20,9 @@ const EXAMPLE: &str = include_str!("../../../../../examples/fix-ci/github/server
 const HOOK: &str = "demo-fix-ci";
 
 pub async fn run(server: &Running) -> Result<()> {
+    if server.url.starts_with("https:") {
+        return Err(crate::misuse("the demo runs without TLS; leave out the tls_ settings"));
+    }
     let admin = Client::new(&server.url, Some(&server::default_tenants_token(&server.engine).await?))?;
     let (folder, secret) = (tempfile::tempdir()?, MasterKey::generate().reveal());
     let shop = Shop::make(folder.path()).await?;

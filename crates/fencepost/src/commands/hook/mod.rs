@@ -25,6 +25,8 @@ pub enum Action {
     },
     /// List the hooks
     List(Paging),
+    /// Show a hook and its routes
+    Get { name: Name },
     /// List a hook's deliveries, newest first
     Deliveries {
         hook: Name,
@@ -48,6 +50,8 @@ pub enum Action {
     },
     /// Show how many requests a hook has refused, and the last reasons
     Refusals { hook: Name },
+    /// Delete a hook
+    Delete { name: Name },
 }
 
 pub async fn run(Group { action, output, remote }: Group<Action>) -> Result<()> {
@@ -59,6 +63,11 @@ pub async fn run(Group { action, output, remote }: Group<Action>) -> Result<()> 
                 remote.client()
             };
             tell(output, send(&client?, &hook, files::read_bytes(&file)?, *envelope).await?)?;
+        }
+        Action::Get { name } => output.fields(&remote.client()?.hook(&name).await?),
+        Action::Delete { name } => {
+            remote.client()?.delete_hook(&name).await?;
+            output.deleted("hook", &name);
         }
         Action::Replay { id } => tell(output, remote.client()?.replay_delivery(id).await?)?,
         Action::Delivery { id } => output.one(&remote.client()?.delivery(id).await?, describe),

@@ -128,8 +128,11 @@ async fn work(arguments: Arguments) -> Result<()> {
             .flat_map(|folder| std::path::absolute(folder.path())),
     );
 
+    config.hide.extend(remote.identity_files().flat_map(std::path::absolute));
+    let _exporter = fencepost_telemetry::Exporter::start("fencepost-runner").map_err(misuse)?;
+
     let token = config.token_file.as_deref().map(read_token).transpose()?;
-    let client = remote.client_or(config.url.clone(), token)?;
+    let client = remote.client_or(config.url.clone(), token)?.in_trace(None);
     let (state, _temporary) = match &agent {
         Some(agent) => state_for_command(agent, &remote)?,
         None => (state_of(&config, &remote)?, None),
@@ -140,7 +143,7 @@ async fn work(arguments: Arguments) -> Result<()> {
     })
 }
 
-fn read(path: &Path) -> Result<Config> {
+pub fn read(path: &Path) -> Result<Config> {
     let (mut config, absolute): (Config, _) = (files::read_toml(path)?, std::path::absolute(path)?);
     config
         .check(absolute.parent().unwrap_or(&absolute))

@@ -3,7 +3,6 @@
 use anyhow::Result;
 use fencepost_client::Client;
 use fencepost_wire::{Name, Runner};
-use serde_json::json;
 
 use crate::output::{Output, or_dash, table, time};
 use crate::remote::Paging;
@@ -38,7 +37,7 @@ impl Action {
             Self::Get { name } => output.one(&client.runner(name).await?, describe),
             Self::Delete { name } => {
                 client.delete_runner(name).await?;
-                output.one(&json!({"name": name}), |_| format!("Deleted the runner {name}."));
+                output.deleted("runner", &name);
             }
         }
         Ok(())

@@ -1,0 +1,102 @@
+//! Reads the replies of a newer server too. Some shapes are requests as well, and so refuse a field that they do not
+//! know, and an enum refuses a new value. Here the field is passed over, and what holds the value counts as absent.
+
+use std::collections::BTreeMap;
+
+use fencepost_wire::Json;
+use serde::de::DeserializeOwned;
+use serde_path_to_error::Segment;
+
+/// Each costs a reading of the whole reply.
+const MAX_REPAIRS: usize = 2_000;
+
+pub(crate) fn read<T: DeserializeOwned>(bytes: &[u8]) -> serde_json::Result<T> {
+    serde_json::from_slice(bytes)
+        .or_else(|error| str::from_utf8(bytes).ok().and_then(read_what_is_known).ok_or(error))
+}
+
+fn read_what_is_known<T: DeserializeOwned>(text: &str) -> Option<T> {
+    let (mut text, mut removed) = (text.to_owned(), String::new());
+    for _ in 0..MAX_REPAIRS {
+        let error = match serde_path_to_error::deserialize(&mut serde_json::Deserializer::from_str(&text)) {
+            Ok(value) => return Some(value),
+            Err(error) => error,
+        };
+        let (message, path) = (error.inner().to_string(), Vec::from_iter(error.path().iter().cloned()));
+        let is_new = message.starts_with("unknown field") || message.starts_with("unknown variant");
+        if !is_new && !message.starts_with(&format!("missing field `{removed}`")) {
+            return None;
+        }
+        // An item of a list is never dropped, since that could be a lease.
+        let Some(Segment::Map { key }) = path.last() else { return None };
+        (text, removed) = (without(&text, &path)?.as_str().into(), key.clone());
+    }
+    None
+}
+
+/// Everything else keeps its text, so users' JSON keeps its digits.
+fn without(text: &str, path: &[Segment]) -> Option<Json> {
+    match path.split_first()? {
+        (Segment::Map { key }, rest) => {
+            let mut fields: BTreeMap<String, Json> = serde_json::from_str(text).ok()?;
+            let value = fields.remove(key)?;
+            if !rest.is_empty() {
+                fields.insert(key.clone(), without(value.as_str(), rest)?);
+            }
+            Some(Json::of(&fields))
+        }
+        (Segment::Seq { index }, rest) => {
+            let mut items: Vec<Json> = serde_json::from_str(text).ok()?;
+            let item = items.get_mut(*index)?;
+            *item = without(item.as_str(), rest)?;
+            Some(Json::of(&items))
+        }
+        _ => None,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use fencepost_wire::{Source, TaskState, Workspace};
+
+    use super::*;
+
+    #[derive(serde::Deserialize)]
+    struct Item {
+        state: TaskState,
+        workspace: Option<Workspace>,
+        source: Option<Source>,
+        input: Option<Json>,
+    }
+
+    #[test]
+    fn new_fields_and_values_cost_only_what_holds_them() {
+        let reply = br#"[
+            {"state": "ready", "workspace": {"depth": 1, "repository": "a/b", "commit": "c"}, "input": [18446744073709551617]},
+            {"state": "active", "source": {"kind": "hook", "sender": "newer", "branch": "main"}},
+            {"state": "failed", "source": {"kind": "newer"}}
+        ]"#;
+        let [first, second, third]: [Item; 3] = read(reply).unwrap();
+        assert_eq!(first.workspace.unwrap().repository, "a/b");
+        assert_eq!(first.input.unwrap().as_str(), "[18446744073709551617]");
+        assert_eq!(
+            second.source.map(|source| (source.sender, source.branch)),
+            Some((None, Some("main".into())))
+        );
+        assert_eq!((third.state, third.source), (TaskState::Failed, None));
+    }
+
+    #[test]
+    fn what_cannot_be_done_without_is_still_an_error() {
+        for (reply, says) in [
+            (r#"[{"state": "newer"}]"#, "unknown variant"),
+            (r#"[{"state": "ready", "workspace": {"commit": "c"}}]"#, "missing field"),
+            (r#"[{"state": "ready", "workspace": 1}]"#, "invalid type"),
+        ] {
+            assert!(
+                read::<Vec<Item>>(reply.as_bytes()).is_err_and(|error| error.to_string().contains(says)),
+                "{reply}"
+            );
+        }
+    }
+}

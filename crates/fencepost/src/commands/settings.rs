@@ -1,0 +1,80 @@
+//! The commands that only read the settings. They make no file, and open no connection.
+
+use std::path::PathBuf;
+
+use anyhow::Result;
+use fencepost_engine::SCHEMA_VERSION;
+use fencepost_wire::{Scheme, Scope, StepKind, SubscriptionKind, limits};
+use serde_json::json;
+
+use super::{Local, runner};
+use crate::logging::Level;
+use crate::server;
+
+#[derive(clap::Subcommand)]
+pub enum Action {
+    /// Check the settings as `serve` would read them, and show them
+    Check {
+        /// Check this runner's file instead
+        #[arg(long, value_name = "FILE")]
+        runner: Option<PathBuf>,
+        #[command(flatten)]
+        local: Local,
+    },
+}
+
+pub fn run(Action::Check { runner, local: Local { sources, output } }: Action) -> Result<()> {
+    match runner {
+        Some(path) => {
+            output.fields(&json!({"agents": Vec::from_iter(runner::read(&path)?.agents.into_keys())}))
+        }
+        None => output.fields(&sources.resolve(Level::Info)?.shown),
+    }
+    eprintln!("The settings are valid.");
+    Ok(())
+}
+
+pub fn capabilities(Local { sources, output }: Local) -> Result<()> {
+    let config = sources.resolve(Level::Info)?;
+    let url = config.public_url.clone().unwrap_or(server::own_url(config.listen, &config));
+    let (tls, at) = (config.api.tls.as_ref(), |path: &str| format!("{url}{path}"));
+    let surface = json!({
+        "version": env!("CARGO_PKG_VERSION"),
+        "schema_version": SCHEMA_VERSION,
+        "urls": {
+            "dashboard": at("/"),
+            "api": at("/api/v1"),
+            "openapi": at("/openapi.json"),
+            "hooks": at("/hooks/{tenant}/{hook}"),
+            "mcp": at("/mcp"),
+            "a2a": at("/a2a/{tenant}/{agent}"),
+            "jwks": at("/.well-known/jwks.json"),
+            "metrics": at("/metrics"),
+        },
+        "features": {
+            "tls": tls.is_some(),
+            "client_certificates": tls.is_some_and(|tls| tls.checks_clients),
+            "traces": config.exports_traces,
+            "private_postgres": config.database_url.is_none(),
+        },
+        "scopes": Scope::ALL,
+        "hook_schemes": Scheme::ALL,
+        "step_kinds": StepKind::ALL,
+        "subscription_kinds": SubscriptionKind::ALL,
+        "mcp_tools": fencepost_api::tool_names(),
+        "limits": {
+            "body_bytes": limits::BODY_BYTES,
+            "batch_body_bytes": limits::BATCH_BODY_BYTES,
+            "batch_items": limits::BATCH_ITEMS,
+            "webhook_body_bytes": limits::WEBHOOK_BODY_BYTES,
+            "payload_bytes": limits::PAYLOAD_BYTES,
+            "artifact_bytes": limits::ARTIFACT_BYTES,
+            "log_bytes": limits::LOG_BYTES,
+            "page_items": limits::PAGE_MAX,
+            "wait_seconds": limits::WAIT_SECONDS,
+        },
+        "settings": config.shown,
+    });
+    output.fields(&surface);
+    Ok(())
+}
