@@ -39,6 +39,7 @@ pub struct Kept {
 pub async fn furnish() -> (App, Kept) {
     let (mut app, peer) = fix_ci::start().await;
     let finished_run = fix_ci::deliver(&app, fix_ci::failure('a', 'a')).await;
+    peer.until_asked("/api/v3/repos/acme/shop/issues/7/comments", 1).await;
     let fixed = fix_ci::fix(&app, "a diff").await;
     let approval = app.approver("reviewer").await.approve_pending().await;
     let publishing = fix_ci::claim(&app, "publisher").await;
@@ -118,7 +119,7 @@ pub async fn furnish() -> (App, Kept) {
         format!("/messages/{}", id(&message)),
         format!("/deliveries/{}", finished_run["delivery_id"].as_str().unwrap()),
     ];
-    let lists = "/agents /hooks /issuers /secrets /schedules /schedules/own/history /skills /skills/own/versions /workflows /runners \
+    let lists = "/agents /hooks /issuers /secrets /schedules /schedules/own/history /skills /skills/own/versions /workflows \
         /memory/_tenant/own /budgets?agent=worker /events?limit=200";
     let mut replies = BTreeMap::new();
     for path in lists.split(' ').map(String::from).chain(own_paths) {

@@ -156,10 +156,9 @@ async fn check(database_url: &str, kept: &Kept) {
 fn assert_kept(place: &str, before: &Value, now: &Value) {
     match before {
         Value::Object(fields) => {
-            for (name, value) in fields
-                .iter()
-                .filter(|(name, _)| !["url", "redirect_uri", "next_cursor", "has_more"].contains(&name.as_str()))
-            {
+            for (name, value) in fields.iter().filter(|(name, _)| {
+                !["url", "redirect_uri", "next_cursor", "has_more"].contains(&name.as_str())
+            }) {
                 assert_kept(&format!("{place} {name}"), value, &now[name]);
             }
         }

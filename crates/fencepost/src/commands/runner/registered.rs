@@ -37,7 +37,7 @@ impl Action {
             Self::Get { name } => output.one(&client.runner(name).await?, describe),
             Self::Delete { name } => {
                 client.delete_runner(name).await?;
-                output.deleted("runner", &name);
+                output.deleted("runner", name);
             }
         }
         Ok(())
