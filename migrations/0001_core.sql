@@ -1,9 +1,10 @@
--- Tables only. The functions over them live in crates/store/routines.
+-- The tables, and at the end their row-level security. The functions over them live in crates/store/routines.
 --
 -- Users' JSON is `text`, because `jsonb` refuses \u0000 and rewrites what it keeps. The hot tables have no
 -- foreign keys, whose per-row triggers would cost more than the writes, and few checks, which every statement has to
 -- compile. Their primary keys are one column, and their other indexes are partial, so that a plan made while they
--- were empty cannot pick the wrong index.
+-- were empty cannot pick the wrong index. Where an index's condition is always true, such as `version > 0`, only the
+-- queries that it is meant for say so, which keeps other plans off it.
 
 -- The installation ---------------------------------------------------------------------------------------------
 
@@ -191,7 +192,6 @@ create table fencepost.tasks (
     reason text,
     result text -- JSON
 ) with (autovacuum_vacuum_scale_factor = 0.05);
--- Every row has `version > 0`. Only the list queries say so, which keeps other plans off these two.
 create index tasks_by_state on fencepost.tasks (tenant_id, state, created_at, id) where version > 0;
 create index tasks_by_agent on fencepost.tasks (tenant_id, agent, state, created_at, id) where version > 0;
 create index tasks_by_key on fencepost.tasks (tenant_id, agent, concurrency_key, state)
@@ -282,20 +282,6 @@ create index attempts_by_expiry on fencepost.attempts (lease_expires_at) where l
 create unique index attempts_one_lease_per_key on fencepost.attempts (tenant_id, agent, concurrency_key) where leased;
 create index attempts_by_start on fencepost.attempts (tenant_id, agent, started_at) where paced;
 
--- Logs, artifacts and runners ----------------------------------------------------------------------------------
-
--- A message for one recipient, whose task stands for it in the queue.
-create table fencepost.messages (
-    task_id uuid primary key,
-    tenant_id uuid not null,
-    id uuid not null,
-    due_at timestamptz, -- its expiry, until that has been seen to
-    sealed bytea not null,
-    sealed_reply bytea
-);
-create index messages_by_id on fencepost.messages (id) where sealed is not null;
-create index messages_by_expiry on fencepost.messages (due_at) where due_at is not null;
-
 -- Short names for leases, which a model can copy.
 create table fencepost.attempt_refs (
     tenant_id uuid not null,
@@ -308,6 +294,16 @@ create table fencepost.attempt_refs (
     primary key (tenant_id, name)
 );
 create index attempt_refs_by_task on fencepost.attempt_refs (task_id) where name <> '';
+
+-- When each agent's work was last asked for. It is apart from `agents`, whose rows claims lock.
+create table fencepost.workers_seen (
+    tenant_id uuid not null,
+    agent text collate "C" not null,
+    at timestamptz not null,
+    primary key (tenant_id, agent)
+);
+
+-- Logs, artifacts and runners ----------------------------------------------------------------------------------
 
 -- Written under the task's lock. The last entry says where the log stands.
 create table fencepost.log_entries (
@@ -473,6 +469,8 @@ create table fencepost.triggers (
     primary key (tenant_id, workflow)
 );
 
+-- Memory and messages ------------------------------------------------------------------------------------------
+
 create table fencepost.memory (
     tenant_id uuid not null,
     updated_at timestamptz not null,
@@ -484,6 +482,18 @@ create table fencepost.memory (
     primary key (tenant_id, agent, key)
 );
 create index memory_by_expiry on fencepost.memory (expires_at) where expires_at is not null;
+
+-- A message for one recipient, whose task stands for it in the queue.
+create table fencepost.messages (
+    task_id uuid primary key,
+    tenant_id uuid not null,
+    id uuid not null,
+    due_at timestamptz, -- its expiry, until that has been seen to
+    sealed bytea not null,
+    sealed_reply bytea
+);
+create index messages_by_id on fencepost.messages (id) where sealed is not null;
+create index messages_by_expiry on fencepost.messages (due_at) where due_at is not null;
 
 -- Webhooks in --------------------------------------------------------------------------------------------------
 
@@ -550,17 +560,6 @@ create table fencepost.hook_refusals (
     primary key (tenant_id, hook)
 );
 
--- The default compression is several times slower.
-do $$ begin
-    alter table fencepost.deliveries alter body set compression lz4;
-    alter table fencepost.task_inputs alter input set compression lz4, alter instruction set compression lz4;
-    alter table fencepost.tasks alter result set compression lz4;
-    alter table fencepost.runs alter sheet set compression lz4, alter spec set compression lz4, alter input set compression lz4;
-    alter table fencepost.log_entries alter text set compression lz4;
-    alter table fencepost.blob_chunks alter content set compression lz4;
-exception when feature_not_supported then null;
-end $$;
-
 -- Schedules ----------------------------------------------------------------------------------------------------
 
 -- A tick's task commits together with the move of `next_at`, under this row's lock, so each fires once.
@@ -625,14 +624,6 @@ create table fencepost.postings (
     primary key (tenant_id, subscription, place)
 );
 create index postings_by_age on fencepost.postings (tenant_id, subscription, updated_at) where posting <> '';
-
--- When each agent's work was last asked for. It is apart from `agents`, whose rows claims lock.
-create table fencepost.workers_seen (
-    tenant_id uuid not null,
-    agent text collate "C" not null,
-    at timestamptz not null,
-    primary key (tenant_id, agent)
-);
 
 -- A row for each agent that has a wake URL.
 create table fencepost.wakes (
@@ -763,6 +754,19 @@ create table fencepost.idempotency_keys (
 );
 create index idempotency_keys_by_age on fencepost.idempotency_keys (created_at);
 
+-- Compression --------------------------------------------------------------------------------------------------
+
+-- The default compression is several times slower.
+do $$ begin
+    alter table fencepost.deliveries alter body set compression lz4;
+    alter table fencepost.task_inputs alter input set compression lz4, alter instruction set compression lz4;
+    alter table fencepost.tasks alter result set compression lz4;
+    alter table fencepost.runs alter sheet set compression lz4, alter spec set compression lz4, alter input set compression lz4;
+    alter table fencepost.log_entries alter text set compression lz4;
+    alter table fencepost.blob_chunks alter content set compression lz4;
+exception when feature_not_supported then null;
+end $$;
+
 -- Tenancy ------------------------------------------------------------------------------------------------------
 
 -- A transaction sees the tenants that it has entered, and no row before that. The subquery makes Postgres
@@ -777,54 +781,18 @@ begin
         )$policy$, tenant_table);
 end $$;
 
-call fencepost.isolate_tenants('fencepost.tenants');
-call fencepost.isolate_tenants('fencepost.tokens');
-call fencepost.isolate_tenants('fencepost.agents');
-call fencepost.isolate_tenants('fencepost.definitions');
-call fencepost.isolate_tenants('fencepost.tasks');
-call fencepost.isolate_tenants('fencepost.task_inputs');
-call fencepost.isolate_tenants('fencepost.task_labels');
-call fencepost.isolate_tenants('fencepost.queue');
-call fencepost.isolate_tenants('fencepost.attempts');
-call fencepost.isolate_tenants('fencepost.deliveries');
-call fencepost.isolate_tenants('fencepost.staged_events');
-call fencepost.isolate_tenants('fencepost.events');
-call fencepost.isolate_tenants('fencepost.event_heads');
-call fencepost.isolate_tenants('fencepost.idempotency_keys');
-call fencepost.isolate_tenants('fencepost.tenant_limits');
-call fencepost.isolate_tenants('fencepost.budgets');
-call fencepost.isolate_tenants('fencepost.turns');
-call fencepost.isolate_tenants('fencepost.rollup_heads');
-call fencepost.isolate_tenants('fencepost.stats');
-call fencepost.isolate_tenants('fencepost.usage_days');
-call fencepost.isolate_tenants('fencepost.checkpoints');
-call fencepost.isolate_tenants('fencepost.audit_heads');
-call fencepost.isolate_tenants('fencepost.hook_refusals');
-call fencepost.isolate_tenants('fencepost.clocks');
-call fencepost.isolate_tenants('fencepost.ticks');
-call fencepost.isolate_tenants('fencepost.outboxes');
-call fencepost.isolate_tenants('fencepost.dispatches');
-call fencepost.isolate_tenants('fencepost.postings');
-call fencepost.isolate_tenants('fencepost.wakes');
-call fencepost.isolate_tenants('fencepost.log_entries');
-call fencepost.isolate_tenants('fencepost.blobs');
-call fencepost.isolate_tenants('fencepost.blob_chunks');
-call fencepost.isolate_tenants('fencepost.artifacts');
-call fencepost.isolate_tenants('fencepost.runners');
-call fencepost.isolate_tenants('fencepost.skill_versions');
-call fencepost.isolate_tenants('fencepost.approvals');
-call fencepost.isolate_tenants('fencepost.receipts');
-call fencepost.isolate_tenants('fencepost.runs');
-call fencepost.isolate_tenants('fencepost.run_alarms');
-call fencepost.isolate_tenants('fencepost.run_values');
-call fencepost.isolate_tenants('fencepost.run_inbox');
-call fencepost.isolate_tenants('fencepost.triggers');
-call fencepost.isolate_tenants('fencepost.memory');
-call fencepost.isolate_tenants('fencepost.pull_requests');
-call fencepost.isolate_tenants('fencepost.pushes');
-call fencepost.isolate_tenants('fencepost.sign_in_links');
-call fencepost.isolate_tenants('fencepost.workers_seen');
-call fencepost.isolate_tenants('fencepost.attempt_refs');
-call fencepost.isolate_tenants('fencepost.messages');
-call fencepost.isolate_tenants('fencepost.pauses');
+-- Every table that has a tenant. A later migration calls it for each that it adds.
+do $$
+declare
+    v_table regclass;
+begin
+    for v_table in
+        select c.oid from pg_class c join pg_attribute a on a.attrelid = c.oid
+        where c.relnamespace = 'fencepost'::regnamespace and c.relkind = 'r' and a.attname = 'tenant_id'
+    loop
+        call fencepost.isolate_tenants(v_table);
+    end loop;
+end $$;
+
+-- Each tenant's claims must see the installation's pause.
 create policy of_the_installation on fencepost.pauses for select using (tenant_id = '00000000-0000-0000-0000-000000000000');

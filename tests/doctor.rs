@@ -72,9 +72,11 @@ async fn the_settings_are_shown_whole_without_secrets_or_side_effects() {
     let folder = tempfile::tempdir().unwrap();
     let key = run(&mut fencepost(&["key", "generate"])).await.ok();
     let help = run(&mut fencepost(&["serve", "--help"])).await.ok();
-    for url in
-        ["postgres://u:hunter2@127.0.0.1:1/db?password=hunter2", "postgres://u:1/hunter2@127.0.0.1:1/db"]
-    {
+    for url in [
+        "postgres://u:hunter2@127.0.0.1:1/db?password=hunter2",
+        "postgres://u:1/hunter2@127.0.0.1:1/db",
+        "postgres://127.0.0.1:1/db&password=hunter2",
+    ] {
         let ask = async |line: &str| {
             let mut command = fencepost(&line.split(' ').collect::<Vec<_>>());
             command.args([
@@ -129,6 +131,10 @@ async fn a_check_finds_what_a_start_would() {
     check("--config", "tls_key_file = 'file.toml'\ntls_cert_file = 'file.toml'")
         .await
         .fails(2, &["tls_cert_file: it holds no certificate"]);
+    check("--config", "database_url = 'postgres://u@/db'").await.fails(2, &["database_url", "empty host"]);
+    let key = run(&mut fencepost(&["key", "generate"])).await.ok();
+    let misplaced = check("--config", &format!("master_key_file = '{}'", key.trim())).await;
+    assert!(misplaced.code == Some(2) && !misplaced.stderr.contains(key.trim()), "{}", misplaced.stderr);
     check("--runner", "[agents.a]\ndriver = 'comand'").await.fails(2, &["did you mean `command`?"]);
     assert_says(
         check("--runner", "[agents.fixer]\ndriver = 'command'\ncommand = ['true']").await.ok(),

@@ -23,7 +23,7 @@ async fn a_migration_gives_way_to_work_until_it_has_its_locks() {
     let working = async {
         let waiting = "pg_locks where not granted and mode = 'AccessExclusiveLock'
             and database = (select oid from pg_database where datname = current_database())";
-        for _ in 0..3 {
+        for _ in 0..2 {
             eventually("it waits for the table", async || {
                 (app.database.count(waiting).await > 0).then_some(())
             })

@@ -16,6 +16,7 @@ async fn a_paused_tenant_takes_tasks_and_starts_none_on_any_replica() {
     elsewhere.command(&task, "attempts", json!({})).await.refused(409, "conflict", "paused the tenant");
     assert!(neighbour.create(json!({})).await["blocked_by"].is_null());
     neighbour.next_lease().await;
+    assert_says(app.metrics().await, &["fencepost_queue_oldest_age_seconds 0\n"]);
 
     app.run("tenant drain default --timeout-seconds 0").await.fails(1, &["still out: 1", "stays paused"]);
     let mut draining = Process::start(&mut app.cli(&["tenant", "drain", "default", "--json"]));

@@ -44,6 +44,6 @@ async fn only_a_trusted_proxy_can_name_the_client() {
             .await
             .expect(404);
         assert_eq!(app.all("/events?type=request.refused").await[0]["data"]["client"], client);
-        assert_says(app.server.process.log(), &[&format!(r#""client":"{client}""#)]);
+        app.server.process.until_logged(&format!(r#""client":"{client}""#)).await;
     }
 }

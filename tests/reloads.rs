@@ -46,3 +46,16 @@ async fn a_reload_takes_all_of_a_good_file_and_none_of_a_bad_one() {
     reload("public_url = 'https://example.com/below'", "only a restart changes public_url").await;
     eventually("both are withdrawn", async || (allowed().await == [false, false]).then_some(())).await;
 }
+
+#[tokio::test]
+async fn settings_from_a_pipe_are_not_read_again() {
+    let folder = tempfile::tempdir().unwrap();
+    let pipe = folder.path().join("pipe");
+    nix::unistd::mkfifo(&pipe, nix::sys::stat::Mode::S_IRWXU).unwrap();
+    let path = pipe.to_str().unwrap().to_owned();
+    std::thread::spawn(|| std::fs::write(pipe, "drain_seconds = 0"));
+    let mut app = App::start_with(&["--config", &path]).await;
+    app.server.process.signal(Signal::SIGHUP);
+    app.server.process.until_logged("cannot be read again").await;
+    app.server.process.stop(Signal::SIGTERM).await.ok();
+}

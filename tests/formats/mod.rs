@@ -82,11 +82,12 @@ async fn write_fixture(app: &App, kept: &Kept) {
     let (folder, dump) = (fixture(SCHEMA_VERSION), fixture(SCHEMA_VERSION).join("dump.sql"));
     fs::create_dir_all(&folder).unwrap();
     back_up(&app.database.url, "plain", &dump).await;
-    // Not every `psql` knows these.
+    // Not every Postgres knows these.
     let text = fs::read_to_string(&dump).unwrap();
-    let portable = text
-        .split_inclusive('\n')
-        .filter(|line| !line.starts_with("\\restrict") && !line.starts_with("\\unrestrict"));
+    let is_portable = |line: &&str| {
+        !["\\restrict ", "\\unrestrict ", " SET COMPRESSION "].iter().any(|part| line.contains(part))
+    };
+    let portable = text.split_inclusive('\n').filter(is_portable);
     fs::write(&dump, String::from_iter(portable)).unwrap();
     fs::write(folder.join("kept.json"), format!("{}\n", json!(kept))).unwrap();
 }
@@ -127,6 +128,7 @@ async fn check(database_url: &str, kept: &Kept) {
     for (path, before) in &kept.replies {
         assert_kept(path, before, &api.get(path).await.expect(200));
     }
+    assert_says(api.get("/memory/_tenant/own").await.text, &[INPUT]);
     assert_eq!(api.download(&json!(sha256("a diff"))).await.text, "a diff");
 
     api.succeed(&kept.lease).await.expect(200);

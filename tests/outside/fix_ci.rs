@@ -213,7 +213,7 @@ async fn nothing_is_pushed_that_is_outdated_unapproved_or_unchecked() {
     let run = app.until_ended(&scene.fail_check(&lying.commit).await, "failed").await;
     assert_eq!(
         states(&run),
-        json!({"fix": "failed", "review": "skipped", "publish": "skipped", "no_fix": "skipped"})
+        json!({"fix": "failed", "review": "skipped", "publish": "skipped", "no_fix": "failed"})
     );
     assert_eq!(app.all("/approvals?").await, json!([]));
     assert_says(gitea.only_comment(lying.number, "Receipt").await, &["**Failed**", "no file is fixed"]);

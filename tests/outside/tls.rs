@@ -9,7 +9,7 @@ const CERTIFICATES: &str = r#"
     new() { name=$1; shift
         openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 2 -subj /CN=$name -keyout $name.key -out $name.crt "$@"; }
     leaf() { new $1 -CA $2.crt -CAkey $2.key -addext subjectAltName=IP:127.0.0.1 -addext basicConstraints=CA:FALSE; }
-    new ca; new other; leaf server ca; leaf client ca; leaf stranger other; leaf renewed other"#;
+    new ca; new other; leaf server ca; leaf client ca; leaf stranger other; leaf renewed ca"#;
 
 #[tokio::test]
 async fn clients_need_a_certificate_and_the_servers_is_renewed_without_a_restart() {
@@ -59,7 +59,7 @@ async fn clients_need_a_certificate_and_the_servers_is_renewed_without_a_restart
         ("FENCEPOST_CLIENT_CERT_FILE", "client.crt"),
         ("FENCEPOST_CLIENT_KEY_FILE", "client.key"),
     ]);
-    let _runner = Process::start(&mut runner);
+    let runner = Process::start(&mut runner);
     app.until_state(&app.create(json!({})).await, "succeeded").await;
 
     shell("cp renewed.crt server.crt").await.ok();
@@ -69,9 +69,13 @@ async fn clients_need_a_certificate_and_the_servers_is_renewed_without_a_restart
     shell("cp renewed.key server.key").await.ok();
     server.process.signal(Signal::SIGHUP);
     server.process.until_logged("reloaded the settings").await;
-    curl(&known.replace("ca.crt", "other.crt"), "/api/v1/me").await.ok();
+    assert_says(curl(&format!("{known} --verbose"), "/api/v1/me").await.stderr, &["renewed"]);
 
-    app.write("server.toml", "");
+    shell("cp other.crt ca.crt").await.ok();
     server.process.signal(Signal::SIGHUP);
-    server.process.until_logged("turning TLS on or off takes a restart").await;
+    runner.until_logged("cannot reach the server").await;
+
+    app.write("server.toml", "tls_cert_file = 'server.crt'\ntls_key_file = 'server.key'");
+    server.process.signal(Signal::SIGHUP);
+    server.process.until_logged("on or off takes a restart").await;
 }

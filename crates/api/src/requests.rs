@@ -151,14 +151,11 @@ fn check_certificate(app: &App, peer: Peer, route: &str) -> Result<(), Error> {
     }
 }
 
-/// Any request goes on with its caller's trace. Only a change begins one, and not the calls that workers keep making.
+/// Any request goes on with its caller's trace. Only a change begins one.
 fn start_span(request: &Request, method: &str, route: &str) -> Option<Span> {
     let given = request.headers().get(telemetry::HEADER).and_then(|value| value.to_str().ok());
-    let is_chatter = || {
-        ["/claim", "/heartbeat", "/heartbeats", "/logs", "/inventory"].iter().any(|end| route.ends_with(end))
-    };
     let begins_one =
-        || telemetry::is_on() && !request.method().is_safe() && !route.is_empty() && !is_chatter();
+        || telemetry::is_on() && !request.method().is_safe() && !route.is_empty() && !is_chatter(route);
     (given.is_some() || begins_one())
         .then(|| Span::start(given, SpanKind::Server, format!("{method} {route}")))
 }
@@ -178,7 +175,12 @@ fn given_id(request: &Request) -> Option<&str> {
 
 /// The calls that every task makes. They would drown the log, and the events have them anyway.
 fn is_routine(method: &Method, route: &str) -> bool {
-    let ends =
-        ["/tasks", "/claim", "/heartbeat", "/heartbeats", "/complete", "/completions", "/logs", "/inventory"];
-    matches!(*method, Method::POST | Method::PUT) && ends.iter().any(|end| route.ends_with(end))
+    let ends = ["/tasks", "/complete", "/completions"];
+    matches!(*method, Method::POST | Method::PUT)
+        && (is_chatter(route) || ends.iter().any(|end| route.ends_with(end)))
+}
+
+/// The calls that workers keep making.
+fn is_chatter(route: &str) -> bool {
+    ["/claim", "/heartbeat", "/heartbeats", "/logs", "/inventory"].iter().any(|end| route.ends_with(end))
 }

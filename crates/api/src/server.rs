@@ -1,6 +1,7 @@
 //! Connections: how many, how slow, and how they end.
 
 use std::net::{IpAddr, SocketAddr};
+use std::sync::Arc;
 use std::time::Duration;
 
 use hyper::Request;
@@ -11,12 +12,13 @@ use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite};
 use tokio::net::{TcpListener, TcpStream};
+use tokio::sync::watch;
 use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 use tokio_io_timeout::TimeoutStream;
 use tokio_util::sync::CancellationToken;
 
-use crate::Server;
+use crate::{Server, Site};
 
 /// How long requests in flight get to finish at shutdown.
 const FINISH_WITHIN: Duration = Duration::from_secs(20);
@@ -72,6 +74,7 @@ fn exposure(address: SocketAddr) -> Option<String> {
 async fn attend(mut stream: TcpStream, address: IpAddr, server: Server, closing: CancellationToken) {
     // Without it a reply is only slower.
     let _ = stream.set_nodelay(true);
+    let sites = server.0.subscribe();
     let (tls, client_timeout) = {
         let settings = &server.site().app.settings;
         (settings.tls.clone(), settings.client_timeout)
@@ -81,8 +84,15 @@ async fn attend(mut stream: TcpStream, address: IpAddr, server: Server, closing:
     let guarded = Box::pin(guarded);
     match tls {
         None => {
-            converse(guarded, Peer { address, has_certificate: false }, client_timeout, &server, &closing)
-                .await
+            converse(
+                guarded,
+                Peer { address, has_certificate: false },
+                client_timeout,
+                &server,
+                sites,
+                &closing,
+            )
+            .await
         }
         // Boxed, or every plain connection would carry room for it too.
         Some(tls) => {
@@ -94,7 +104,7 @@ async fn attend(mut stream: TcpStream, address: IpAddr, server: Server, closing:
                             address,
                             has_certificate: secured.get_ref().1.peer_certificates().is_some(),
                         };
-                        converse(secured, peer, client_timeout, &server, &closing).await;
+                        converse(secured, peer, client_timeout, &server, sites, &closing).await;
                     }
                     Some(Ok(Err(error))) => tracing::debug!(%address, %error, "a TLS handshake failed"),
                     _ => {}
@@ -111,6 +121,7 @@ async fn converse(
     peer: Peer,
     client_timeout: Duration,
     server: &Server,
+    mut sites: watch::Receiver<Arc<Site>>,
     closing: &CancellationToken,
 ) {
     let answer = service_fn(|mut request: Request<Incoming>| {
@@ -129,7 +140,14 @@ async fn converse(
             .serve_connection(TokioIo::new(stream), answer)
     );
     // A connection's errors are its client's: it hung up, stalled, or did not speak HTTP.
-    if closing.run_until_cancelled(connection.as_mut()).await.is_none() {
+    let has_ended = tokio::select! {
+        biased;
+        _ = connection.as_mut() => true,
+        () = closing.cancelled() => false,
+        // Its authority may have been withdrawn, and only a new handshake can tell.
+        Ok(()) = sites.changed(), if peer.has_certificate => false,
+    };
+    if !has_ended {
         connection.as_mut().graceful_shutdown();
         let _ = connection.await;
     }

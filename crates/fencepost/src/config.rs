@@ -10,7 +10,7 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use fencepost_api::{Prefix, Tls};
 use fencepost_domain::egress::Policy;
-use fencepost_engine::MasterKey;
+use fencepost_engine::{MasterKey, Store};
 use fencepost_wire::suggestion;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
@@ -112,7 +112,7 @@ pub struct Config {
 impl Sources {
     /// Also starts the log, whose settings are among these.
     pub fn resolve(&self, default_level: logging::Level) -> Result<Config> {
-        let config = self.read(default_level);
+        let config = self.read(default_level, true);
         let (level, format) =
             config.as_ref().map_or((default_level, None), |config| (config.log_level, config.log_format));
         logging::start(level, format);
@@ -120,8 +120,28 @@ impl Sources {
         config
     }
 
+    /// For a server that runs, and so needs no master key. A pipe would now be empty, or never end.
+    pub fn read_again(&self, current: &Config, default_level: logging::Level) -> Result<Config> {
+        let tls_files = ["tls_cert_file", "tls_key_file", "tls_client_ca_file"]
+            .map(|key| current.shown.get(key)?.as_str());
+        let is_spent =
+            |path: &Path| path.as_os_str() == "-" || path.metadata().is_ok_and(|found| !found.is_file());
+        match tls_files
+            .into_iter()
+            .flatten()
+            .map(Path::new)
+            .chain(self.config.as_deref())
+            .find(|path| is_spent(path))
+        {
+            Some(path) => {
+                Err(misuse(format!("{} is not a plain file, so it cannot be read again", path.display())))
+            }
+            None => self.read(default_level, false),
+        }
+    }
+
     /// Reads the file, and those that the settings name. It changes nothing.
-    pub fn read(&self, default_level: logging::Level) -> Result<Config> {
+    fn read(&self, default_level: logging::Level, with_master_key: bool) -> Result<Config> {
         let (path, given) = (self.config.as_deref(), self.given.clone());
         let file = path.map(read_file).transpose()?.unwrap_or_default();
         let mut picker = Picker { file: path, shown: Map::new() };
@@ -150,10 +170,13 @@ impl Sources {
                 picker.show("master_key_file", ());
                 Some(text.parse().map_err(|why| misuse(format!("FENCEPOST_MASTER_KEY: {why}")))?)
             }
-            None => pick!(master_key_file, |path| read_master_key(&path).map_err(|error| error.to_string())),
+            None if with_master_key => pick!(master_key_file, parse_master_key_file),
+            None => pick!(master_key_file, Ok).and(None),
         };
+        let has_master_key =
+            master_key.is_some() || picker.shown.get("master_key_file").is_some_and(Value::is_string);
         let data_dir = given.data_dir.or(file.data_dir);
-        let diskless = data_dir.is_none() && database_url.is_some() && master_key.is_some();
+        let diskless = data_dir.is_none() && database_url.is_some() && has_master_key;
         let data_dir = (!diskless).then(|| DataDir::new(data_dir)).transpose()?;
         picker.show("data_dir", data_dir.as_ref().map(|folder| folder.path().to_string_lossy()));
         let (public_url, prefix) = pick!(public_url, parse_public_url).unzip();
@@ -201,8 +224,15 @@ impl Config {
         [("listen", self.listen != newer.listen), ("database_url", self.database_url != newer.database_url)]
             .into_iter()
             .chain(
-                ["data_dir", "public_url", "database_pool_size", "postgres_bin", "log_format"]
-                    .map(|key| (key, self.shown.get(key) != newer.shown.get(key))),
+                [
+                    "data_dir",
+                    "master_key_file",
+                    "public_url",
+                    "database_pool_size",
+                    "postgres_bin",
+                    "log_format",
+                ]
+                .map(|key| (key, self.shown.get(key) != newer.shown.get(key))),
             )
             .filter_map(|(key, differs)| differs.then_some(key))
             .collect()
@@ -301,6 +331,15 @@ pub fn read_master_key(path: &Path) -> Result<MasterKey> {
     files::read_text(path)?.parse().map_err(|why| misuse(format!("{}: {why}", path.display())))
 }
 
+fn parse_master_key_file(path: PathBuf) -> Result<MasterKey, String> {
+    // The path may be the key itself, put there by mistake.
+    let text = path.to_string_lossy();
+    if !path.exists() && text.char_indices().any(|(start, _)| text[start..].parse::<MasterKey>().is_ok()) {
+        return Err("give the file's path; the key itself goes in FENCEPOST_MASTER_KEY".into());
+    }
+    read_master_key(&path).map_err(|error| error.to_string())
+}
+
 fn read_pem(path: PathBuf) -> Result<String, String> {
     // The path may be the key itself, put there by mistake.
     if path.to_string_lossy().contains("-----BEGIN") {
@@ -319,13 +358,17 @@ fn parse_listen(text: String) -> Result<SocketAddr, String> {
 /// The error does not repeat the URL, which may hold a password.
 fn parse_database_url(url: String) -> Result<String, String> {
     let is_postgres = url.starts_with("postgres://") || url.starts_with("postgresql://");
-    is_postgres.then_some(url).ok_or("a database URL starts with postgres://".into())
+    if !is_postgres {
+        return Err("a database URL starts with postgres://".into());
+    }
+    Store::check_url(&url).map(|()| url).map_err(|error| error.to_string())
 }
 
 /// A password may be in the query too, and one that was not escaped can end up anywhere after the user.
 fn without_secrets(database_url: &str) -> String {
-    let parsed =
-        url::Url::parse(database_url).ok().filter(|url| !url[url::Position::BeforePath..].contains('@'));
+    let parsed = url::Url::parse(database_url)
+        .ok()
+        .filter(|url| !url[url::Position::BeforePath..].contains('@') && !url.path().contains(['=', '&']));
     parsed.map_or("(not shown)".into(), |url| {
         format!("postgres://{}", &url[url::Position::BeforeHost..url::Position::AfterPath])
     })

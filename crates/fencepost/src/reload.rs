@@ -1,6 +1,6 @@
 //! SIGHUP reads the settings again.
 
-use std::io::{IsTerminal, stderr};
+use std::io::{IsTerminal, stderr, stdin, stdout};
 
 use anyhow::Result;
 use fencepost_api::Server;
@@ -15,23 +15,18 @@ pub struct Reloader {
     sources: Sources,
     default_level: logging::Level,
     hangups: Signal,
-    had_terminal: bool,
+    terminals: [bool; 3],
 }
 
 impl Reloader {
     /// From here on the signal no longer kills the process.
     pub fn new(sources: Sources, default_level: logging::Level) -> Result<Self> {
-        Ok(Self {
-            sources,
-            default_level,
-            hangups: signal(SignalKind::hangup())?,
-            had_terminal: stderr().is_terminal(),
-        })
+        Ok(Self { sources, default_level, hangups: signal(SignalKind::hangup())?, terminals: terminals() })
     }
 
     /// Returns if a signal means what it first did: that the terminal has closed.
     pub async fn run(&mut self, config: &mut Config, engine: &Engine, server: &Server) {
-        while self.hangups.recv().await.is_some() && self.had_terminal == stderr().is_terminal() {
+        while self.hangups.recv().await.is_some() && self.terminals == terminals() {
             match block_in_place(|| self.read(config)) {
                 Ok(newer) => {
                     let unchanged = config.needs_restart_for(&newer).join(", ");
@@ -54,10 +49,15 @@ impl Reloader {
     }
 
     fn read(&self, current: &Config) -> Result<Config> {
-        let newer = self.sources.read(self.default_level)?;
-        if newer.api.tls.is_some() != current.api.tls.is_some() {
-            return Err(misuse("turning TLS on or off takes a restart"));
+        let newer = self.sources.read_again(current, self.default_level)?;
+        let mode = |config: &Config| config.api.tls.as_ref().map(|tls| tls.checks_clients);
+        if mode(&newer) != mode(current) {
+            return Err(misuse("turning TLS or client certificates on or off takes a restart"));
         }
         Ok(newer)
     }
+}
+
+fn terminals() -> [bool; 3] {
+    [stdin().is_terminal(), stdout().is_terminal(), stderr().is_terminal()]
 }

@@ -78,7 +78,9 @@ impl Options {
     /// The URL of a database, if another process is running this Postgres.
     pub fn running_url(&self, database: &str) -> Option<String> {
         let (_, socket_directory) = identify(&self.directory.canonicalize().ok()?).ok()?;
-        socket_directory.join(".s.PGSQL.5432").exists().then(|| url_of(&socket_directory, database))
+        // One that was killed leaves its socket behind.
+        let answer = std::os::unix::net::UnixStream::connect(socket_directory.join(".s.PGSQL.5432"));
+        answer.is_ok().then(|| url_of(&socket_directory, database))
     }
 
     fn needed_major(&self) -> Option<u32> {

@@ -1,4 +1,4 @@
--- The queue of the whole installation. The oldest task is the first made of those that are due.
+-- The queue of the whole installation. The oldest task is the first made of those that are due, in tenants that are not paused.
 create function routines.queue_gauges(
     out due bigint, out delayed bigint, out parked bigint, out oldest_due_seconds double precision, out leases bigint,
     out is_paused boolean
@@ -14,7 +14,9 @@ begin
     set local enable_seqscan = off;
     oldest_due_seconds := coalesce((
         select routines.ms_between(ready_at, v_now) / 1000.0 from fencepost.tasks where id = (
-            select task_id from fencepost.queue where due_at is null or due_at <= v_now order by task_id limit 1
+            select task_id from fencepost.queue
+            where (due_at is null or due_at <= v_now) and tenant_id <> all (array(select tenant_id from fencepost.pauses))
+            order by task_id limit 1
         )
     ), 0);
     leases := (select count(*) from fencepost.attempts where leased);

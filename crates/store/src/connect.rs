@@ -48,6 +48,10 @@ impl Store {
         })
     }
 
+    pub fn check_url(url: &str) -> Result<()> {
+        parse(url).map(drop)
+    }
+
     /// Only brings the schema up to date. Returns how many of the migrations that took.
     pub async fn migrate(url: &str, migrations: &[Migration]) -> Result<usize> {
         let mut connection = connect(&unprepared(url)?).await?;

@@ -31,6 +31,9 @@ const ROUTINES_SCHEMA: &str = env!("ROUTINES");
 /// How many releases can share a database. The routines of the one that started longest ago are dropped.
 const RELEASES_KEPT: i64 = 3;
 
+const UNCONFINED: &str = "and cannot switch to a role that does not; connect as a plain owner of the database, \
+    or give this user CREATEROLE";
+
 const BOOKKEEPING: &str = "
     create schema fencepost;
     create table fencepost.migrations (version integer primary key, checksum bytea not null, needs integer not null);
@@ -57,7 +60,10 @@ const CONFINED_ROLE: &str = "
 
 /// Returns how many migrations it applied.
 pub(crate) async fn run(connection: &mut PgConnection, migrations: &[Migration]) -> Result<usize> {
-    let server = check_server(connection).await?;
+    // Behind a pooler, even one statement needs a transaction.
+    let mut tx = connection.begin().await?;
+    let server = check_server(&mut tx).await?;
+    tx.rollback().await?;
     if !server.fsync {
         tracing::warn!("Postgres runs with fsync off: a power loss can lose acknowledged work");
     }
@@ -95,10 +101,9 @@ async fn bring_up_to_date(
     if bypasses_security {
         confine(tx).await.map_err(|error| match error {
             Error::Contended(_) => error,
- _ => Error::Unsuitable(format!(
-                "the database user can bypass row-level security, and cannot switch to a role that does not ({error}); \
-                 connect as a plain owner of the database, or give this user CREATEROLE"
-            ))
+            _ => Error::Unsuitable(format!(
+                "the database user can bypass row-level security, {UNCONFINED} ({error})"
+            )),
         })?;
     }
     Ok(applied)

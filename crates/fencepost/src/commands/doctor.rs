@@ -55,6 +55,7 @@ pub async fn run(Local { sources, output }: Local) -> Result<()> {
     let mut url = config.database_url.clone();
     if let Some(private) = config.private_postgres() {
         url = private.running_url(PRIVATE_DATABASE);
+        url.iter().for_each(|url| findings.add("database_url", (State::Ok, url.clone())));
         findings.add(
             "postgres_bin",
             match private.find_programs() {
