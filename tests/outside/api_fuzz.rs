@@ -27,6 +27,8 @@ async fn no_request_gets_a_500_or_a_reply_outside_its_schema() {
     let mut config = String::new();
     for (paths, parameter, value) in [
         ("/tasks/", "path.id", id(&task)),
+        // Or each read of that task would wait for as long as it asked.
+        ("/tasks/[^/]*$", "query.wait_seconds", "0"),
         ("/attempts/", "path.id", id(&lease["attempt"])),
         ("/attempts/", "body.fence", lease["fence"].as_str().unwrap()),
         ("/attempts/", "header.Fencepost-Fence", lease["fence"].as_str().unwrap()),
@@ -48,6 +50,11 @@ async fn no_request_gets_a_500_or_a_reply_outside_its_schema() {
     let directory = TempDir::new().unwrap();
     std::fs::write(directory.path().join("schemathesis.toml"), config).unwrap();
 
+    // Every boundary of every field takes several minutes more.
+    let (phases, examples) = match std::env::var_os("FENCEPOST_FUZZ_THOROUGHLY") {
+        Some(_) => ("examples,coverage,fuzzing,stateful", "20"),
+        None => ("examples,fuzzing,stateful", "8"),
+    };
     // A rotation can end the token that asks for it, so that comes last.
     for (caller, selection) in [
         (admin, ["--exclude-path-regex", "/tenants|/metrics|/keys"]),
@@ -64,7 +71,8 @@ async fn no_request_gets_a_500_or_a_reply_outside_its_schema() {
             // With these it could have the server call an address of its own invention.
             .args(["--exclude-operation-id", "put_subscription", "--exclude-operation-id", "put_workflow"])
             .args(["--exclude-operation-id", "start_sign_in", "--exclude-operation-id", "finish_sign_in"])
-            .args(["--seed", "1", "--max-examples", "20", "--suppress-health-check", "all", "--no-color"])
+            .args(["--phases", phases, "--max-examples", examples])
+            .args(["--seed", "1", "--suppress-health-check", "all", "--no-color"])
             .env("NO_PROXY", "*")
             .current_dir(&directory)
             .kill_on_drop(true)

@@ -22,7 +22,7 @@ const JANITOR: &str = r#"trap '' INT TERM; read _; pid_file="$1/data/postmaster.
 static POSTGRES: LazyLock<LocalPostgres> = LazyLock::new(|| {
     // It outlives any one test's runtime, so it gets one of its own.
     let starting = std::thread::spawn(|| {
-        let directory = tempfile::tempdir().unwrap().keep();
+        let directory = tempfile::tempdir_in(scratch()).unwrap().keep();
         let mut options = postgres_options(directory.clone());
         // No test crashes this one, and on a slow disk its writes would take most of the run.
         options.settings.extend(["fsync=off", "full_page_writes=off"].map(String::from));
@@ -40,6 +40,13 @@ static POSTGRES: LazyLock<LocalPostgres> = LazyLock::new(|| {
     });
     starting.join().unwrap()
 });
+
+/// Memory, where there is plenty. Each new database costs a checkpoint, and on a slow disk all tests then wait together.
+fn scratch() -> PathBuf {
+    let free = nix::sys::statvfs::statvfs("/dev/shm")
+        .map_or(0.0, |found| found.blocks_available() as f64 * found.fragment_size() as f64);
+    if free > 6e9 { "/dev/shm".into() } else { std::env::temp_dir() }
+}
 
 pub fn postgres_options(directory: PathBuf) -> Options {
     Options {
