@@ -229,8 +229,8 @@ create table fencepost.queue (
     agent text collate "C" not null,
     concurrency_key text collate "C"
 ) with (autovacuum_vacuum_scale_factor = 0, autovacuum_vacuum_threshold = 5000, vacuum_truncate = false);
-create index queue_due on fencepost.queue (tenant_id, agent, priority desc, lane, task_id) where due_at is null;
-create index queue_delayed on fencepost.queue (tenant_id, agent, due_at) where due_at is not null;
+create index queue_due on fencepost.queue (tenant_id, agent, priority desc, lane, task_id) where due_at is null and lane >= 0;
+create index queue_delayed on fencepost.queue (tenant_id, agent, due_at) where due_at is not null and lane >= 0;
 create index queue_controlled on fencepost.queue (tenant_id, agent, due_at) where controlled;
 create index queue_by_key on fencepost.queue (tenant_id, agent, concurrency_key, due_at, priority desc, lane, task_id)
     where concurrency_key is not null;

@@ -78,12 +78,7 @@ async fn no_frequent_call_scans_a_table() {
     app.agent("worker", json!({"retry_backoff_seconds": 0, "max_concurrency": 5, "start_rate": {"limit": 1_000, "per_seconds": 1}})).await;
     app.put("/hooks/h", json!({"scheme": "bearer", "default_agent": "worker"})).await.expect(201);
     app.workflow("flow", "steps: {a: {kind: task, agent: worker, priority: 1, for_each: [1]}, go: {kind: signal}, end: {kind: signal}, b: {kind: set, value: '{{ steps.a.output }}', needs: [a]}}").await;
-    // Fresh statistics would make Postgres plan again, and hide a bad plan.
-    let freeze_statistics = "analyze; do $$ declare t regclass; begin
-        for t in select oid from pg_class where relnamespace = 'fencepost'::regnamespace and relkind = 'r' loop
-            execute format('alter table %s set (autovacuum_enabled = false)', t);
-        end loop; end $$";
-    app.database.execute(freeze_statistics).await;
+    freeze_statistics(&app).await;
     for round in 0..12 {
         exercise(&app, round).await;
     }
@@ -127,7 +122,46 @@ async fn no_frequent_call_scans_a_table() {
     app.database.execute("select pg_stat_reset()").await;
 
     exercise(&app, 99).await;
+    assert_nothing_was_scanned(&mut app).await;
+}
 
+/// Statistics from a time when every task had a key and was delayed make the index of due tasks look the cheapest.
+#[tokio::test]
+async fn a_claim_does_not_walk_a_backlog_in_search_of_keys() {
+    let mut app = App::start_with(&["--database-pool-size", "1"]).await;
+    app.agent("worker", json!({})).await;
+    let enqueue = |due_at: &str, key: &str| {
+        format!(
+            "insert into fencepost.queue select gen_random_uuid(), tenant_id, {due_at}, -1, 0, {key} is not null, name, {key}
+             from fencepost.agents, generate_series(1, {ROWS})"
+        )
+    };
+    app.database.execute(&enqueue("now() + interval '1 day'", "'k'")).await;
+    freeze_statistics(&app).await;
+    app.database.execute(&format!("delete from fencepost.queue; {}", enqueue("null", "null"))).await;
+    app.database.execute("select pg_stat_force_next_flush()").await;
+    app.database.execute("select pg_stat_reset()").await;
+
+    app.create(json!({})).await;
+    app.next_lease().await;
+    // The second of these is parked behind the first.
+    app.create_alike(2, json!({"priority": 1, "concurrency": {"key": "k"}})).await;
+    app.create(json!({})).await;
+    app.next_lease().await;
+    app.next_lease().await;
+    assert_nothing_was_scanned(&mut app).await;
+}
+
+/// Fresh ones would make Postgres plan again, and hide a bad plan.
+async fn freeze_statistics(app: &App) {
+    let freeze = "analyze; do $$ declare t regclass; begin
+        for t in select oid from pg_class where relnamespace = 'fencepost'::regnamespace and relkind = 'r' loop
+            execute format('alter table %s set (autovacuum_enabled = false)', t);
+        end loop; end $$";
+    app.database.execute(freeze).await;
+}
+
+async fn assert_nothing_was_scanned(app: &mut App) {
     // A connection reports its statistics at the latest when it ends.
     app.server.process.stop(Signal::SIGTERM).await.ok();
     let connected = "pg_stat_activity where datname = current_database() and application_name = 'fencepost'";

@@ -62,7 +62,7 @@ declare
     v_last_lane integer;
 begin
     select * into v_first from fencepost.queue
-    where tenant_id = p_agent.tenant_id and agent = p_agent.name and due_at is null and task_id <> all (p_except)
+    where tenant_id = p_agent.tenant_id and agent = p_agent.name and due_at is null and lane >= 0 and task_id <> all (p_except)
     order by priority desc, lane, task_id limit 1;
 
     select lane into v_last_lane from fencepost.turns
@@ -70,7 +70,7 @@ begin
     v_last_lane := coalesce(v_last_lane, 0);
 
     select * into v_next from fencepost.queue
-    where tenant_id = p_agent.tenant_id and agent = p_agent.name and due_at is null and task_id <> all (p_except)
+    where tenant_id = p_agent.tenant_id and agent = p_agent.name and due_at is null and lane >= 0 and task_id <> all (p_except)
         and priority = v_first.priority and lane > v_last_lane
     order by priority desc, lane, task_id limit 1;
     return case when found then v_next else v_first end;
@@ -96,7 +96,7 @@ begin
         perform routines.stop_as_system(array(
             select t.id from (
                 select task_id from fencepost.queue
-                where tenant_id = p_agent.tenant_id and agent = p_agent.name and due_at is null
+                where tenant_id = p_agent.tenant_id and agent = p_agent.name and due_at is null and lane >= 0
                 order by priority desc, lane, task_id limit 500
             ) q, routines.lock_if_startable(q.task_id, p_agent.name) t
         ), 'failed', v_gate.detail, 'budget');

@@ -3,13 +3,28 @@ create function routines.due_rows(p_tenant uuid, p_agent text, p_priority intege
 returns table (task_id uuid, controlled boolean) language sql stable as $$
     (
         select q.task_id, q.controlled from fencepost.queue q
-        where p_from is null and q.tenant_id = p_tenant and q.agent = p_agent and q.due_at is null
+        where p_from is null and q.tenant_id = p_tenant and q.agent = p_agent and q.due_at is null and q.lane >= 0
         order by q.priority desc, q.lane, q.task_id offset 0
     ) union all (
         select q.task_id, q.controlled from fencepost.queue q
-        where p_from is not null and q.tenant_id = p_tenant and q.agent = p_agent and q.due_at is null
+        where p_from is not null and q.tenant_id = p_tenant and q.agent = p_agent and q.due_at is null and q.lane >= 0
             and q.priority = p_priority and (q.lane, q.task_id) >= (0, p_from)
         order by q.lane, q.task_id offset 0
+    )
+$$;
+
+-- Whether `due_rows` has any. It looks from the far end, since the rows of claimed tasks lie dead at the near one.
+create function routines.any_due(p_tenant uuid, p_agent text, p_priority integer, p_from uuid)
+returns setof boolean language sql stable as $$
+    (
+        select true from fencepost.queue q
+        where p_from is null and q.tenant_id = p_tenant and q.agent = p_agent and q.due_at is null and q.lane >= 0
+        order by q.priority, q.lane desc, q.task_id desc limit 1
+    ) union all (
+        select true from fencepost.queue q
+        where p_from is not null and q.tenant_id = p_tenant and q.agent = p_agent and q.due_at is null and q.lane >= 0
+            and q.priority = p_priority and (q.lane, q.task_id) >= (0, p_from)
+        order by q.lane desc, q.task_id desc limit 1
     )
 $$;
 
@@ -66,7 +81,8 @@ begin
             where q.controlled and q.tenant_id = a.tenant_id and q.agent = a.name and q.due_at <= v_now offset 0
         )) as limited
         from fencepost.agents a, routines.is_limited(a) limited, lateral (select exists (
-            select from fencepost.queue q where q.tenant_id = a.tenant_id and q.agent = a.name and q.due_at <= v_now offset 0
+            select from fencepost.queue q
+            where q.tenant_id = a.tenant_id and q.agent = a.name and q.due_at <= v_now and q.lane >= 0 offset 0
         ) offset 0) delayed(delayed_due)
         where a.tenant_id = wanted.tenant_id and a.name = wanted.agent
         offset 0
@@ -83,7 +99,7 @@ begin
             from (select distinct * from unnest(p_tenants, p_agents) as ask(tenant_id, agent)) wanted
             cross join lateral (
                 select q.task_id from fencepost.queue q
-                where q.tenant_id = wanted.tenant_id and q.agent = wanted.agent and q.due_at <= v_now
+                where q.tenant_id = wanted.tenant_id and q.agent = wanted.agent and q.due_at <= v_now and q.lane >= 0
                 order by q.due_at limit 5000 for no key update skip locked
             ) due
         ));
@@ -183,11 +199,11 @@ begin
             when a.paused then null
             when (limits.gate).slots = 0 and not (limits.gate).fails then date_part('epoch', (limits.gate).until - v_now)
             else coalesce(
-                (select 0 from routines.due_rows(
+                (select 0 from routines.any_due(
                     a.tenant_id, a.name, p_bookmark_priorities[wanted.items[1]], p_bookmark_tasks[wanted.items[1]]
                 ) limit 1),
                 (select greatest(0, date_part('epoch', q.due_at - v_now)) from fencepost.queue q
-                 where q.tenant_id = a.tenant_id and q.agent = a.name and q.due_at < 'infinity'
+                 where q.tenant_id = a.tenant_id and q.agent = a.name and q.due_at < 'infinity' and q.lane >= 0
                  order by q.due_at limit 1)
             )
         end as next_in_seconds

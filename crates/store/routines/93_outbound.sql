@@ -37,7 +37,8 @@ begin
             select case when (routines.gate_of(policy.a, now())).slots is distinct from 0 then coalesce(
                 (select task_id from routines.due_rows(w.tenant_id, w.agent, null, null) limit 1),
                 (select q.task_id from fencepost.queue q
-                 where q.tenant_id = w.tenant_id and q.agent = w.agent and q.due_at <= now() order by q.due_at limit 1)
+                 where q.tenant_id = w.tenant_id and q.agent = w.agent and q.due_at <= now() and q.lane >= 0
+                 order by q.due_at limit 1)
             ) end offset 0
         ) first(task_id)
         where owner.slug is not null

@@ -158,7 +158,8 @@ fn bind_fenced<'q, I>(
 impl Calls {
     pub async fn claim(&mut self, asks: &[&Ask], bookmarks: &[Option<Bookmark>]) -> Result<Vec<Served>> {
         let call = query(concat!(
-            "select item, agent_exists, held_back, rows_walked, next_in_seconds, (r.attempt).lease_seconds, agent_instruction, (r.task).covers, ",
+            "select item, agent_exists, held_back, rows_walked, next_in_seconds, ",
+            "(r.attempt).lease_seconds, agent_instruction, (r.task).covers, ",
             task_columns!(),
             " from ",
             routine!("claim($1, $2, $3, $4, $5, $6, $7, $8, $9, $10) r"),
@@ -166,8 +167,7 @@ impl Calls {
         ))
         .bind(each(asks, |ask| ask.tenant.0))
         .bind(each(asks, |ask| ask.agent.as_str()))
-        .bind(each(asks, |ask| rows::int(ask.max)))
-;
+        .bind(each(asks, |ask| rows::int(ask.max)));
         let call = bind_authors(call, asks, |ask| &ask.worker)
             .bind(each(bookmarks, |mark| mark.map(|mark| mark.priority)))
             .bind(each(bookmarks, |mark| mark.map(|mark| mark.task.0)))

@@ -68,8 +68,10 @@ impl Calls {
         .bind(each(all, |new| new.query.as_str()))
         .bind(each(all, |new| new.headers.as_str()))
         .bind(each(all, |new| rows::int(new.body.len() as u32)))
-        .bind(each(all, |new| (!new.body_is_input()).then_some(&new.body[..]))).bind(each(all, |new| new.dedupe_key)).bind(each(all, |new| new.replay_of.map(|id| id.0))).bind(each(all, |new| rows::json(new.misses.as_ref())))
-;
+        .bind(each(all, |new| (!new.body_is_input()).then_some(&new.body[..])))
+        .bind(each(all, |new| new.dedupe_key))
+        .bind(each(all, |new| new.replay_of.map(|id| id.0)))
+        .bind(each(all, |new| rows::json(new.misses.as_ref())));
         let record = bind_authors(record, all, |new| &new.author);
         let recorded = self.all(record, |row| {
             let own_id = all[row.item()?].id;
