@@ -53,6 +53,18 @@ async fn a_retry_takes_failed_tasks_unless_told_otherwise() {
 }
 
 #[tokio::test]
+async fn a_retry_takes_a_hundred_tasks_in_a_call() {
+    let app = App::with_agent(json!({})).await;
+    app.create_many(101).await;
+    app.post("/bulk/cancel", json!({"filter": {"agent": "worker"}})).await.expect(200);
+    let filter = json!({"state": "cancelled"});
+    let first = app.post("/bulk/retry", json!({"filter": filter})).await.expect(200);
+    let rest =
+        app.post("/bulk/retry", json!({"filter": filter, "cursor": first["next_cursor"]})).await.expect(200);
+    assert_eq!([first, rest].map(|page| page["task_ids"].as_array().unwrap().len()), [100, 1]);
+}
+
+#[tokio::test]
 async fn a_filter_is_required_and_stays_within_the_tokens_reach() {
     let app = App::with_agent(json!({})).await;
     app.agent("other", json!({})).await;

@@ -20,11 +20,12 @@ async fn tasks_are_made_with_keys_and_steered_in_bulk() {
     app.run("task cancel --label a:1 --label a:2").await.fails(2, &["--label a is given twice"]);
     app.run("task cancel --agent wroker").await.fails(1, &["filter.agent", "wroker"]);
 
-    app.create_many(1_000).await;
+    app.create_many(899).await;
+    app.create_alike(101, json!({"labels": {"again": "yes"}})).await;
     app.run("task cancel").await.fails(2, &["required"]);
     app.run(&format!("task cancel {} --agent worker", id(&task))).await.fails(2, &["cannot be used with"]);
     assert_eq!(app.run("task cancel --agent worker").await.ok(), "Cancelled 1001 tasks.\n");
-    assert_eq!(app.run("task retry --state cancelled").await.ok(), "Retried 1001 tasks.\n");
+    assert_eq!(app.run("task retry --state cancelled --label again:yes").await.ok(), "Retried 101 tasks.\n");
 }
 
 #[tokio::test]

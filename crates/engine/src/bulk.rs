@@ -28,6 +28,14 @@ impl Order {
         }
     }
 
+    /// A retry signs each task's receipt first, and holds the tenant's flow lock meanwhile.
+    fn page_size(&self) -> u32 {
+        match self {
+            Self::Cancel(_) => limits::BATCH_ITEMS as u32,
+            Self::Retry => 100,
+        }
+    }
+
     /// The states that a filter may name, and how many of them apply if it names none. Work that may have
     /// happened, or that someone stopped, is never touched by default.
     fn states(&self) -> (&'static [TaskState], usize) {
@@ -95,7 +103,7 @@ impl Engine {
             agent: caller.narrow(filter.agent.as_ref())?,
             labels: &labels,
         };
-        let paging = Paging::<Position>::fixed(limits::BATCH_ITEMS as u32, cursor)?;
+        let paging = Paging::<Position>::fixed(order.page_size(), cursor)?;
         let (mut change, memo) = Change::begin(self.begin(caller).await?, key).await?;
         if let Some(outcome) = memo {
             return Ok(Replayable::replay(outcome));

@@ -170,7 +170,7 @@ async fn cancel_tasks(
 
 /// Retry the tasks that fit a filter
 ///
-/// Up to 1,000 in a call, newest first. It takes failed tasks, unless the filter names `cancelled` or `uncertain`.
+/// Up to 100 in a call, newest first. It takes failed tasks, unless the filter names `cancelled` or `uncertain`.
 #[utoipa::path(post, path = "/api/v1/bulk/retry", tag = "tasks", security(("bearer" = ["tasks:write"])), request_body = BulkRetry,
     responses((status = 200, description = "What was reopened.", body = BulkOutcome)))]
 async fn retry_tasks(
