@@ -66,6 +66,8 @@ const filled = (count) => (postgres, seconds) =>
       times.push((performance.now() - began) / 4);
     }
     const run = await server.bench(["--seconds", seconds], "default");
+    const [{ queued }] = await sql(url, "select count(*)::integer as queued from fencepost.queue");
+    if (queued < count) throw new Error(`only ${queued} tasks stayed queued`);
     return { rate: run.lifecycles_per_second, list_ms: median(times) };
   });
 

@@ -1,5 +1,6 @@
 -- Adds $COUNT finished and $COUNT queued tasks, with their inputs, attempts and events. They are copies of one that
--- a benchmark has worked, dated to the hour before it.
+-- a benchmark has worked, dated to the hour before it. The queued ones are for another agent, since a benchmark
+-- begins by cancelling what its own has left.
 create temporary table model as
 select * from fencepost.tasks where agent = 'fencepost-bench' and state = 'succeeded' order by id limit 1;
 
@@ -14,15 +15,15 @@ insert into fencepost.tasks (
     input_bytes, state, agent, title, creator_issuer, creator_subject, requires_approval, watched, review_due
 )
 select copies.id, tenant_id, at, at, at, case when finished then at end, case when finished then copies.id end,
-    finished::integer, priority, input_bytes, case when finished then 'succeeded' else 'ready' end, agent, title,
-    creator_issuer, creator_subject, requires_approval, watched, review_due
+    finished::integer, priority, input_bytes, case when finished then 'succeeded' else 'ready' end,
+    case when finished then agent else 'backlog' end, title, creator_issuer, creator_subject, requires_approval, watched, review_due
 from copies, model;
 
 insert into fencepost.task_inputs (task_id, tenant_id, input)
 select copies.id, model.tenant_id, (select input from fencepost.task_inputs where task_id = model.id) from copies, model;
 
 insert into fencepost.queue (task_id, tenant_id, priority, lane, controlled, agent)
-select copies.id, tenant_id, priority, 0, false, agent from copies, model where not finished;
+select copies.id, tenant_id, priority, 0, false, 'backlog' from copies, model where not finished;
 
 insert into fencepost.attempts (
     id, tenant_id, task_id, started_at, lease_expires_at, timeout_at, finished_at, number, lease_seconds, leased, paced,
