@@ -34,7 +34,8 @@ async fn the_comparisons_filler_fits_the_tables() {
     let app = App::start().await;
     let worked = bench(&app, "").await.json()["lifecycles"].as_i64().unwrap();
     app.database.execute(&include_str!("../bench/fill.sql").replace("$COUNT", "2")).await;
-    assert_eq!(app.database.count("fencepost.tasks where agent = 'fencepost-bench'").await, worked + 4);
+    assert_eq!(app.database.count("fencepost.tasks where agent = 'fencepost-bench'").await, worked + 2);
+    assert_eq!(app.database.count("fencepost.queue where agent = 'backlog'").await, 2);
 }
 
 #[tokio::test]
