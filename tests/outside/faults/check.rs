@@ -101,8 +101,12 @@ fn is_stored(record: &Record, ending: &Call) -> bool {
 fn feed(record: &Record, require: &mut impl FnMut(bool, Rule, &str)) {
     let log: Vec<_> = record.log.iter().map(id).collect();
     require(log.iter().collect::<HashSet<_>>().len() == log.len(), Rule::GapInFeed, "an id repeats");
-    require(record.history.paged == log, Rule::GapInFeed, "the pages");
-    require(record.history.streamed == log, Rule::GapInFeed, "the stream");
+    // A reader may have seen more: a stalled worker can be refused after all the work is done and the log is read.
+    for (name, read) in [("the pages", &record.history.paged), ("the stream", &record.history.streamed)] {
+        let agreed = log.iter().zip(read).take_while(|(logged, seen)| *logged == seen).count();
+        let subject = format!("{name}: {:?} in place of {:?}", read.get(agreed), record.log.get(agreed));
+        require(agreed == log.len(), Rule::GapInFeed, &subject);
+    }
 
     let mut told = HashMap::<_, Vec<_>>::new();
     for event in &record.log {
@@ -180,6 +184,7 @@ pub fn assert_that_each_rule_can_fail(good: &Record) {
     spoil(Rule::WrongRun, &|record| record.history.starts[0].output += 1);
     spoil(Rule::StepMadeTwice, &|record| record.effects[0] = good.effects[1].clone());
     spoil(Rule::GapInFeed, &|record| drop(record.history.paged.remove(9)));
+    spoil(Rule::GapInFeed, &|record| record.history.paged.truncate(good.log.len() - 1));
     spoil(Rule::GapInFeed, &|record| record.history.streamed.swap(9, 10));
     spoil(Rule::GapInFeed, &|record| set(record, "/attempts/0/generation", json!(99)));
 }

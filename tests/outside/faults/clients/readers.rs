@@ -8,7 +8,7 @@ use crate::outside::faults::history::History;
 use crate::support::*;
 
 pub fn have_read(history: &History, event: &Value) -> bool {
-    [&history.paged, &history.streamed].iter().all(|read| read.last().is_some_and(|last| last == id(event)))
+    [&history.paged, &history.streamed].iter().all(|read| read.iter().any(|seen| seen == id(event)))
 }
 
 pub async fn page(mut caller: Caller, stop: CancellationToken) {
