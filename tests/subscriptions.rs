@@ -179,6 +179,12 @@ async fn a_subscription_sends_only_what_its_keeper_may_see_and_its_secret_may_re
         (json!({"secrets": ["not base64!"]}), "whsec_"),
         (json!({"events": ["tasks.failed"]}), "`task.*`"),
         (json!({"events": ["task.completed"]}), "succeeded"),
+        (
+            json!({"events": ["task.*", "run.faild"]}),
+            "events[1]: after `run.` comes `*`, or one of created, started",
+        ),
+        (json!({"events": ["attempt.succeeded"]}), "taken_over"),
+        (json!({"events": ["approval"]}), "requested"),
         (json!({"url": "http://127.0.0.2/"}), "FENCEPOST_EGRESS_ALLOW"),
         (json!({"channel": "C1"}), "no setting of the kind"),
     ] {

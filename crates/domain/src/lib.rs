@@ -10,6 +10,7 @@ pub mod canonical;
 pub mod check;
 pub mod digest;
 pub mod egress;
+pub mod event;
 pub mod fence;
 pub mod flow;
 pub mod hook;

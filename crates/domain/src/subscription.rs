@@ -3,44 +3,13 @@
 use std::time::Duration;
 
 use chrono::{DateTime, Utc};
-use fencepost_wire::{Error, Event, Result, Secret, SubscriptionKind, SubscriptionSpec, limits, suggestion};
+use fencepost_wire::{Error, Event, Result, Secret, SubscriptionKind, SubscriptionSpec, limits};
 use http::HeaderMap;
 use url::Url;
 
 use crate::hook::signature;
-use crate::{check, egress, task};
+use crate::{check, egress, event, task};
 
-/// What `tasks:read` shows. The other families need `audit:read`.
-const WORK: [&str; 5] = ["task", "attempt", "run", "approval", "delivery"];
-const AUDIT: [&str; 13] = [
-    "agent",
-    "skill",
-    "workflow",
-    "memory",
-    "runner",
-    "hook",
-    "issuer",
-    "secret",
-    "schedule",
-    "subscription",
-    "token",
-    "tenant",
-    "request",
-];
-/// The types of `task`, whose misspelling would cost a user their results.
-const OF_TASKS: [&str; 10] = [
-    "created",
-    "waiting",
-    "ready",
-    "assigned",
-    "requeued",
-    "uncertain",
-    "succeeded",
-    "failed",
-    "cancelled",
-    "retried",
-];
-const MAX_PATTERNS: usize = 50;
 const MAX_BACKOFF_SECONDS: u64 = 3_600;
 const MAX_RETRY_AFTER_SECONDS: u64 = 86_400;
 
@@ -70,44 +39,8 @@ pub fn check_spec(spec: &SubscriptionSpec) -> Result<Url> {
     for (field, text) in [("context", &spec.context), ("channel", &spec.channel)] {
         text.iter().try_for_each(|text| check::line(field, text, 100))?;
     }
-    check_events("events", &events(spec))?;
+    event::check_patterns("events", &events(spec))?;
     address(spec)
-}
-
-/// Patterns of the events that `tasks:read` shows.
-pub(crate) fn check_work_events(field: &str, patterns: &[String]) -> Result<()> {
-    check_events(field, &Vec::from_iter(patterns.iter().map(String::as_str)))?;
-    match patterns.iter().position(|pattern| pattern == "*" || needs_audit_scope(pattern)) {
-        Some(position) => Err(Error::invalid(
-            format_args!("{field}[{position}]"),
-            format_args!("expected events of {}", WORK.join(", ")),
-        )),
-        None => Ok(()),
-    }
-}
-
-pub(crate) fn fits(pattern: &str, event: &Event) -> bool {
-    pattern.strip_suffix('*').map_or(pattern == event.kind, |prefix| event.kind.starts_with(prefix))
-}
-
-fn check_events(field: &str, patterns: &[&str]) -> Result<()> {
-    check::range(format_args!("{field} (their number)"), patterns.len(), 1..=MAX_PATTERNS)?;
-    for (position, pattern) in patterns.iter().enumerate().filter(|(_, pattern)| **pattern != "*") {
-        let (family, rest) = pattern.split_once('.').unwrap_or((pattern, ""));
-        let is_word = (1..64).contains(&rest.len())
-            && rest.bytes().all(|byte| byte.is_ascii_lowercase() || byte == b'_');
-        if !(WORK.contains(&family) || AUDIT.contains(&family)) || !(is_word || rest == "*") {
-            let fix = suggestion(family, WORK.into_iter().chain(AUDIT)).unwrap_or("task");
-            let why =
-                format_args!("expected a type such as `task.failed`, a family such as `{fix}.*`, or `*`");
-            return Err(Error::invalid(format_args!("{field}[{position}]"), why));
-        }
-        if family == "task" && rest != "*" && !OF_TASKS.contains(&rest) {
-            let why = format!("a task's events are {}", OF_TASKS.join(", "));
-            return Err(Error::invalid(format_args!("{field}[{position}]"), why));
-        }
-    }
-    Ok(())
 }
 
 /// Checks the secrets that a webhook will have of its own: those given, or else those kept.
@@ -159,14 +92,9 @@ pub fn disable_after_seconds(spec: &SubscriptionSpec) -> u32 {
     spec.disable_after_seconds.unwrap_or(86_400)
 }
 
-/// For a type, or a pattern but `*`.
-pub fn needs_audit_scope(kind: &str) -> bool {
-    kind.split_once('.').is_some_and(|(family, _)| !WORK.contains(&family))
-}
-
 /// All but the labels, which the task or the run has.
 pub fn takes(spec: &SubscriptionSpec, event: &Event) -> bool {
-    events(spec).iter().any(|pattern| fits(pattern, event))
+    events(spec).iter().any(|pattern| event::fits(pattern, event))
         && (spec.agent.is_none() || spec.agent == event.agent)
         && (spec.kind == SubscriptionKind::Webhook || event.task_id.is_some() || event.run_id().is_some())
 }

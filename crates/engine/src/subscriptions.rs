@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use fencepost_domain::{access, agent, subscription};
+use fencepost_domain::{access, agent, event, subscription};
 use fencepost_store::{Definition, NewEvent, Outbox, Position, Spec, Subject, Tx, event_id};
 use fencepost_wire::{
     Error, Event, EventOutcome, Json, Name, Page, PageQuery, ReplaySubscription, Replayed, Result, Scope,
@@ -30,7 +30,7 @@ impl Engine {
     ) -> Result<Put<Subscription>> {
         require(caller, Scope::TasksRead)?;
         subscription::check_spec(&spec)?;
-        if subscription::events(&spec).into_iter().any(subscription::needs_audit_scope) {
+        if subscription::events(&spec).into_iter().any(event::needs_audit_scope) {
             require(caller, Scope::AuditRead)?;
         }
         // So that a new one is not sent what happened before it.

@@ -1,6 +1,7 @@
 use std::ops::Deref;
 use std::sync::Arc;
 
+use fencepost_domain::event;
 use fencepost_wire::{
     Actor, Approval, ApprovalId, AttemptId, DeliveryId, Event, EventId, EventOutcome, Json, Name, RunId,
     TaskId, TenantId, TokenId,
@@ -9,7 +10,7 @@ use sqlx::query;
 use uuid::Uuid;
 
 use crate::rows::{self, Columns, Statement, each};
-use crate::{Calls, Result, Tx};
+use crate::{Calls, INSTALLATION, Result, Tx};
 
 /// Who caused an event, and in which request.
 #[derive(Clone)]
@@ -181,6 +182,9 @@ impl Tx {
 
 impl Calls {
     pub async fn stage_events(&mut self, events: &[(TenantId, NewEvent<'_>)]) -> Result<()> {
+        for (_, NewEvent { kind, .. }) in events.iter().filter(|(tenant, _)| *tenant != INSTALLATION) {
+            debug_assert!(event::check_pattern(kind).is_ok(), "nobody could subscribe to `{kind}`");
+        }
         let subjects = each(events, |(_, event)| match event.subject {
             Subject::Task { id, agent, attempt } => (Some(id.0), attempt.map(Uuid::from), agent, None),
             Subject::Approval(one) => (one.task_id.map(Uuid::from), Some(one.id.0), one.agent.as_ref(), None),

@@ -11,7 +11,7 @@ use super::graph::{Graph, Node};
 use super::read::Problems;
 use super::{fields, start};
 use crate::schema::Schema;
-use crate::{approval, budget, check, egress, flow, subscription, task, template};
+use crate::{approval, budget, check, egress, event, flow, task, template};
 
 const OF_STEPS: [&str; 5] = ["state", "output", "reason", "task_id", "run_id"];
 const MAX_CALL_SECONDS: u32 = 300;
@@ -48,7 +48,7 @@ fn settings(spec: &WorkflowSpec, problems: &mut Problems) {
     spec.on_event.iter().for_each(|trigger| sees("on_event.", &trigger.when, &trigger.input, &["event"]));
     spec.repeat.iter().for_each(|repeat| sees("repeat.", &repeat.when, &repeat.input, &start::OF_LAST_RUN));
     if let Some(trigger) = &spec.on_event {
-        problems.note("on_event.", subscription::check_work_events("types", &trigger.types));
+        problems.note("on_event.", event::check_work_patterns("types", &trigger.types));
     }
     problems.note(
         "repeat.",

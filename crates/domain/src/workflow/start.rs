@@ -8,7 +8,7 @@ use minijinja::{Value, context};
 
 use super::action::MAX_SECONDS;
 use crate::schema::Schema;
-use crate::{check, flow, subscription, task, template};
+use crate::{check, event, flow, task, template};
 
 pub(super) const OF_LAST_RUN: [&str; 3] = ["input", "output", "state"];
 /// Of workflows that have started one another by events.
@@ -98,7 +98,7 @@ pub fn may_follow(workflow: &Name, chain: &[Name]) -> bool {
 
 /// The run's input, or `None` if the event starts none.
 pub fn for_event(trigger: &EventTrigger, event: &Event) -> Result<Option<Json>, String> {
-    let fits = trigger.types.iter().any(|pattern| subscription::fits(pattern, event));
+    let fits = trigger.types.iter().any(|pattern| event::fits(pattern, event));
     if !fits || trigger.agent.as_ref().is_some_and(|agent| event.agent.as_ref() != Some(agent)) {
         return Ok(None);
     }

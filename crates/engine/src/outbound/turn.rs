@@ -3,7 +3,7 @@
 
 use std::time::Duration;
 
-use fencepost_domain::{check, subscription};
+use fencepost_domain::{check, event, subscription};
 use fencepost_store::{
     Definition, DueDispatch, EventFilter, NewEvent, Outbox, Subject, Tried, Tx, event_position,
 };
@@ -108,7 +108,7 @@ impl Turn {
             let sending = due.iter().map(|dispatch| async {
                 if outbox.work_only
                     && dispatch.event.kind != TEST_EVENT
-                    && subscription::needs_audit_scope(&dispatch.event.kind)
+                    && event::needs_audit_scope(&dispatch.event.kind)
                 {
                     return Ok(Sent::Skipped("whoever last put the subscription lacked `audit:read`"));
                 }
