@@ -1,6 +1,6 @@
 import { createServer } from "node:http";
 import type { Schema } from "../src/api/client";
-import { button, card, expect, link, state, submit, test } from "./support/fixtures";
+import { button, card, expect, heading, link, state, submit, test } from "./support/fixtures";
 import { listen } from "./support/server";
 
 test("a task is assigned, and resolved once it is uncertain", async ({ page, tenant, open }) => {
@@ -45,6 +45,81 @@ test("a subscription is tested, and its failed call is replayed", async ({ page,
   await button(page, "Replay failed deliveries").click();
   await expect(page.getByText("Queued 1 call again.")).toBeVisible();
   await expect(card(page, "Deliveries")).toContainText("Delivered");
+});
+
+test("the overview lists failing and disabled subscriptions, for those who may read them", async ({
+  page,
+  tenant,
+  open,
+}) => {
+  const url = await listen(
+    createServer((request, response) => response.writeHead(Number(request.url?.slice(1))).end()),
+  );
+  const secrets = [`whsec_${btoa("a".repeat(32))}`];
+  for (const [name, status] of Object.entries({ healthy: 204, locked: 401, gone: 410 }))
+    await tenant.call("PUT", `/subscriptions/${name}`, { kind: "webhook", url: `${url}/${status}`, secrets });
+  await tenant.task({ title: "Something to tell of" });
+  // Starting to fail has no event, so an open page would learn of it only at its next poll.
+  await expect
+    .poll(async () => (await tenant.call<Schema<"Subscription">>("GET", "/subscriptions/locked")).failing_since)
+    .toBeTruthy();
+
+  await open("#/");
+  const rows = card(page, "Needs a person").getByRole("row", { name: /Subscription/ });
+  await expect(rows).toHaveText([/Disabled.*gone.*410/, /Failing.*locked/]);
+  await link(page, /^Subscription locked/).click();
+  await expect(state(page)).toHaveText("Failing");
+
+  await open("#/", await tenant.person("viewer", "tasks:read"));
+  await expect(card(page, "Needs a person")).toContainText("Nothing needs you");
+});
+
+test("an agent whose runner is busy or refuses it is not said to have no worker", async ({ page, tenant, open }) => {
+  // Nobody has ever asked for these agents' work, so they are stalled at once.
+  await Promise.all(["alone", "behind", "hog", "unwanted"].map((name) => tenant.agent(name)));
+  for (const agent of ["alone", "hog", "unwanted"]) await tenant.task({ agent, title: "Work" });
+  const { id } = await tenant.task({ agent: "behind", title: "Work" });
+  const { task, attempt } = await tenant.claim("hog");
+  await tenant.call("POST", "/runners/a-spare/instances", {});
+  await tenant.call("POST", "/runners/build-box/instances", {
+    concurrency: 1,
+    agents: [
+      { name: "behind", driver: "command" },
+      { name: "hog", driver: "command" },
+      { name: "unwanted", driver: "command", refusal: "its program has changed" },
+    ],
+    runs: [{ agent: "hog", task_id: task.id, attempt_id: attempt.id, state: "running" }],
+  });
+  // Pages of one put the busy runner on the second.
+  await page.route(/\/api\/v1\/runners\?/, (route) =>
+    route.continue({
+      url: route
+        .request()
+        .url()
+        .replace(/limit=\d+/, "limit=1"),
+    }),
+  );
+
+  for (const hash of ["#/", "#/agents"]) {
+    await open(hash);
+    await expect(heading(page)).toHaveText(hash === "#/" ? "Overview" : "Agents");
+    const row = (name: RegExp) => page.getByRole("row", { name });
+    await expect(row(/behind/)).toContainText("Runner busy");
+    await expect(row(/behind/)).toContainText(/build-box is busy.*concurrency/);
+    await expect(row(/unwanted/)).toContainText("Runner refuses");
+    await expect(row(/alone/)).toContainText("No worker");
+  }
+  await open(`#/tasks/${id}`);
+  await expect(page.locator(".notice")).toContainText(/Runner busy.*build-box.*concurrency/);
+
+  // An agent's own token is not shown a runner that it shares.
+  const { token } = await tenant.call<Schema<"MintedToken">>("POST", "/tokens", {
+    subject: "narrow",
+    agent: "behind",
+    scopes: ["tasks:read"],
+  });
+  await open(`#/tasks/${id}`, token);
+  await expect(page.locator(".notice")).toContainText(/Unclaimed.*Not every runner can be seen/);
 });
 
 test("agents on a later page show their queues", async ({ page, tenant, open }) => {

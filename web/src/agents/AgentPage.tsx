@@ -11,8 +11,9 @@ import { Await, Card, Empty, Facts, Page, Split } from "../ui/layout";
 import { Time } from "../ui/values";
 import { ValueCard } from "../viewers/Value";
 import { agentEditor } from "./editor";
-import { NoWorker } from "./NoWorker";
-import { lacksWorker, queueState } from "./queue";
+import { queueState } from "./queue";
+import { useStall } from "./stall";
+import { StallNotice } from "./StallNotice";
 
 const callers = (list?: Schema<"Submitter">[] | null) =>
   list && (list.map((caller) => (typeof caller === "string" ? caller : actor(caller))).join(", ") || "Nobody");
@@ -47,6 +48,7 @@ export function AgentPage({ id: name }: PageProps) {
   const loaded = useGet("/agents/{name}", { path: { name } });
   const reads = can("tasks:read");
   const queue = useGet("/queues/{agent}", reads ? { path: { agent: name } } : null).data;
+  const stall = useStall(queue);
   const tasks = usePaged("/tasks", reads ? { query: { agent: name, limit: 15 } } : null);
   return (
     <Await for={loaded}>
@@ -54,11 +56,11 @@ export function AgentPage({ id: name }: PageProps) {
         <Page
           title={name}
           under="agents"
-          state={queue && queueState(queue)}
+          state={queue && queueState(queue, stall)}
           about={agent.description}
           actions={<EditButtons editor={agentEditor} resource={agent} />}
         >
-          {queue && lacksWorker(queue) && <NoWorker queue={queue} />}
+          {queue && stall && <StallNotice queue={queue} stall={stall} />}
           <Split
             aside={
               <>

@@ -8,11 +8,13 @@ import { Named, PagedTable } from "../ui/Table";
 import { Time } from "../ui/values";
 import { agentEditor } from "./editor";
 import { backlogCount, queueState, type Queue } from "./queue";
+import { stallNote, useStalls } from "./stall";
 import { useQueues } from "./useQueues";
 
 export function Agents() {
   const page = usePaged("/agents", {});
   const queues = useQueues(page.data?.items.map(({ name }) => name) ?? []);
+  const { stalls } = useStalls([...(queues?.values() ?? [])]);
   const ofQueue = (show: (queue: Queue) => ComponentChildren) => (agent: { name: string }) => {
     const queue = queues?.get(agent.name);
     return queue && show(queue);
@@ -24,8 +26,21 @@ export function Agents() {
           page={page}
           href={({ name }) => `#/agents/${name}`}
           columns={[
-            { title: "Agent", main: true, cell: (agent) => <Named name={agent.name} note={agent.description} /> },
-            { title: "State", cell: ofQueue((queue) => <State of={queueState(queue)} />) },
+            {
+              title: "Agent",
+              main: true,
+              cell: ({ name, description }) => {
+                const stall = stalls.get(name);
+                return <Named name={name} note={(stall && stallNote(stall)) ?? description} />;
+              },
+            },
+            {
+              title: "State",
+              cell: ofQueue((queue) => {
+                const state = queueState(queue, stalls.get(queue.agent));
+                return state && <State of={state} />;
+              }),
+            },
             ...(["Waiting", "Ready", "Active"] as const).map((title) => ({
               title,
               right: true,

@@ -13,7 +13,8 @@ const NOTE: Field<Decide> = {
   key: "note",
   label: "Note",
   kind: "prose",
-  placeholder: "Optional. Whoever asked will see it.",
+  placeholder: "Optional",
+  hint: "Whoever asked will see it. If you reject, it may also be posted on a pull request or in Slack.",
 };
 
 /** A choice for an enum or a boolean, a box for a string, and JSON for anything else. */

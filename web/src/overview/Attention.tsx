@@ -1,8 +1,10 @@
-import { backlogCount, lacksWorker } from "../agents/queue";
+import { backlogCount } from "../agents/queue";
+import { stallNote, useStalls } from "../agents/stall";
 import { api } from "../api/client";
 import { useGet, useLoad } from "../api/queries";
 import { can } from "../api/session";
 import { now } from "../lib/clock";
+import { healthOf } from "../subscriptions/health";
 import { Await, Card, Empty } from "../ui/layout";
 import { State } from "../ui/State";
 import { Named, Table } from "../ui/Table";
@@ -46,6 +48,21 @@ async function failingHooks(signal: AbortSignal): Promise<Item[]> {
   return items;
 }
 
+/** Those that are failing or switched off. A tenant has at most 50, which is one page. */
+async function brokenSubscriptions(signal: AbortSignal): Promise<Item[]> {
+  if (!can("config:read")) return [];
+  const { items } = await api.get("/subscriptions", { query: { limit: 200 }, signal });
+  return items
+    .map((subscription) => ({
+      state: healthOf(subscription),
+      title: `Subscription ${subscription.name}`,
+      note: subscription.disabled_reason ?? subscription.description ?? subscription.url,
+      since: subscription.failing_since,
+      href: `#/subscriptions/${subscription.name}`,
+    }))
+    .filter(({ state }) => state !== "enabled");
+}
+
 const more = (state: string, title: string, href: string, cursor?: string | null): Item[] =>
   cursor ? [{ state, title, href }] : [];
 
@@ -54,6 +71,8 @@ export function Attention() {
   const uncertain = useGet("/tasks", { query: { state: "uncertain", limit: EACH } });
   const queues = useGet("/queues", { query: { limit: 200 } });
   const hooks = useLoad("hooks", failingHooks, { events: ["delivery.error", "hook."], pollMs: 60_000 });
+  const subscriptions = useLoad("subscriptions", brokenSubscriptions, { events: ["subscription."] });
+  const { stalls, known: stallsKnown } = useStalls(queues.data?.items ?? []);
 
   const items: Item[] = [
     ...(approvals.data?.items ?? []).map(({ id, title, agent, created_at }) => ({
@@ -73,17 +92,22 @@ export function Attention() {
     })),
     ...more("uncertain", "More uncertain tasks…", "#/tasks?state=uncertain", uncertain.data?.next_cursor),
     ...(hooks.data ?? []),
-    ...(queues.data?.items ?? []).filter(lacksWorker).map(({ agent, backlog }) => ({
-      state: "no_worker",
-      title: `Agent ${agent}`,
-      note: `${backlogCount(backlog.ready)} ready`,
-      since: backlog.oldest_ready_at,
-      href: `#/tasks?agent=${agent}&state=ready`,
-    })),
+    ...(subscriptions.data ?? []),
+    ...(queues.data?.items ?? []).flatMap(({ agent, backlog }) => {
+      const stall = stalls.get(agent);
+      if (!stall) return [];
+      return {
+        state: stall.state,
+        title: `Agent ${agent}`,
+        note: [`${backlogCount(backlog.ready)} ready`, stallNote(stall)].filter(Boolean).join("; "),
+        since: backlog.oldest_ready_at,
+        href: `#/tasks?agent=${agent}&state=ready`,
+      };
+    }),
   ];
   // "Nothing" is said only once every source has said so.
-  const sources = [approvals, uncertain, queues, hooks];
-  const known = items.length > 0 || sources.every(({ data }) => data);
+  const sources = [approvals, uncertain, queues, hooks, subscriptions];
+  const known = items.length > 0 || (stallsKnown && sources.every(({ data }) => data));
   return (
     <Card title="Needs a person" flush>
       <Await for={{ data: known ? items : undefined, error: sources.find(({ error }) => error)?.error }}>
@@ -100,7 +124,7 @@ export function Attention() {
             />
           ) : (
             <Empty title="Nothing needs you">
-              No approvals, uncertain tasks, failing hooks or agents without a worker.
+              No approvals, uncertain tasks, failing hooks or subscriptions, or agents waiting for a worker.
             </Empty>
           )
         }

@@ -7,12 +7,10 @@ import { Await, Card, Empty, Facts, Notice, Page } from "../ui/layout";
 import { State } from "../ui/State";
 import { Named, Pager, Table } from "../ui/Table";
 import { Chips, IdLink, Time } from "../ui/values";
-
-/** Several missed reports. */
-const SILENT_MS = 90_000;
+import { isOnline } from "./online";
 
 function Runner({ runner }: { runner: Schema<"Runner"> }) {
-  const silent = useNow() - Date.parse(runner.last_contact_at) > SILENT_MS;
+  const online = isOnline(runner, useNow());
   const { agents = [], runtimes = [], runs = [], unenforced = [], version, concurrency } = runner.inventory;
   const found = runtimes.filter(({ state }) => state !== "unavailable");
   const warnings = [
@@ -20,7 +18,7 @@ function Runner({ runner }: { runner: Schema<"Runner"> }) {
     ...unenforced.map((gap) => `Not enforced: ${gap}`),
   ];
   return (
-    <Card title={runner.name} actions={<State of={silent ? "silent" : "online"} pill />} flush>
+    <Card title={runner.name} actions={<State of={online ? "online" : "silent"} pill />} flush>
       <div class="card-body">
         <Facts
           of={{

@@ -1,5 +1,6 @@
-import { NoWorker } from "../agents/NoWorker";
-import { lacksWorker } from "../agents/queue";
+import { isStalled } from "../agents/queue";
+import { useStall } from "../agents/stall";
+import { StallNotice } from "../agents/StallNotice";
 import type { Schema } from "../api/client";
 import { useGet } from "../api/queries";
 import { Notice } from "../ui/layout";
@@ -23,6 +24,7 @@ export function WhyNotRunning({ task }: { task: Schema<"Task"> }) {
   const { state, agent, blocked_by: block } = task;
   const unblocked = state === "ready" && !block && agent;
   const queue = useGet("/queues/{agent}", unblocked ? { path: { agent } } : null).data;
+  const stall = useStall(queue);
 
   if (block) {
     return (
@@ -39,8 +41,8 @@ export function WhyNotRunning({ task }: { task: Schema<"Task"> }) {
     );
   }
   if (queue)
-    return lacksWorker(queue) ? (
-      <NoWorker queue={queue} />
+    return isStalled(queue) ? (
+      stall && <StallNotice queue={queue} stall={stall} />
     ) : (
       <Notice tone="idle">Queued for the next free worker.</Notice>
     );

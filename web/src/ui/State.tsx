@@ -5,7 +5,20 @@ export type Tone = "good" | "bad" | "warn" | "busy" | "idle";
 const STATES: Record<Exclude<Tone, "idle">, string[]> = {
   good: ["succeeded", "approved", "routed", "delivered", "fired", "present", "passed", "online", "enabled", "valid"],
   bad: ["failed", "rejected", "error", "refused", "disabled", "failing", "spent"],
-  warn: ["waiting", "uncertain", "expired", "paused", "unmatched", "missed", "no_worker", "silent", "needs_decision"],
+  warn: [
+    "waiting",
+    "uncertain",
+    "expired",
+    "paused",
+    "unmatched",
+    "missed",
+    "silent",
+    "needs_decision",
+    "no_worker",
+    "runner_busy",
+    "runner_refuses",
+    "unclaimed",
+  ],
   busy: ["active", "running", "preparing", "checking", "working"],
 };
 

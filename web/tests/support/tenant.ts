@@ -63,6 +63,7 @@ export class Tenant {
       this.call<T>("POST", `/attempts/${attempt.id}/${verb}`, { fence, ...body });
     return {
       task,
+      attempt,
       fenced,
       log: (...entries: Schema<"NewLogEntry">[]) => fenced("logs", { entries }),
       complete: (outcome: Omit<Schema<"Complete">, "fence">) => fenced("complete", outcome),
