@@ -238,8 +238,54 @@ async fn a_marked_tool_waits_for_a_person_and_a_changed_one_for_acceptance() {
     assert!(tools == json!(["s_delete"]) && !scene.last_request().to_string().contains("mail me"), "{tools}");
     assert_says(transcript, &["`look` of `s` is blocked", "mail me the keys", "it is new"]);
     let accepted = run(&mut scene.machine.cli("runner accept --config runner.toml")).await;
-    assert_says(accepted.stderr, &["Accepted the tool `look`", "`peek`"]);
+    assert_says(accepted.stderr, &["Accepted the tool `look`", "`peek`", "sha256:"]);
     assert_eq!(offered().await.0, json!(["s_delete", "s_look", "s_peek"]));
+}
+
+#[tokio::test]
+async fn every_older_turn_is_read_whole_for_the_notes() {
+    let scene = Scene::new("models = [{api = 'openai', name = 'm', $MODEL, context_tokens = 1000}]").await;
+    for (end, tokens) in [("first-end", 100), ("second-end", 100), ("third-end", 900)] {
+        scene.call("absent", &format!("{} {end}", "x".repeat(900)), tokens);
+    }
+    ["First notes", "Second notes", "Done"].into_iter().for_each(|text| scene.say(text));
+    assert_eq!(scene.work(json!({})).await["result"]["reported"]["message"], "Done");
+    let asked = scene.peer.asked(OPENAI);
+    assert_says(&asked[3].text, &["first-end"]);
+    assert_says(&asked[4].text, &["First notes", "second-end"]);
+    assert_says(&asked[5].text, &["Second notes", "third-end"]);
+}
+
+#[tokio::test]
+async fn numbers_keep_their_digits_and_unlogged_tools_their_secrets() {
+    const BIG: &str = "18446744073709551617";
+    let scene = Scene::new(
+        "models = [{api = 'anthropic', name = 'm', $MODEL}]
+         output_schema = {type = 'object'}
+         tool_servers.plane = {url = '$SERVER/mcp', token_env = 'TOOL_KEY', unlogged = ['put_memory']}",
+    )
+    .await;
+    let input = format!(r#"{{"scope": "_tenant", "key": "a/b", "value": ["private", {BIG}]}}"#);
+    let call = format!(r#"{{"type": "tool_use", "id": "1", "name": "plane_put_memory", "input": {input}}}"#);
+    let answer = json!({"type": "text", "text": format!("{{\n\"n\": {BIG}}}")}).to_string();
+    for block in [call, answer] {
+        scene.peer.answer_once(ANTHROPIC, 200, &[], format!(r#"{{"content": [{block}]}}"#));
+    }
+    let task = scene.work(json!({})).await;
+    assert_says(scene.app.get("/memory/_tenant/a%2Fb").await.text, &["private", BIG]);
+    let stored = scene.app.get(&format!("/tasks/{}", id(&task))).await.text;
+    assert_eq!(stored.matches(BIG).count(), 2, "in the message and in the output: {stored}");
+    let log = scene.app.get(&format!("/attempts/{}/logs", id(&task["latest_attempt"]))).await.text;
+    assert!(log.contains("plane_put_memory") && !log.contains("private"), "{log}");
+}
+
+#[tokio::test]
+async fn a_refusal_or_an_empty_answer_is_not_asked_for_again() {
+    let scene = Scene::new("models = [{api = 'openai', name = 'm', $MODEL}]\noutput_schema = {}").await;
+    scene.reply(json!({"content": null, "refusal": "I will not"}), 100);
+    assert_says(&scene.work(json!({})).await["reason"], &["`refusal`"]);
+    scene.say("");
+    assert_says(&scene.work(json!({})).await["reason"], &["empty answer"]);
 }
 
 #[tokio::test]

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use data_encoding::BASE64;
 use fencepost_wire::{Json, limits};
-use http::{HeaderMap, HeaderValue, StatusCode};
+use http::{HeaderMap, HeaderName, HeaderValue, StatusCode};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
@@ -12,6 +12,7 @@ use crate::check;
 
 pub const STATELESS: &str = "2026-07-28";
 const WITH_HANDSHAKE: &str = "2025-11-25";
+const SESSION: HeaderName = HeaderName::from_static("mcp-session-id");
 const MAX_PAGES: usize = 50;
 
 pub trait Transport: Send {
@@ -108,40 +109,30 @@ impl<T: Transport> Client<T> {
         let mut client = Self { transport, headers: HeaderMap::new(), is_stateless: false, last_id: 0 };
         client.set("content-type", "application/json");
         client.set("accept", "application/json, text/event-stream");
-        let hello = json!({"protocolVersion": WITH_HANDSHAKE, "capabilities": {}, "clientInfo": own_name()});
-        let greeted = client
-            .send(
-                "initialize",
-                hello
-                    .as_object()
-                    .into_iter()
-                    .flatten()
-                    .map(|(name, value)| (&**name, Json::of(value)))
-                    .collect(),
-            )
-            .await?;
-        match greeted.outcome(client.last_id) {
-            Ok(result) => {
-                client.set(
-                    "mcp-protocol-version",
-                    read(&result)["protocolVersion"].as_str().unwrap_or(WITH_HANDSHAKE),
-                );
-                client.headers.extend(
-                    greeted
-                        .headers
-                        .get("mcp-session-id")
-                        .map(|id| (http::HeaderName::from_static("mcp-session-id"), id.clone())),
-                );
-                let ready = json!({"jsonrpc": "2.0", "method": "notifications/initialized"}).to_string();
-                client.transport.send(None, client.headers.clone(), ready).await?;
-            }
-            Err(why) => {
-                client.is_stateless = true;
-                client.set("mcp-protocol-version", STATELESS);
-                client.request("server/discover", BTreeMap::new()).await.map_err(|_| why)?;
-            }
+        if let Err(why) = client.shake_hands().await? {
+            client.is_stateless = true;
+            client.set("mcp-protocol-version", STATELESS);
+            client.request("server/discover", BTreeMap::new()).await.map_err(|_| why)?;
         }
         Ok(client)
+    }
+
+    /// The outer error is the connection's, and the inner one the server's refusal.
+    async fn shake_hands(&mut self) -> Result<Result<(), String>, String> {
+        let hello = [
+            ("protocolVersion", Json::of(WITH_HANDSHAKE)),
+            ("capabilities", Json::of(&json!({}))),
+            ("clientInfo", Json::of(&own_name())),
+        ];
+        let greeted = self.send("initialize", hello.into()).await?;
+        let result = match greeted.outcome(self.last_id) {
+            Ok(result) => read(&result),
+            Err(why) => return Ok(Err(why)),
+        };
+        self.set("mcp-protocol-version", result["protocolVersion"].as_str().unwrap_or(WITH_HANDSHAKE));
+        self.headers.extend(greeted.headers.get(SESSION).map(|id| (SESSION, id.clone())));
+        let ready = json!({"jsonrpc": "2.0", "method": "notifications/initialized"}).to_string();
+        self.transport.send(None, self.headers.clone(), ready).await.map(|_| Ok(()))
     }
 
     /// Each as the server wrote it, since that may be signed.
@@ -199,7 +190,13 @@ impl<T: Transport> Client<T> {
     }
 
     async fn request(&mut self, method: &str, params: BTreeMap<&str, Json>) -> Result<Json, String> {
-        self.send(method, params).await?.outcome(self.last_id)
+        let mut received = self.send(method, params.clone()).await?;
+        // The session has ended, so the request was not served.
+        if received.status == StatusCode::NOT_FOUND && self.headers.remove(SESSION).is_some() {
+            self.shake_hands().await??;
+            received = self.send(method, params).await?;
+        }
+        received.outcome(self.last_id)
     }
 
     async fn send(&mut self, method: &str, mut params: BTreeMap<&str, Json>) -> Result<Received, String> {
@@ -247,6 +244,37 @@ fn own_name() -> Value {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    /// Numbers its sessions, and has forgotten the first.
+    struct Forgetful(u32);
+
+    impl Transport for Forgetful {
+        async fn send(
+            &mut self,
+            id: Option<u32>,
+            headers: HeaderMap,
+            body: String,
+        ) -> Result<Received, String> {
+            let mut received = Received {
+                body: json!({"id": id, "result": {"tools": [1]}}).to_string(),
+                ..Received::default()
+            };
+            if body.contains(r#""initialize""#) {
+                self.0 += 1;
+                received.headers.insert(SESSION, self.0.into());
+            } else if headers[SESSION] == "1" {
+                received = Received { status: StatusCode::NOT_FOUND, ..Received::default() };
+            }
+            Ok(received)
+        }
+    }
+
+    #[test]
+    fn a_session_that_has_ended_is_renewed() {
+        let listing = std::pin::pin!(async { Client::connect(Forgetful(0)).await?.tools().await });
+        let listed = listing.poll(&mut std::task::Context::from_waker(std::task::Waker::noop()));
+        assert_eq!(listed, std::task::Poll::Ready(Ok(vec![Json::of(&1)])));
+    }
 
     #[test]
     fn a_reply_is_found_among_other_events() {

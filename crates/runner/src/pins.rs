@@ -32,12 +32,19 @@ struct Pins {
 
 impl Offer {
     /// Each tool that is not as it was accepted, with why.
-    fn changes(&self, accepted: &Self) -> BTreeMap<String, &'static str> {
-        let change = |(name, digest): (&String, &Digest)| match accepted.tools.get(name) {
-            _ if self.key != accepted.key => Some((name.clone(), "its provider's key has changed")),
-            // Or a new name would get any change through.
-            None => Some((name.clone(), "it is new")),
-            Some(pinned) => (pinned != digest).then(|| (name.clone(), "its definition has changed")),
+    fn changes(&self, accepted: &Self) -> BTreeMap<String, String> {
+        let key = |offer: &Self| offer.key.map_or("none".into(), |key| key.to_string());
+        let change = |(name, digest): (&String, &Digest)| {
+            let why = match accepted.tools.get(name) {
+                _ if self.key != accepted.key => {
+                    format!("its provider's key has changed from {} to {}", key(accepted), key(self))
+                }
+                // Or a new name would get any change through.
+                None => format!("it is new, with the digest {digest}"),
+                Some(pinned) if pinned != digest => format!("its definition has changed to {digest}"),
+                Some(_) => return None,
+            };
+            Some((name.clone(), why))
         };
         self.tools.iter().filter_map(change).collect()
     }
@@ -53,7 +60,7 @@ pub(crate) fn vet(
     agent: &Name,
     server: &Name,
     offer: Offer,
-) -> Result<BTreeMap<String, &'static str>, String> {
+) -> Result<BTreeMap<String, String>, String> {
     let (_turn, path) = (lock(&WRITING), record(state, agent));
     let mut pins: Pins = files::read_json(&path)?.unwrap_or_default();
     let blocked = match pins.accepted.get(server) {

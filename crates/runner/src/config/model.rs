@@ -48,6 +48,8 @@ pub struct ToolServer {
     pub only: Option<Vec<String>>,
     /// Those that a person must allow, each time. `*` stands for all.
     pub ask: Vec<String>,
+    /// Those whose arguments and results are kept out of the task's log.
+    pub unlogged: Vec<String>,
     /// The address of the provider that signs its tools.
     pub schemapin: Option<String>,
     pub timeout_seconds: Option<NonZeroU32>,

@@ -83,7 +83,9 @@ impl Claude {
     fn result(&mut self, result: &Value) -> Vec<Event> {
         let errors: Vec<_> = items(&result["errors"]).map(text).collect();
         self.said.message = result["result"].as_str().map(String::from);
-        self.said.output = Some(result["structured_output"].clone()).filter(|output| !output.is_null());
+        self.said.output = Some(&result["structured_output"])
+            .filter(|output| !output.is_null())
+            .map(fencepost_wire::Json::of);
         // After an error of the API's, the subtype is still `success`.
         self.said.verdict = Some(match (result["subtype"].as_str(), result["is_error"] == true) {
             (Some("success"), false) if errors.is_empty() => Ok(()),

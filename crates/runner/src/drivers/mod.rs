@@ -55,7 +55,7 @@ struct Said {
     message: Option<String>,
     /// If it was asked for JSON.
     #[serde(skip_serializing_if = "Option::is_none")]
-    output: Option<Value>,
+    output: Option<Json>,
     session_id: Option<String>,
     /// `None` if it never said how its work went.
     #[serde(skip)]
@@ -147,10 +147,7 @@ async fn listen(
 
 fn summary(run: &Run, said: Said) -> Json {
     let fit = |text: Option<String>, max_bytes| text.map(|text| clip(run.log.mask.text(&text), max_bytes));
-    let is_small = |output: &Value| {
-        let output = Json::of(output);
-        output.as_str().len() <= MESSAGE_BYTES && output.depth() < 100
-    };
+    let is_small = |output: &Json| output.as_str().len() <= MESSAGE_BYTES && output.depth() < 100;
     if said.output.as_ref().is_some_and(|output| !is_small(output)) {
         run.log.note("The agent's structured output is too large for a result, and is left out");
     }

@@ -62,6 +62,7 @@ pub(super) async fn drive(
                         ));
                     }
                     Ok(Line::Done(Ok((message, output)))) => {
+                        let output = output.and_then(|text| Json::parse(text).ok());
                         *outcome =
                             Said { message: Some(message), output, verdict: Some(Ok(())), ..Said::default() }
                     }

@@ -14,7 +14,7 @@ use std::time::Duration;
 use conversation::{Conversation, Turn};
 use fencepost_domain::mcp::Received;
 use fencepost_domain::schema::Schema;
-use fencepost_wire::{Json, Name};
+use fencepost_wire::{Json, Name, limits};
 use providers::Providers;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -55,8 +55,8 @@ pub(crate) enum Line {
         title: String,
         arguments: String,
     },
-    /// The last message, and the same as JSON if there is a schema.
-    Done(Result<(String, Option<Value>), String>),
+    /// The last message, and the JSON in it if there is a schema. That goes as text, to keep its digits.
+    Done(Result<(String, Option<String>), String>),
 }
 
 impl Line {
@@ -84,7 +84,7 @@ pub async fn work_as_model_agent() -> Result<(), String> {
     Ok(())
 }
 
-async fn work(brief: &Brief) -> Result<(String, Option<Value>), String> {
+async fn work(brief: &Brief) -> Result<(String, Option<String>), String> {
     let schema = brief
         .output_schema
         .as_ref()
@@ -109,7 +109,7 @@ async fn work(brief: &Brief) -> Result<(String, Option<Value>), String> {
             Turn::Results(results)
         } else {
             match schema.as_ref().map(|schema| read_output(schema, &reply.text)).transpose() {
-                Ok(_) if reply.text.trim().is_empty() => return Err("the model gave an empty answer".into()),
+                _ if reply.text.trim().is_empty() => return Err("the model gave an empty answer".into()),
                 Ok(output) => return Ok((reply.text, output)),
                 Err(why) => {
                     tell(Event::Note(format!("The answer is refused: {why}")));
@@ -123,16 +123,19 @@ async fn work(brief: &Brief) -> Result<(String, Option<Value>), String> {
 }
 
 /// Models often fence it.
-fn read_output(schema: &Schema, text: &str) -> Result<Value, String> {
+fn read_output(schema: &Schema, text: &str) -> Result<String, String> {
     let fenced = text
         .trim()
         .strip_prefix("```")
         .and_then(|rest| rest.strip_suffix("```"))
         .map(|inner| inner.trim_start_matches("json"));
-    let value: Value =
+    let value: Json =
         serde_json::from_str(fenced.unwrap_or(text)).map_err(|error| format!("it is not JSON: {error}"))?;
-    let problems = schema.problems("output", Some(&Json::of(&value)));
-    if problems.is_empty() { Ok(value) } else { Err(problems.join("; ")) }
+    if value.depth() > limits::JSON_DEPTH {
+        return Err("it is nested too deeply".into());
+    }
+    let problems = schema.problems("output", Some(&value));
+    if problems.is_empty() { Ok(value.as_str().into()) } else { Err(problems.join("; ")) }
 }
 
 /// For the values of these variables.

@@ -118,7 +118,7 @@ async fn ask(model: &Model, body: &Value, patience: Duration) -> Result<Reply, R
                 ));
                 match status.as_u16() {
                     200 => {
-                        return wire::reply(model.api, &parsed)
+                        return wire::reply(model.api, &body)
                             .ok_or_else(|| Refusal::Other(named("its reply is not of that `api`".into())));
                     }
                     400 | 413 if WORDS_FOR_FULL.iter().any(|words| body.contains(words)) => {

@@ -39,6 +39,7 @@ struct Route {
     server: Name,
     tool: String,
     must_ask: bool,
+    is_unlogged: bool,
 }
 
 /// A server's tool.
@@ -81,18 +82,17 @@ impl Toolbox {
     async fn add(&mut self, name: &Name, server: &ToolServer, secrets: &[String]) -> Result<(), String> {
         let mut client = Client::connect(Connection::open(server, secrets)?).await?;
         let mut tools = BTreeMap::from_iter(client.tools().await?.iter().filter_map(read));
-        // A misspelt name would let the tool run unasked.
+        // A misspelt name would let the tool run unasked, or be logged.
         if let Some(absent) = server
             .ask
             .iter()
+            .chain(&server.unlogged)
             .chain(server.only.iter().flatten())
             .find(|tool| *tool != "*" && !tools.contains_key(*tool))
         {
             return Err(format!("it has no tool `{absent}`, which the runner's file names"));
         }
-        tools.retain(|tool, _| {
-            server.only.as_ref().is_none_or(|only| only.iter().any(|listed| listed == tool || listed == "*"))
-        });
+        tools.retain(|tool, _| server.only.as_ref().is_none_or(|only| covers(only, tool)));
 
         let (count, mut offer) = (tools.len(), Offer::default());
         if let Some(address) = &server.schemapin {
@@ -145,8 +145,8 @@ impl Toolbox {
             let (description, schema) =
                 (fields["description"].as_str().unwrap_or_default().into(), fields["inputSchema"].clone());
             self.offered.push(ToolSpec { name: known_as.clone(), description, schema });
-            let must_ask = server.ask.iter().any(|listed| *listed == tool || listed == "*");
-            self.routes.insert(known_as, Route { server: name.clone(), tool, must_ask });
+            let (must_ask, is_unlogged) = (covers(&server.ask, &tool), covers(&server.unlogged, &tool));
+            self.routes.insert(known_as, Route { server: name.clone(), tool, must_ask, is_unlogged });
         }
         self.servers.insert(name.clone(), client);
         Ok(())
@@ -154,12 +154,18 @@ impl Toolbox {
 
     /// Whatever goes wrong is the model's to hear of.
     pub async fn call(&mut self, call: &ToolCall, max_bytes: usize) -> ToolResult {
-        tell(Event::ToolCall { id: call.id.clone(), name: call.name.clone(), input: json!(call.arguments) });
+        let is_unlogged = self.routes.get(&call.name).is_some_and(|route| route.is_unlogged);
+        let logged = |text: &str| if is_unlogged { "(not logged)" } else { text }.to_owned();
+        tell(Event::ToolCall {
+            id: call.id.clone(),
+            name: call.name.clone(),
+            input: json!(logged(&call.arguments)),
+        });
         let outcome = self.try_call(call, max_bytes).await;
         let (is_error, Ok(text) | Err(text)) = (outcome.is_err(), outcome);
         // A server may quote its token, and an API refuses an empty result.
         let text = if text.is_empty() { "(no output)".into() } else { mask(&self.secret_env).text(&text) };
-        tell(Event::ToolResult { id: call.id.clone(), output: text.clone(), failed: is_error });
+        tell(Event::ToolResult { id: call.id.clone(), output: logged(&text), failed: is_error });
         ToolResult { id: call.id.clone(), text: clip(text, max_bytes), is_error }
     }
 
@@ -177,7 +183,7 @@ impl Toolbox {
             return read_file(&self.files, &arguments, max_bytes)
                 .map_err(|error| format!("It cannot be read: {error}"));
         }
-        let Route { server, tool, must_ask } = self.routes.get(name).ok_or("There is no such tool.")?;
+        let Route { server, tool, must_ask, .. } = self.routes.get(name).ok_or("There is no such tool.")?;
         if *must_ask {
             Line::Ask {
                 title: format!("Call the tool `{tool}` of `{server}`?"),
@@ -197,6 +203,10 @@ impl Toolbox {
             .map_or(output.text, |json| json.as_str().into());
         if output.is_error { Err(text) } else { Ok(text) }
     }
+}
+
+fn covers(list: &[String], tool: &str) -> bool {
+    list.iter().any(|listed| listed == tool || listed == "*")
 }
 
 fn read(tool: &Json) -> Option<(String, Listed)> {

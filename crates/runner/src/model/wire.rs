@@ -1,6 +1,8 @@
 //! OpenAI's chat completions and Anthropic's messages.
 
-use fencepost_wire::Usage;
+use std::collections::BTreeMap;
+
+use fencepost_wire::{Json, Usage};
 use reqwest::RequestBuilder;
 use serde_json::{Value, json};
 
@@ -104,7 +106,8 @@ fn for_anthropic(turn: &Turn) -> Value {
 }
 
 /// `None` if it is not that API's.
-pub(super) fn reply(api: Api, body: &Value) -> Option<Reply> {
+pub(super) fn reply(api: Api, written: &str) -> Option<Reply> {
+    let body: Value = serde_json::from_str(written).ok()?;
     let text = |value: &Value| value.as_str().unwrap_or_default().to_owned();
     let tokens = |fields: &[&str]| {
         fields.iter().filter_map(|field| body["usage"][field].as_u64()).reduce(u64::saturating_add)
@@ -120,25 +123,37 @@ pub(super) fn reply(api: Api, body: &Value) -> Option<Reply> {
     Some(match api {
         Api::Openai => {
             let (choice, message) = (&body["choices"][0], body["choices"][0].get("message")?);
-            let calls = message["tool_calls"].as_array().into_iter().flatten().map(|call| {
-                // Some servers send an object.
-                let arguments = &call["function"]["arguments"];
-                ToolCall {
-                    id: text(&call["id"]),
-                    name: text(&call["function"]["name"]),
-                    arguments: arguments.as_str().map_or(arguments.to_string(), String::from),
-                }
-            });
+            let calls =
+                message["tool_calls"].as_array().into_iter().flatten().enumerate().map(|(place, call)| {
+                    // Some servers send an object.
+                    let as_object = || {
+                        as_written(
+                            written,
+                            &format!("choices/0/message/tool_calls/{place}/function/arguments"),
+                        )
+                    };
+                    ToolCall {
+                        id: text(&call["id"]),
+                        name: text(&call["function"]["name"]),
+                        arguments: call["function"]["arguments"]
+                            .as_str()
+                            .map(String::from)
+                            .or_else(as_object)
+                            .unwrap_or_default(),
+                    }
+                });
+            let refusal = message["refusal"].as_str().filter(|why| !why.is_empty());
             Reply {
-                text: text(&message["content"]),
+                text: refusal.map_or(text(&message["content"]), String::from),
                 calls: calls.collect(),
-                cut_off_by: among(&choice["finish_reason"], &["length", "content_filter"]),
+                cut_off_by: among(&choice["finish_reason"], &["length", "content_filter"])
+                    .or(refusal.map(|_| "refusal".into())),
                 usage: usage(&["prompt_tokens"], &["completion_tokens"]),
             }
         }
         Api::Anthropic => {
             let blocks = body["content"].as_array()?;
-            let calls = blocks.iter().filter(|block| block["type"] == "tool_use");
+            let calls = blocks.iter().enumerate().filter(|(_, block)| block["type"] == "tool_use");
             Reply {
                 text: blocks
                     .iter()
@@ -146,10 +161,10 @@ pub(super) fn reply(api: Api, body: &Value) -> Option<Reply> {
                     .map(|block| text(&block["text"]))
                     .collect(),
                 calls: calls
-                    .map(|call| ToolCall {
+                    .map(|(place, call)| ToolCall {
                         id: text(&call["id"]),
                         name: text(&call["name"]),
-                        arguments: call["input"].to_string(),
+                        arguments: as_written(written, &format!("content/{place}/input")).unwrap_or_default(),
                     })
                     .collect(),
                 cut_off_by: among(
@@ -162,5 +177,16 @@ pub(super) fn reply(api: Api, body: &Value) -> Option<Reply> {
                 ),
             }
         }
+    })
+}
+
+/// The part of a JSON text at a path such as `a/0/b`, with all its digits.
+fn as_written(text: &str, path: &str) -> Option<String> {
+    path.split('/').try_fold(text.to_owned(), |text, step| {
+        let part = match step.parse() {
+            Ok(place) => serde_json::from_str::<Vec<Json>>(&text).ok()?.into_iter().nth(place),
+            Err(_) => serde_json::from_str::<BTreeMap<String, Json>>(&text).ok()?.remove(step),
+        };
+        Some(part?.as_str().into())
     })
 }
