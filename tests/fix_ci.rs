@@ -78,6 +78,14 @@ fn the_two_set_ups_differ_only_in_their_forge() {
     );
 }
 
+#[test]
+fn the_fixer_leaves_the_publisher_a_slot() {
+    let runner: toml::Table = RUNNER.parse().unwrap();
+    let server = fencepost_domain::yaml::parse(SERVER).unwrap();
+    let fixes = server["agents"]["fixer"]["max_concurrency"].as_i64().unwrap();
+    assert!(runner["concurrency"].as_integer().unwrap() > fixes);
+}
+
 #[tokio::test]
 async fn the_runners_file_starts() {
     let (app, _peer) = start().await;

@@ -3,6 +3,7 @@ agents:
   fixer:
     instruction: Make the check pass with the smallest change. Do not weaken or remove tests.
     max_attempts: 2
+    max_concurrency: 1
     budgets: [{cost_micros: 50000000, attempts: 50, window_seconds: 86400}]
     on_expiry: hold # Work that was cut off is not paid for twice.
   publisher:
@@ -38,7 +39,9 @@ hooks:
     secrets: ["${HOOK_SECRET}"]
     follow_pull_requests: true
     routes:
-      - {when: source.fork != false or source.outdated or source.pushed_by, ignore: true}
+      - {when: source.fork != false, ignore: true}
+      - {when: source.outdated, ignore: true}
+      - {when: source.pushed_by, ignore: true}
       - when: source.check == "failed" and source.pull_request
         workflow: fix-ci
         title: "Fix the failing check of {{ source.repository }}#{{ source.pull_request }}"
