@@ -229,6 +229,7 @@ create table fencepost.queue (
     agent text collate "C" not null,
     concurrency_key text collate "C"
 ) with (autovacuum_vacuum_scale_factor = 0, autovacuum_vacuum_threshold = 5000, vacuum_truncate = false);
+-- Every lane is at least 0. Only queries that say so can use these two, so no search for keyed tasks walks a backlog.
 create index queue_due on fencepost.queue (tenant_id, agent, priority desc, lane, task_id) where due_at is null and lane >= 0;
 create index queue_delayed on fencepost.queue (tenant_id, agent, due_at) where due_at is not null and lane >= 0;
 create index queue_controlled on fencepost.queue (tenant_id, agent, due_at) where controlled;

@@ -3,6 +3,7 @@
 //! A released fixture is never changed. For a new schema, run these tests once with `FENCEPOST_WRITE_FIXTURE=1`.
 
 mod furnish;
+mod growth;
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -102,6 +103,7 @@ async fn the_dump_of_every_schema_opens() {
             .ok();
         check(&database.url, &serde_json::from_slice(&fs::read(folder.join("kept.json")).unwrap()).unwrap())
             .await;
+        growth::assert_definitions_are_written_as_before(&database).await;
     }
 }
 
