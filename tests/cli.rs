@@ -210,6 +210,8 @@ async fn whatever_has_a_name_can_be_listed_read_and_deleted() {
     let paused = app.run("agent pause own --json").await.json();
     assert_eq!(json!([paused["paused"], paused["a2a"], paused["max_attempts"]]), json!([true, true, 7]));
     assert_says(app.run("agent get own").await.ok(), &["approval.expiry_seconds", "max_attempts"]);
+    assert_eq!(app.run("agent list --json").await.json()["items"][0], paused);
+    assert_eq!(app.run("agent queues --json").await.json()["items"][0]["backlog"]["ready"], 0);
     assert_eq!(app.run("agent resume own --json").await.json()["paused"], false);
     for kind in things.iter().map(|(kind, _)| *kind).chain(["skill", "agent"]) {
         assert_says(app.run(&format!("{kind} list --limit 1")).await.ok(), &["own"]);

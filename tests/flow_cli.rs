@@ -58,11 +58,19 @@ async fn budgets_and_limits_are_set_and_shown() {
         ("budgets: [{window_seconds: 60}]", "bad.yaml: budgets[0]: needs one of"),
         ("budgets:\n  - tokens: 1\n    window_seconds:\n", "window_seconds: it is blank"),
         ("agents:\n  worker:\n    submitters: # nobody\n", "submitters: it is blank"),
+        ("agents: {worker: {submitters: , lease_seconds: 5}}", "line 1: submitters: it is blank"),
+        ("agents:\n  worker: {description: é, approval: {approvers: }}", "line 2: approvers: it is blank"),
+        (r#"{"agents": {"a": {"paused": true, "description": "}"}, "a": {}}}"#, "the key `a` is given twice"),
         ("agents:\n  worker:\n    description: PR #{{ number }}\n", "starts a comment"),
     ] {
         app.write("bad.yaml", text);
         app.run("apply -f bad.yaml").await.fails(2, &[phrase]);
     }
+    app.write(
+        "meant.yaml",
+        "agents:\n  a: {submitters: null, description: 'agent'}\n  b: {submitters: ~}\n  c:\n",
+    );
+    app.run("apply -f meant.yaml").await.ok();
 }
 
 #[tokio::test]

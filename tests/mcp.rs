@@ -80,6 +80,8 @@ async fn a_caller_sees_and_calls_only_its_own_tools() {
     assert!(!json!(all).to_string().contains("$ref"));
     let names = async |grant: Value| pluck(&json!(listed(&app.mint(grant).await).await), "name").to_string();
     assert_eq!(names(json!({"subject": "s", "scopes": ["approvals:decide", "config:write"]})).await, "[]");
+    let worker = names(json!({"subject": "s", "scopes": ["tasks:work"]})).await;
+    assert!(worker.contains("claim_task") && !worker.contains("send_message"), "{worker}");
     let bound =
         names(json!({"subject": "s", "scopes": ["tasks:read", "tasks:write"], "agent": "worker"})).await;
     assert!(
@@ -97,6 +99,20 @@ async fn a_caller_sees_and_calls_only_its_own_tools() {
             refused.header("www-authenticate").unwrap(),
             &["insufficient_scope", "resource_metadata="],
         );
+    }
+}
+
+#[tokio::test]
+async fn a_mistake_has_the_code_that_rest_gives_it() {
+    let app = App::start().await;
+    for (tool, arguments, path) in [
+        ("list_tasks", json!({"state": "redy"}), "/tasks?state=redy"),
+        ("list_tasks", json!({"limit": -1}), "/tasks?limit=-1"),
+        ("list_runs", json!({"colour": "red"}), "/runs?colour=red"),
+        ("get_task", json!({"task_id": "task_x"}), "/tasks/task_x"),
+    ] {
+        let code = call(&app, tool, arguments).await.unwrap_err()["code"].to_string();
+        assert_says(app.get(path).await.text, &[&code]);
     }
 }
 

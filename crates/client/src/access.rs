@@ -30,6 +30,11 @@ impl Client {
         self.fetch(self.with_body(Method::PUT, &format!("/tenants/{slug}/limits"), limits)).await
     }
 
+    /// Sets these fields, and keeps the others.
+    pub async fn amend_tenant_limits(&self, slug: &Name, changes: Vec<(&str, Json)>) -> Result<TenantLimits> {
+        self.amend(&format!("/tenants/{slug}/limits"), "TenantLimits", changes).await
+    }
+
     /// For the caller's own tenant, or, as an operator, for the one named.
     pub async fn create_token(&self, tenant: Option<&Name>, request: &CreateToken) -> Result<MintedToken> {
         self.fetch(self.post(&tokens_path(tenant), request, None)).await
@@ -72,8 +77,9 @@ impl Client {
         self.fetch(self.request(Method::GET, &format!("/tenants/{slug}/retention"))).await
     }
 
-    pub async fn put_retention(&self, slug: &Name, retention: &Retention) -> Result<Retention> {
-        self.fetch(self.with_body(Method::PUT, &format!("/tenants/{slug}/retention"), retention)).await
+    /// Sets these fields, and keeps the others.
+    pub async fn amend_retention(&self, slug: &Name, changes: Vec<(&str, Json)>) -> Result<Retention> {
+        self.amend(&format!("/tenants/{slug}/retention"), "Retention", changes).await
     }
 
     /// Also returns whether the issuer is new.
@@ -96,6 +102,11 @@ impl Client {
     /// Also returns whether the secret is new.
     pub async fn put_secret(&self, name: &Name, spec: &SecretSpec) -> Result<(NamedSecret, bool)> {
         self.fetch_or_make(self.with_body(Method::PUT, &format!("/secrets/{name}"), spec)).await
+    }
+
+    /// Sets these fields, and keeps the others.
+    pub async fn amend_secret(&self, name: &Name, changes: Vec<(&str, Json)>) -> Result<NamedSecret> {
+        self.amend(&format!("/secrets/{name}"), "SecretSpec", changes).await
     }
 
     pub async fn secret(&self, name: &Name) -> Result<NamedSecret> {

@@ -31,6 +31,10 @@ impl Client {
         self.delete(&format!("/agents/{name}")).await
     }
 
+    pub async fn agents(&self, query: &PageQuery) -> Result<Page<Agent>> {
+        self.fetch(self.query("/agents", query)?).await
+    }
+
     pub async fn queues(&self, query: &PageQuery) -> Result<Page<Queue>> {
         self.fetch(self.query("/queues", query)?).await
     }

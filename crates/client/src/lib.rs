@@ -251,7 +251,7 @@ impl Client {
         Ok((self.read(response).await?, created))
     }
 
-    /// Reads a named thing and puts it back with these changes, unless someone else changes it meanwhile.
+    /// Reads a thing and puts it back with these changes. One with a version is not put if someone else changes it meanwhile.
     /// The server's own schema says which fields go back, since a newer server has some that this client does not know.
     async fn amend<T: DeserializeOwned>(
         &self,
@@ -260,7 +260,7 @@ impl Client {
         changes: impl IntoIterator<Item = (&str, Json)>,
     ) -> Result<T> {
         let mut fields: BTreeMap<String, Json> = self.fetch(self.request(Method::GET, path)).await?;
-        let version = format!("\"{}\"", fields.get("version").map_or("", Json::as_str));
+        let version = fields.get("version").map(|version| format!("\"{}\"", version.as_str()));
         let document: serde_json::Value =
             self.fetch(self.request_at_root(Method::GET, "/openapi.json")).await?;
         let writable = document["components"]["schemas"][schema]["properties"].as_object();
@@ -268,7 +268,8 @@ impl Client {
             .ok_or_else(|| Error::Unexpected(format!("{} has no schema `{schema}`", self.base_url)))?;
         fields.retain(|name, _| writable.contains_key(name));
         fields.extend(changes.into_iter().map(|(name, value)| (name.into(), value)));
-        self.fetch(self.with_body(Method::PUT, path, &fields).header("if-match", version)).await
+        let put = self.with_body(Method::PUT, path, &fields);
+        self.fetch(version.into_iter().fold(put, |put, version| put.header("if-match", version))).await
     }
 
     async fn delete(&self, path: &str) -> Result<()> {
@@ -279,7 +280,14 @@ impl Client {
         if error.is_builder() {
             return Error::Settings(root_cause(error));
         }
-        Error::Transport(format!("cannot reach the server at {}: {}", self.base_url, root_cause(error)))
+        let cause = root_cause(error);
+        // What `openssl req -x509` makes by default.
+        let hint = if cause.contains("CaUsedAsEndEntity") {
+            "; its certificate is an authority's, so make one with `basicConstraints=CA:FALSE`"
+        } else {
+            ""
+        };
+        Error::Transport(format!("cannot reach the server at {}: {cause}{hint}", self.base_url))
     }
 }
 

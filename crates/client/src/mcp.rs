@@ -1,5 +1,8 @@
 //! Carrying a message of the Model Context Protocol to the server.
 
+use std::time::Duration;
+
+use fencepost_wire::limits;
 use reqwest::Method;
 use reqwest::header::{CONTENT_TYPE, HeaderValue};
 use serde_json::Value;
@@ -21,8 +24,10 @@ impl Client {
                 request = request.header(name, value);
             }
         }
+        // A tool may be a long poll.
+        let patience = TIMEOUT + Duration::from_secs(limits::WAIT_SECONDS.into());
         let response =
-            request.body(message).timeout(TIMEOUT).send().await.map_err(|error| self.transport(&error))?;
+            request.body(message).timeout(patience).send().await.map_err(|error| self.transport(&error))?;
         let (status, reply) =
             (response.status(), response.text().await.map_err(|error| self.transport(&error))?);
         match serde_json::from_str::<Value>(&reply) {

@@ -1,6 +1,7 @@
 //! One text for each JSON value, whatever its key order, spacing and escapes. It is RFC 8785 but for numbers, which stay
 //! as they were written: that would round them, and give different values one digest.
 
+use std::collections::HashSet;
 use std::fmt::Write;
 
 use fencepost_wire::{Digest, Json};
@@ -22,6 +23,25 @@ pub fn members(json: &Json) -> Vec<(String, String)> {
     let mut reader = Reader(json.as_str());
     let members = if reader.eat('{') { reader.members() } else { Vec::new() };
     members.into_iter().map(|(key, value)| (String::from_utf16_lossy(&key), value)).collect()
+}
+
+/// A key that some object has twice.
+pub fn repeated_key(json: &Json) -> Option<String> {
+    let (mut reader, mut open) = (Reader(json.as_str()), Vec::<HashSet<_>>::new());
+    while let Some(place) = reader.0.find(['{', '}', '"']) {
+        reader.0 = &reader.0[place..];
+        if reader.eat('{') {
+            open.push(HashSet::new());
+        } else if reader.eat('}') {
+            open.pop();
+        } else if reader.eat('"') {
+            let text = reader.string();
+            if reader.eat(':') && !open.last_mut()?.insert(text.clone()) {
+                return Some(String::from_utf16_lossy(&text));
+            }
+        }
+    }
+    None
 }
 
 /// Over what is known to be JSON. Strings are UTF-16, which keeps half a surrogate pair and gives the RFC's order.

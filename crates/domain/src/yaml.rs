@@ -5,6 +5,7 @@ use std::fmt;
 use serde::de::{DeserializeSeed, Deserializer, IgnoredAny, MapAccess, Visitor};
 use serde_json::Value;
 use serde_saphyr::Spanned;
+use serde_saphyr::granit_parser::{Event, Parser};
 
 /// `no` and `007` stay text, and an error quotes nothing, since a line may hold a secret.
 pub fn parse(text: &str) -> Result<Value, String> {
@@ -20,7 +21,7 @@ pub fn parse(text: &str) -> Result<Value, String> {
             .and_then(|location| text.lines().nth((location.line() as usize).checked_sub(1)?));
         let message = error.render_with_formatter(&serde_saphyr::UserMessageFormatter);
         let hint = match line.unwrap_or_default() {
-            _ if message.contains("uplicate") => "",
+            _ if message.contains("uplicate") || message.contains("documents") => "",
             line if line.contains("{{") => "; put the template in quotes",
             line if line.contains("${") => "; put the variable in quotes",
             line if line.contains("cron:") || line.contains('*') || line.matches(": ").count() > 1 => {
@@ -34,9 +35,24 @@ pub fn parse(text: &str) -> Result<Value, String> {
 
 /// A tag is dropped without a word, which would turn `! ready` into `ready`.
 fn first_tag(text: &str) -> Option<usize> {
-    let mut events = serde_saphyr::granit_parser::Parser::new_from_str(text).map_while(Result::ok);
+    let mut events = Parser::new_from_str(text).map_while(Result::ok);
     let (_, span) = events.find(|(event, _)| event.tag().is_some_and(|tag| !tag.is_yaml_core_schema()))?;
     Some(span.start.line())
+}
+
+/// The keys that have nothing after them, as against `null`, each with its line.
+pub fn blank_keys(text: &str) -> Vec<(String, usize)> {
+    let events = Vec::from_iter(Parser::new_from_str(text).map_while(Result::ok));
+    let blank = events.array_windows().filter_map(|pair| match pair {
+        // The parser puts in a `~` where there is nothing.
+        [(Event::Scalar { value: key, .. }, place), (Event::Scalar { value, .. }, written)]
+            if value == "~" && !written.slice(text)?.contains('~') =>
+        {
+            Some((key.to_string(), place.start.line()))
+        }
+        _ => None,
+    });
+    blank.collect()
 }
 
 /// A hint to add to a syntax error, for a cause that cannot be seen in an editor.

@@ -311,18 +311,17 @@ impl Picker<'_> {
 
 fn read_file(path: &Path) -> Result<Given> {
     let mut given: Given = files::read_toml(path)?;
-    for relative in [
-        &mut given.data_dir,
-        &mut given.master_key_file,
-        &mut given.postgres_bin,
-        &mut given.tls_cert_file,
-        &mut given.tls_key_file,
-        &mut given.tls_client_ca_file,
-    ]
-    .into_iter()
-    .flatten()
-    {
-        *relative = path.parent().unwrap_or(path).join(&*relative);
+    for (key, named) in [
+        ("data_dir", &mut given.data_dir),
+        ("master_key_file", &mut given.master_key_file),
+        ("postgres_bin", &mut given.postgres_bin),
+        ("tls_cert_file", &mut given.tls_cert_file),
+        ("tls_key_file", &mut given.tls_key_file),
+        ("tls_client_ca_file", &mut given.tls_client_ca_file),
+    ] {
+        let Some(named) = named else { continue };
+        fencepost_runner::resolve_path(key, named, path.parent().unwrap_or(path))
+            .map_err(|why| misuse(format!("{}: {why}", path.display())))?;
     }
     Ok(given)
 }

@@ -30,7 +30,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 pub use acceptance::accept;
-pub use config::Config;
+pub use config::{Config, resolve_path};
 pub use discovery::runtimes;
 use fencepost_client::Client;
 use fencepost_wire::Name;

@@ -5,7 +5,7 @@ use std::str::FromStr;
 
 use fencepost_engine::permission::Permission;
 use fencepost_engine::{Caller, Can, Credentials, Engine, IdempotencyKey, Precondition};
-use fencepost_wire::{Error, Json, Result, decode};
+use fencepost_wire::{Code, Error, Json, Result, decode};
 use serde::de::DeserializeOwned;
 
 pub(super) type Arguments = BTreeMap<String, Json>;
@@ -32,10 +32,10 @@ impl<'a> Call<'a> {
             .map_err(|_| Error::invalid(name, format_args!("expected {expected}")))
     }
 
-    /// An id or a name.
+    /// An id or a name. As in a path, one that is malformed names nothing.
     pub fn take<T: FromStr<Err = &'static str>>(&mut self, name: &str) -> Result<T> {
         let text: String = self.optional(name, "text")?.ok_or_else(|| Error::invalid(name, "is missing"))?;
-        text.parse().map_err(|why| Error::invalid(name, why))
+        text.parse().map_err(|why| Error::new(Code::NotFound, format!("{name}: {why}")))
     }
 
     pub fn key(&mut self) -> Result<IdempotencyKey> {
@@ -72,6 +72,11 @@ impl<'a> Call<'a> {
             }
             (None, _) => Ok(()),
         }
+    }
+
+    /// The rest, where REST has it in the query.
+    pub fn query<T: DeserializeOwned>(self) -> Result<T> {
+        self.rest().map_err(|error| Error::new(Code::MalformedRequest, error.detail))
     }
 
     /// All that has not been taken.

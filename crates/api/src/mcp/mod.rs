@@ -11,7 +11,7 @@ use axum::routing::{get, post};
 use axum::{Json as JsonBody, Router};
 use call::Call;
 use fencepost_engine::{Caller, Credentials};
-use fencepost_wire::{Code, Error, Json, Name, suggestion};
+use fencepost_wire::{Code, Error, Json, Name, Scope, suggestion};
 use serde::Deserialize;
 use serde_json::{Value, json};
 use tools::{TOOLS, Tool};
@@ -241,8 +241,12 @@ fn find_tool(caller: &Caller, name: &str) -> Result<&'static Tool, Fault> {
 
 impl Tool {
     fn is_for(&self, caller: &Caller) -> bool {
-        // Runs are no one agent's.
-        let is_reachable = !self.name.contains("_run") || caller.me().agent.is_none();
+        let is_reachable = match caller.me().agent {
+            // Runs are no one agent's.
+            Some(_) => !self.name.contains("_run"),
+            // A worker sends only to its agent's delegates.
+            None => self.name != "send_message" || caller.has(Scope::TasksWrite),
+        };
         is_reachable && self.scopes.iter().any(|scope| caller.has(*scope))
     }
 }

@@ -61,12 +61,12 @@ tools! {
         };
     list_tasks(), Reads, ReadTasks,
         "List tasks, newest first, without their inputs and results.",
-        |engine, caller, call| engine.list_tasks(caller, &call.rest()?).await?;
+        |engine, caller, call| engine.list_tasks(caller, &call.query()?).await?;
     get_task(task_id), Reads, ReadTasks,
         "Read a task: its state, its result, and in `blocked_by` why it is not running. With `wait_seconds`, wait for it to end.",
         |engine, caller, call| {
             let id = call.take("task_id")?;
-            engine.task(caller, id, &call.rest()?).await?
+            engine.task(caller, id, &call.query()?).await?
         };
     assign_task(task_id), Sets, WriteTasks,
         "Give a task to an agent. It is refused while a worker holds the task.",
@@ -82,7 +82,7 @@ tools! {
         };
     list_queues(), Reads, ReadTasks,
         "List the agents that tasks can be given to, each with its backlog.",
-        |engine, caller, call| engine.list_queues(caller, &call.rest()?).await?;
+        |engine, caller, call| engine.list_queues(caller, &call.query()?).await?;
 
     claim_task(agent), Adds, Work,
         "Take the next task in an agent's queue, under a lease. `leases` is empty if there is none.",
@@ -130,12 +130,12 @@ tools! {
         };
     list_runs(), Reads, ReadTasks,
         "List runs, newest first, without their steps.",
-        |engine, caller, call| engine.list_runs(caller, &call.rest()?).await?;
+        |engine, caller, call| engine.list_runs(caller, &call.query()?).await?;
     get_run(run_id), Reads, ReadTasks,
         "Read a run, with its steps and its output. With `wait_seconds`, wait for it to end.",
         |engine, caller, call| {
             let id = call.take("run_id")?;
-            engine.run(caller, id, &call.rest()?).await?
+            engine.run(caller, id, &call.query()?).await?
         };
 
     send_message(), Adds, SendMessages,
@@ -148,7 +148,7 @@ tools! {
         "See who has acknowledged a message that you sent, and their replies. With `wait_seconds`, wait for them.",
         |engine, caller, call| {
             let id = call.take("message_id")?;
-            engine.sent_message(caller, id, &call.rest()?).await?
+            engine.sent_message(caller, id, &call.query()?).await?
         };
     reply_to_message(attempt_id), Sets, Work,
         "Reply to the `message` in your lease. Then complete its task.",
@@ -168,7 +168,7 @@ tools! {
         "List the stored values of an agent, or with `_tenant` those that all share.",
         |engine, caller, call| {
             let scope = call.take("scope")?;
-            engine.list_memory(caller, &scope, &call.rest()?).await?
+            engine.list_memory(caller, &scope, &call.query()?).await?
         };
     put_memory(scope, key), Destroys, WriteMemory,
         "Store a JSON value, over any that the key has. With an `attempt_ref`, only while that lease holds.",

@@ -20,7 +20,7 @@ pub(super) fn routes() -> Routes {
 struct Address {
     /// An agent's name, or `_tenant`.
     scope: String,
-    /// Percent-encoded, a slash too.
+    /// As it is. Only in a URL is it percent-encoded, a slash too.
     key: String,
 }
 

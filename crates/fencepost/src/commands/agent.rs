@@ -7,8 +7,10 @@ use crate::remote::Paging;
 
 #[derive(clap::Subcommand)]
 pub enum Action {
-    /// List the agents, with their unfinished tasks and when a worker last came
+    /// List the agents
     List(Paging),
+    /// List each agent's unfinished tasks, and when a worker last came
+    Queues(Paging),
     /// Show an agent's policy
     Get { name: Name },
     /// Start none of an agent's tasks, and go on taking them
@@ -23,7 +25,12 @@ pub async fn run(Group { action, output, remote }: Group<Action>) -> Result<()> 
     let client = remote.client()?;
     match action {
         Action::List(paging) => {
-            let header = ["NAME", "PAUSED", "WAITING", "READY", "ACTIVE", "UNCERTAIN", "WORKER SEEN"];
+            output.page(&client.agents(&paging.into()).await?, ["NAME", "PAUSED", "UPDATED"], |agent| {
+                [agent.name.to_string(), or_dash(agent.paused.then_some("yes")), time(agent.updated_at)]
+            });
+        }
+        Action::Queues(paging) => {
+            let header = ["AGENT", "PAUSED", "WAITING", "READY", "ACTIVE", "UNCERTAIN", "WORKER SEEN"];
             output.page(&client.queues(&paging.into()).await?, header, row);
         }
         Action::Get { name } => output.fields(&client.agent(&name).await?),

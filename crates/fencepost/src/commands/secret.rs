@@ -2,7 +2,7 @@ use std::io::IsTerminal;
 use std::path::PathBuf;
 
 use anyhow::Result;
-use fencepost_wire::{Code, Name, Secret, SecretSpec};
+use fencepost_wire::{Code, Json, Name, Secret, SecretSpec};
 
 use super::Group;
 use crate::files;
@@ -38,12 +38,16 @@ pub async fn run(Group { action, output, remote }: Group<Action>) -> Result<()> 
             }
             // Editors and `echo` end a file with a line break that is no part of the secret.
             let value = Some(Secret(files::read_text(&file)?.trim_end_matches('\n').into()));
-            let (hosts_before, description) = match client.secret(&name).await {
-                Err(error) if error.is(Code::NotFound) => Default::default(),
-                before => before.map(|before| (before.hosts, before.description))?,
+            let mut changes = vec![("value", Json::of(&value))];
+            changes.extend(hosts.iter().map(|hosts| ("hosts", Json::of(hosts))));
+            let secret = match client.amend_secret(&name, changes).await {
+                Err(error) if error.is(Code::NotFound) => {
+                    let spec = SecretSpec { value, hosts: hosts.unwrap_or_default(), description: None };
+                    client.put_secret(&name, &spec).await?.0
+                }
+                amended => amended?,
             };
-            let spec = SecretSpec { value, hosts: hosts.unwrap_or(hosts_before), description };
-            output.one(&client.put_secret(&name, &spec).await?.0, |secret| {
+            output.one(&secret, |secret| {
                 format!(
                     "The secret {name} is at version {}, and may be sent to {}.",
                     secret.version,

@@ -1,5 +1,6 @@
 use anyhow::Result;
-use fencepost_wire::{CreateTenant, Name, Rate, Retention, Tenant, TenantCommand, TenantLimits};
+use fencepost_wire::{CreateTenant, Json, Name, Rate, Retention, Tenant, TenantCommand, TenantLimits};
+use serde::Serialize;
 use serde_json::json;
 
 use super::Group;
@@ -62,6 +63,10 @@ pub enum Action {
 /// A limit to set, or with `None` to lift.
 #[derive(Clone)]
 pub struct Limit<T>(Option<T>);
+
+fn change<T: Serialize>(field: &str, given: Option<Limit<T>>) -> impl Iterator<Item = (&str, Json)> {
+    given.map(|Limit(value)| (field, Json::of(&value))).into_iter()
+}
 
 fn limit<T>(text: &str, parsed: Option<T>, expected: &str) -> Result<Limit<T>, String> {
     if parsed.is_some() || text == "none" {
@@ -131,25 +136,19 @@ pub async fn run(Group { action, output, remote }: Group<Action>) -> Result<()> 
         Action::List(paging) => output.page(&client.tenants(&paging.into()).await?, HEADER, row),
         Action::Get { slug } => show(client.tenant(&slug).await?),
         Action::Limits { slug, request_rate, max_queued_tasks } => {
-            let before = client.tenant_limits(&slug).await?;
-            let limits = TenantLimits {
-                request_rate: request_rate.map_or(before.request_rate, |given| given.0),
-                max_queued_tasks: max_queued_tasks.map_or(before.max_queued_tasks, |given| given.0),
+            let changes = Vec::from_iter(change("request_rate", request_rate).chain(change("max_queued_tasks", max_queued_tasks)));
+            let limits = match changes.is_empty() {
+                true => client.tenant_limits(&slug).await?,
+                false => client.amend_tenant_limits(&slug, changes).await?,
             };
-            if limits != before {
-                client.put_tenant_limits(&slug, &limits).await?;
-            }
             output.one(&limits, describe);
         }
         Action::Retention { slug, tasks, events } => {
-            let before = client.retention(&slug).await?;
-            let retention = Retention {
-                tasks_seconds: tasks.map_or(before.tasks_seconds, |given| given.0),
-                events_seconds: events.map_or(before.events_seconds, |given| given.0),
+            let changes = Vec::from_iter(change("tasks_seconds", tasks).chain(change("events_seconds", events)));
+            let retention = match changes.is_empty() {
+                true => client.retention(&slug).await?,
+                false => client.amend_retention(&slug, changes).await?,
             };
-            if retention != before {
-                client.put_retention(&slug, &retention).await?;
-            }
             output.one(&retention, describe_retention);
         }
         Action::Pause { slug } => show(client.steer_tenant(&slug, TenantCommand::Pause).await?),

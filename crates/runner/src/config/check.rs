@@ -59,7 +59,8 @@ impl Config {
     }
 }
 
-fn resolve(key: &str, path: &mut PathBuf, base: &Path) -> Result<(), String> {
+/// A path in a settings file may start with `~`, or be relative to `base`.
+pub fn resolve(key: &str, path: &mut PathBuf, base: &Path) -> Result<(), String> {
     *path = match path.strip_prefix("~") {
         Ok(rest) => {
             env::home_dir().ok_or(format!("{key}: HOME is not set, so `~` means nothing"))?.join(rest)

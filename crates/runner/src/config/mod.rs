@@ -7,6 +7,7 @@ use std::collections::BTreeMap;
 use std::num::NonZeroU32;
 use std::path::PathBuf;
 
+pub use check::resolve as resolve_path;
 use fencepost_wire::Name;
 pub use model::{Api, Model, ToolServer};
 use serde::{Deserialize, Serialize};

@@ -5,7 +5,7 @@ use std::path::Path;
 
 use anyhow::{Context, Result, bail};
 use fencepost_domain::workflow::{self, Problems};
-use fencepost_domain::{agent, budget, hook, issuer, schedule, secret, subscription, yaml};
+use fencepost_domain::{agent, budget, canonical, hook, issuer, schedule, secret, subscription, yaml};
 use fencepost_wire::{
     AgentSpec, Budget, HookSpec, IssuerSpec, Json, Name, ScheduleSpec, Secret, SecretSpec, SubscriptionSpec,
     WorkflowSpec, decode,
@@ -16,6 +16,20 @@ use crate::{files, misuse};
 
 const SECTIONS: &str =
     "`agents:`, `hooks:`, `workflows:`, `schedules:`, `subscriptions:`, `issuers:`, `secrets:` or `budgets:`";
+
+/// Left blank, these would lift a restriction.
+const RESTRICTIONS: [&str; 10] = [
+    "submitters",
+    "approvers",
+    "requires_approval",
+    "window_seconds",
+    "agent",
+    "when",
+    "needs",
+    "path_prefix",
+    "max_concurrency",
+    "start_rate",
+];
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -43,6 +57,10 @@ pub fn document(path: &Path) -> Result<(String, Json)> {
     let json = serde_json::from_str::<Json>(&text).or_else(|as_json| {
         yaml_to_json(&text)
             .map_err(|as_yaml| if is_json_file { format!("it is not JSON: {as_json}") } else { as_yaml })
+    });
+    let json = json.and_then(|json| match canonical::repeated_key(&json) {
+        Some(key) => Err(format!("the key `{key}` is given twice")),
+        None => Ok(json),
     });
     Ok((text, json.map_err(|why| misuse(format!("{}: {why}", path.display())))?))
 }
@@ -143,17 +161,10 @@ fn check_yaml_slips(text: &str, json: &str) -> Result<(), String> {
     if with_hash.len() > json.matches(" #{{").count() {
         return Err("` #{{` starts a comment, which cuts the value short; put the template in quotes".into());
     }
-    // Left blank, these would lift a restriction.
-    match ["submitters", "approvers", "requires_approval", "window_seconds", "agent", "when", "needs"]
-        .into_iter()
-        .find(|key| {
-            let is_blank =
-                |line: &str| line.split(" #").next().unwrap_or(line).trim_end().ends_with(&format!("{key}:"));
-            json.contains(&format!("\"{key}\":null")) && text.lines().filter(is_content).any(is_blank)
-        }) {
-        Some(key) => {
-            Err(format!("{key}: it is blank; give it a value (`[]` for an empty list), or remove it"))
-        }
+    match yaml::blank_keys(text).into_iter().find(|(key, _)| RESTRICTIONS.contains(&key.as_str())) {
+        Some((key, line)) => Err(format!(
+            "line {line}: {key}: it is blank; give it a value (`[]` for an empty list), or remove it"
+        )),
         None => Ok(()),
     }
 }
