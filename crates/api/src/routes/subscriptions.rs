@@ -22,7 +22,7 @@ pub(super) fn routes() -> Routes {
 }
 
 /// Create or replace a subscription
-#[utoipa::path(put, path = "/api/v1/subscriptions/{name}", tag = "subscriptions", security(("bearer" = ["config:write"])),
+#[utoipa::path(put, path = "/api/v1/subscriptions/{name}", tag = "subscriptions", security(("bearer" = ["config:write", "tasks:read"])),
     params(("name" = Name, Path)), request_body = SubscriptionSpec, responses(
     (status = 200, description = "It existed.", body = Subscription),
     (status = 201, description = "It is new.", body = Subscription),
@@ -38,7 +38,7 @@ async fn put_subscription(
 }
 
 /// Read a subscription
-#[utoipa::path(get, path = "/api/v1/subscriptions/{name}", tag = "subscriptions", security(("bearer" = ["config:read"])),
+#[utoipa::path(get, path = "/api/v1/subscriptions/{name}", tag = "subscriptions", security(("bearer" = ["config:read", "tasks:read"])),
     params(("name" = Name, Path)), responses((status = 200, description = "The subscription.", body = Subscription)))]
 async fn get_subscription(Auth(engine, caller): Auth<ReadConfig>, Target(name): Target<Name>) -> Reply {
     let subscription = engine.subscription(&caller, &name).await?;
@@ -46,7 +46,7 @@ async fn get_subscription(Auth(engine, caller): Auth<ReadConfig>, Target(name): 
 }
 
 /// List subscriptions
-#[utoipa::path(get, path = "/api/v1/subscriptions", tag = "subscriptions", security(("bearer" = ["config:read"])), params(PageQuery),
+#[utoipa::path(get, path = "/api/v1/subscriptions", tag = "subscriptions", security(("bearer" = ["config:read", "tasks:read"])), params(PageQuery),
     responses((status = 200, description = "By name.", body = Page<Subscription>)))]
 async fn list_subscriptions(
     Auth(engine, caller): Auth<ReadConfig>,
@@ -56,7 +56,7 @@ async fn list_subscriptions(
 }
 
 /// Delete a subscription
-#[utoipa::path(delete, path = "/api/v1/subscriptions/{name}", tag = "subscriptions", security(("bearer" = ["config:write"])),
+#[utoipa::path(delete, path = "/api/v1/subscriptions/{name}", tag = "subscriptions", security(("bearer" = ["config:write", "tasks:read"])),
     params(("name" = Name, Path)), responses((status = 204, description = "It is gone, with its log and what it had yet to send.")))]
 async fn delete_subscription(
     Auth(engine, caller): Auth<WriteConfig>,
@@ -68,7 +68,7 @@ async fn delete_subscription(
 }
 
 /// List what a subscription has sent, and has yet to
-#[utoipa::path(get, path = "/api/v1/subscriptions/{name}/deliveries", tag = "subscriptions", security(("bearer" = ["config:read"])),
+#[utoipa::path(get, path = "/api/v1/subscriptions/{name}/deliveries", tag = "subscriptions", security(("bearer" = ["config:read", "tasks:read"])),
     params(("name" = Name, Path), PageQuery), responses((status = 200, description = "Newest first.", body = Page<SubscriptionDelivery>)))]
 async fn list_subscription_deliveries(
     Auth(engine, caller): Auth<ReadConfig>,
@@ -79,7 +79,7 @@ async fn list_subscription_deliveries(
 }
 
 /// Send again
-#[utoipa::path(post, path = "/api/v1/subscriptions/{name}/replay", tag = "subscriptions", security(("bearer" = ["config:write"])),
+#[utoipa::path(post, path = "/api/v1/subscriptions/{name}/replay", tag = "subscriptions", security(("bearer" = ["config:write", "tasks:read"])),
     params(("name" = Name, Path)), request_body = Option<ReplaySubscription>, responses(
     (status = 200, description = "How many are pending again.", body = Replayed),
     (status = 409, description = "The subscription is switched off."),
@@ -96,7 +96,7 @@ async fn replay_subscription_deliveries(
 /// Send a test event
 ///
 /// It goes the way that any event does, but is tried only once. The reply waits up to 15 seconds for that.
-#[utoipa::path(post, path = "/api/v1/subscriptions/{name}/test", tag = "subscriptions", security(("bearer" = ["config:write"])),
+#[utoipa::path(post, path = "/api/v1/subscriptions/{name}/test", tag = "subscriptions", security(("bearer" = ["config:write", "tasks:read"])),
     params(("name" = Name, Path)), request_body = Option<TestSubscription>, responses(
     (status = 200, description = "How it went: see `state`.", body = SubscriptionDelivery),
     (status = 409, description = "The subscription is switched off."),
