@@ -106,9 +106,10 @@ async fn an_agents_budget_holds_its_tasks_through_a_restart_until_the_window_end
     assert!(blocked["detail"].as_str().unwrap().starts_with("the agent's budget of 500 cost_micros per"));
 
     app.database.rewind("budgets", "window_start", "366 days").await;
-    assert_eq!(app.claim(json!({"max": 5})).await.len(), 2);
+    // One attempt is now expected to use the whole of it.
+    assert_eq!(app.claim(json!({"max": 5})).await.len(), 1);
     let used = used(&app, "agent=worker").await;
-    assert_eq!([&used["cost_micros"], &used["attempts"]], [0, 2]);
+    assert_eq!([&used["cost_micros"], &used["attempts"]], [0, 1]);
 }
 
 #[tokio::test]

@@ -52,6 +52,7 @@ mod real_agents;
 mod receipts;
 mod reloads;
 mod reports;
+mod reservations;
 mod retention;
 mod routes;
 mod runner;

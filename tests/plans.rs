@@ -105,6 +105,7 @@ async fn no_frequent_call_scans_a_table() {
         ("run_values", "run_id = md5('r' || n)::uuid"),
         ("run_inbox", "run_id = md5('r' || n)::uuid"),
         ("budgets", "owner = '~' || n"),
+        ("agent_costs", "agent = 'a' || n"),
         ("deliveries", "id = gen_random_uuid(), id_key = int8send(n)"),
         ("events", "position = -n, task_id = gen_random_uuid()"),
         ("idempotency_keys", "id = int8send(n)"),

@@ -36,7 +36,7 @@ impl Engine {
     ) -> Result<Replayable<Renewed>> {
         let Replayable { value, replayed } =
             self.renew(caller, vec![Ok((id, request))], key, "heartbeat").await?;
-        Ok(Replayable { value: Renewed { attempt: only(value)? }, replayed })
+        Ok(Replayable { value: only(value)?, replayed })
     }
 
     pub async fn heartbeats(
@@ -45,7 +45,9 @@ impl Engine {
         requests: Vec<Result<(AttemptId, Heartbeat)>>,
         key: IdempotencyKey,
     ) -> Batched<Attempt> {
-        self.renew(caller, requests, key, "heartbeats").await
+        let Replayable { value, replayed } = self.renew(caller, requests, key, "heartbeats").await?;
+        let attempts = value.into_iter().map(|renewed| Ok(renewed?.attempt));
+        Ok(Replayable { value: attempts.collect(), replayed })
     }
 
     async fn renew(
@@ -54,21 +56,24 @@ impl Engine {
         requests: Vec<Result<(AttemptId, Heartbeat)>>,
         key: IdempotencyKey,
         operation: &str,
-    ) -> Batched<Attempt> {
+    ) -> Batched<Renewed> {
         let key = key.bind(caller, operation, &requests);
         let beats = requests.into_iter().map(|request| {
-            let (id, Heartbeat { fence, progress, usage }) = request?;
+            let (id, Heartbeat { fence, progress, usage, observed }) = request?;
+            check::json("observed", observed.as_ref(), limits::REPORT_BYTES)?;
             check::json("progress", progress.as_ref(), limits::REPORT_BYTES)?;
             let fenced = self.fenced(caller, id, &fence, budget::check_usage(usage)?);
-            Ok(Beat { fenced, progress, request_id: caller.author().request_id.clone() })
+            Ok(Beat { fenced, progress, observed, request_id: caller.author().request_id.clone() })
         });
         let outcomes = self.heartbeats.submit(key, beats.collect()).await?;
         let replayed = outcomes.iter().any(|outcome| matches!(outcome, Ok(Outcome::Recalled(_))));
         let (mut value, mut stops, mut rereader) = (Vec::new(), Vec::new(), self.rereader(caller));
         for outcome in outcomes {
             value.push(match outcome {
-                Ok(Outcome::Fresh(Renewal { attempt, spent: None })) => Ok(attempt),
-                Ok(Outcome::Fresh(Renewal { attempt, spent: Some(Spent { detail, policy }) })) => {
+                Ok(Outcome::Fresh(Renewal { attempt, spent: None, budget_left })) => {
+                    Ok(Renewed { attempt, budget_left })
+                }
+                Ok(Outcome::Fresh(Renewal { attempt, spent: Some(Spent { detail, policy }), .. })) => {
                     let stop = bare_end(
                         Fenced::current(caller.tenant(), &attempt),
                         Ending::OverBudget(policy),
@@ -77,7 +82,7 @@ impl Engine {
                     stops.push(Ok(End { reason: Some(detail.clone()), ..stop }));
                     Err(Error { detail, ..Error::stale(StaleReason::BudgetSpent) })
                 }
-                Ok(Outcome::Recalled(id)) => rereader.attempt(id).await?,
+                Ok(Outcome::Recalled(id)) => rereader.renewal(id).await?,
                 Err(error) => Err(error),
             });
         }
@@ -318,7 +323,7 @@ impl Operation for Renew {
     }
 
     fn weight(beat: &Beat) -> usize {
-        ROW_WEIGHT + size(beat.progress.as_ref())
+        ROW_WEIGHT + size(beat.progress.as_ref()) + size(beat.observed.as_ref())
     }
 
     async fn apply(calls: &mut Calls, beats: &[&Beat]) -> store::Result<Vec<Result<Renewal>>> {

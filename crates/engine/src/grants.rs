@@ -73,8 +73,8 @@ async fn take_over(tx: &mut Tx, caller: &Caller, id: AttemptId) -> Result<Attemp
     tx.lock_task(attempt.task_id, None).await?;
     let generation = supersede(tx, caller, &attempt).await?;
     let fenced = Fenced::current(caller.tenant(), &Attempt { generation, ..attempt });
-    let Renewal { attempt, spent } =
-        only(tx.heartbeat(&[&Beat { fenced, progress: None, request_id: None }]).await?)?;
+    let Renewal { attempt, spent, .. } =
+        only(tx.heartbeat(&[&Beat { fenced, progress: None, observed: None, request_id: None }]).await?)?;
     if let Some(spent) = spent {
         return Err(Error { detail: spent.detail, ..Error::stale(StaleReason::BudgetSpent) });
     }

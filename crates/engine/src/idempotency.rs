@@ -6,7 +6,7 @@ use std::pin::Pin;
 
 use fencepost_domain::{check, digest};
 use fencepost_store::{Key, Remembered, Tx};
-use fencepost_wire::{Attempt, AttemptId, Code, Error, Json, Result, Task, TaskId, limits};
+use fencepost_wire::{Attempt, AttemptId, Code, Error, Json, Renewed, Result, Task, TaskId, limits};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
@@ -128,7 +128,7 @@ impl Rereader<'_> {
         Ok(self.tx.insert(tx))
     }
 
-    // These two are boxed, or every request on the hot path would carry their size.
+    // These are boxed, or every request on the hot path would carry their size.
     pub fn task(
         &mut self,
         id: TaskId,
@@ -139,6 +139,17 @@ impl Rereader<'_> {
 
     pub fn attempt(&mut self, id: AttemptId) -> Pin<Box<impl Future<Output = Result<Result<Attempt>>>>> {
         Box::pin(self.read_attempt(id))
+    }
+
+    pub fn renewal(&mut self, id: AttemptId) -> Pin<Box<impl Future<Output = Result<Result<Renewed>>>>> {
+        Box::pin(async move {
+            match self.read_attempt(id).await? {
+                Ok(attempt) => {
+                    Ok(Ok(Renewed { attempt, budget_left: self.tx().await?.budget_left(id).await? }))
+                }
+                Err(error) => Ok(Err(error)),
+            }
+        })
     }
 
     async fn read_task(&mut self, id: TaskId, with_input: bool) -> Result<Result<Task>> {

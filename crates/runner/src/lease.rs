@@ -82,8 +82,10 @@ async fn keep(run: Arc<Run>, standing: watch::Sender<Option<Result<(), Loss>>>) 
     // Counted from when the last good heartbeat was sent, which is no later than the server renewed the lease.
     let mut lease_end = received + period;
     loop {
-        let (sent, request) =
-            (Instant::now(), Heartbeat { fence: run.fence.clone(), progress: None, usage: run.usage() });
+        let (sent, request) = (
+            Instant::now(),
+            Heartbeat { fence: run.fence.clone(), progress: None, usage: run.usage(), observed: None },
+        );
         // After a pause of the runner's own, the server still gets a moment to say how things stand.
         let patience = (period / 3).min(lease_end.saturating_duration_since(sent)).max(RETRY_PAUSE);
         let next = match timeout(patience, run.runner.client.heartbeat(run.attempt, &request)).await {

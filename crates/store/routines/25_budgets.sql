@@ -11,6 +11,11 @@ create function routines.task_owners(p_task uuid) returns text[] language sql st
     select routines.task_owner(p_task) || coalesce((select payers from fencepost.tasks where id = p_task), '{}')
 $$;
 
+-- An owner as a message names it.
+create function routines.whose(p_owner text) returns text language sql immutable as $$
+    select case when p_owner = '' then 'tenant''s' when p_owner ^@ '~~' then 'run''s' when p_owner ^@ '~' then 'task''s' else 'agent''s' end
+$$;
+
 -- Windows are fixed, and counted from 1970, so that one of 86,400 seconds is a UTC day.
 create function routines.window_start(p_seconds integer, p_now timestamptz) returns timestamptz
 language sql stable as $$
@@ -69,14 +74,20 @@ create function routines.spent_budget(p_tenant uuid, p_owners text[], p_now time
 returns table (detail text, fails boolean, resets_at timestamptz) language sql stable as $$
     select
         format('the %s budget of %s%s is spent',
-            case when (s.budget).owner = '' then 'tenant''s' when (s.budget).owner ^@ '~~' then 'run''s'
-                when (s.budget).owner ^@ '~' then 'task''s' else 'agent''s' end,
+            routines.whose((s.budget).owner),
             coalesce(s.exhausted, format('%s attempts', (s.budget).max_attempts)),
             ' per ' || nullif((s.budget).window_seconds, 0) || ' seconds'),
         (s.budget).on_spent = 'fail', case when (s.budget).on_spent = 'hold' then s.resets_at end
     from routines.budgets_of(p_tenant, p_owners, p_now) s
     where s.exhausted is not null or (p_for_a_start and s.attempts >= (s.budget).max_attempts)
     order by 2 desc, 3 desc nulls first limit 1
+$$;
+
+-- What is left under the tightest of the caps on tokens and cost that apply to an attempt.
+create function routines.budget_left(p_attempt fencepost.attempts, p_now timestamptz)
+returns table (tokens bigint, cost_micros bigint) language sql stable as $$
+    select min((s.budget).max_tokens - s.tokens), min((s.budget).max_cost_micros - s.cost_micros)
+    from routines.budgets_of(p_attempt.tenant_id, array['', p_attempt.agent] || routines.task_owners(p_attempt.task_id), p_now) s
 $$;
 
 create type routines.spending as (

@@ -84,6 +84,7 @@ declare
     v_window interval := make_interval(secs => p_agent.start_seconds);
     v_oldest timestamptz;
     v_spent record;
+    v_room record;
     v_paused text;
 begin
     select case when tenant_id = p_agent.tenant_id then 'tenant' else 'installation' end into v_paused
@@ -99,6 +100,12 @@ begin
     end loop;
     select least(min((s.budget).max_attempts - s.attempts), 1000000) into v_slots
     from routines.budgets_of(p_agent.tenant_id, v_owners, p_now) s;
+
+    select * into v_room from routines.room_in_budgets(p_agent.tenant_id, p_agent.name, v_owners, p_now);
+    if v_room.slots <= 0 then
+        return (0, 'budget', v_room.detail, null, false)::routines.gate;
+    end if;
+    v_slots := least(v_slots, v_room.slots);
 
     if p_agent.max_concurrency is not null then
         select least(v_slots, p_agent.max_concurrency - count(*)) into v_slots from fencepost.attempts
@@ -142,6 +149,10 @@ begin
     if coalesce(p_task.budgets, p_task.payers[1]) is not null then
         select 'budget', detail, resets_at into v_kind, v_detail, v_until
         from routines.spent_budget(p_task.tenant_id, routines.task_owners(p_task.id), p_now, true);
+    end if;
+    if v_kind is null and p_task.payers is not null then
+        select 'budget', detail into v_kind, v_detail
+        from routines.room_in_budgets(p_task.tenant_id, p_task.agent, p_task.payers, p_now) where slots <= 0;
     end if;
 
     -- A backoff comes last, because starting a task by its id skips that and nothing else.

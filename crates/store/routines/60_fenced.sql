@@ -34,9 +34,10 @@ $$;
 -- and `policy` is the `on_expiry` that its task is to follow.
 create function routines.heartbeat(
     p_tenants uuid[], p_reach text[], p_attempts uuid[], p_generations integer[],
-    p_input_tokens bigint[], p_output_tokens bigint[], p_cost_micros bigint[], p_progress text[], p_requests text[]
+    p_input_tokens bigint[], p_output_tokens bigint[], p_cost_micros bigint[], p_progress text[], p_observed text[],
+    p_requests text[]
 ) returns table (
-    item integer, objection text, attempt fencepost.attempts, spent text, policy text
+    item integer, objection text, attempt fencepost.attempts, spent text, policy text, tokens_left bigint, cost_micros_left bigint
 ) language plpgsql as $$
 declare
     v_now timestamptz;
@@ -65,11 +66,14 @@ begin
         lease_expires_at = least(v_now + make_interval(secs => lease_seconds), timeout_at),
         graced = false,
         metered_ms = greatest(metered_ms, routines.running_ms(a, v_now)),
-        progress = coalesce(p_progress[v_items[array_position(v_ids, id)]], progress)
+        progress = coalesce(p_progress[v_items[array_position(v_ids, id)]], progress),
+        observed = coalesce((
+            select p_observed[n] from unnest(array_positions(v_by_item, a.id)) n where p_observed[n] is not null order by n desc limit 1
+        ), observed)
     where id = any (v_ids);
 
     return query
-    select i.n, routines.objection(i.attempt, p_generations[i.n], v_clock), i.attempt, overspent.*
+    select i.n, routines.objection(i.attempt, p_generations[i.n], v_clock), i.attempt, overspent.*, remaining.*
     from routines.fenced_items(p_tenants, p_reach, p_attempts) i
     left join lateral (
         select budget.detail, case when budget.fails then 'fail' else routines.on_expiry_of(i.attempt) end
@@ -78,7 +82,8 @@ begin
         ) budget
         where v_budgeted
         offset 0
-    ) overspent on true;
+    ) overspent on true
+    left join lateral (select * from routines.budget_left(i.attempt, v_now) where v_budgeted offset 0) remaining on true;
 end $$;
 
 -- The wait after the given number of used attempts: doubling up to an hour, plus up to a quarter as jitter.
@@ -116,6 +121,7 @@ declare
     v_requests text[];
     v_running_ms bigint[];
     v_keyed boolean;
+    v_budgeted boolean;
     v_cancelled uuid[];
     v_requeued uuid[];
     v_steps uuid[];
@@ -143,7 +149,7 @@ begin
         end
         order by (i.attempt).id, i.n
     ) winner;
-    perform routines.meter(p_tenants, v_ids, v_input_tokens, v_output_tokens, v_cost_micros, v_requests, v_now);
+    v_budgeted := routines.meter(p_tenants, v_ids, v_input_tokens, v_output_tokens, v_cost_micros, v_requests, v_now);
 
     -- A cancelled attempt has ended already, and only gives up its lease.
     if v_cancelled is not null then
@@ -154,7 +160,7 @@ begin
         update fencepost.attempts a set
             leased = false, finished_at = v_now,
             (state, reason, observed, result, completion_digest) = (
-                select p_states[n], p_reasons[n], p_observed[n],
+                select p_states[n], p_reasons[n], coalesce(p_observed[n], a.observed),
                     case when p_states[n] = 'failed' then p_results[n] end, p_digests[n]
                 from (select v_items[array_position(v_ids, a.id)] as n offset 0) winner
             )
@@ -196,6 +202,9 @@ begin
         ))
     into v_requeued, v_steps, v_events from told;
     perform routines.stage(v_events);
+    if v_budgeted then
+        perform routines.learn_costs(v_ids);
+    end if;
     if v_steps is not null then
         perform routines.tell_runs(v_steps);
     end if;
@@ -222,7 +231,7 @@ begin
 
     return query
     select winner.n, 'ended',
-        (whole.task).state = 'ready' or (whole.task).concurrency_key is not null or exists (
+        v_budgeted or (whole.task).state = 'ready' or (whole.task).concurrency_key is not null or exists (
             select from fencepost.agents a
             where a.tenant_id = (whole.task).tenant_id and a.name = (whole.task).agent and a.max_concurrency is not null
             offset 0

@@ -173,6 +173,7 @@ impl Tx {
         let delete = query(
             "with turns as (delete from fencepost.turns where tenant_id = $1 and agent = $2),
                 seen as (delete from fencepost.workers_seen where tenant_id = $1 and agent = $2),
+                costs as (delete from fencepost.agent_costs where tenant_id = $1 and agent = $2),
                 memory as (delete from fencepost.memory where tenant_id = $1 and agent = $2)
              delete from fencepost.agents where tenant_id = $1 and name = $2",
         );

@@ -3,8 +3,8 @@ use std::sync::Arc;
 use fencepost_domain::digest::Digest;
 use fencepost_domain::lifecycle::Ending;
 use fencepost_wire::{
-    Attempt, AttemptId, Cover, Ended, Error as Refusal, Json, Name, OnExpiry, StaleReason, Task, TaskId,
-    TenantId, Usage, limits,
+    Attempt, AttemptId, BudgetLeft, Cover, Ended, Error as Refusal, Json, Name, OnExpiry, StaleReason, Task,
+    TaskId, TenantId, Usage, limits,
 };
 use sqlx::query;
 
@@ -84,12 +84,14 @@ impl Fenced {
 pub struct Beat {
     pub fenced: Fenced,
     pub progress: Option<Json>,
+    pub observed: Option<Json>,
     pub request_id: Option<Arc<str>>,
 }
 
 pub struct Renewal {
     pub attempt: Attempt,
     pub spent: Option<Spent>,
+    pub budget_left: BudgetLeft,
 }
 
 /// A budget that the attempt must now be ended for.
@@ -199,20 +201,22 @@ impl Calls {
 
     pub async fn heartbeat(&mut self, beats: &[&Beat]) -> Result<Vec<Result<Renewal, Refusal>>> {
         let call = query(concat!(
-            "select objection, spent, policy, ",
+            "select objection, spent, policy, tokens_left, cost_micros_left, ",
             attempt_columns!(),
             " from ",
-            routine!("heartbeat($1, $2, $3, $4, $5, $6, $7, $8, $9) r"),
+            routine!("heartbeat($1, $2, $3, $4, $5, $6, $7, $8, $9, $10) r"),
             " order by item"
         ));
         let call = bind_fenced(call, beats, |beat| &beat.fenced)
             .bind(each(beats, |beat| rows::json(beat.progress.as_ref())))
+            .bind(each(beats, |beat| rows::json(beat.observed.as_ref())))
             .bind(each(beats, |beat| beat.request_id.as_deref()));
         self.all(call, |row| match row.next::<Option<String>>()? {
             None => {
                 let (detail, policy): (Option<String>, _) = (row.next()?, row.next()?);
                 let spent = detail.zip(policy).map(|(detail, policy)| Spent { detail, policy });
-                Ok(Ok(Renewal { attempt: rows::attempt(row)?, spent }))
+                let budget_left = crate::budgets::left(row)?;
+                Ok(Ok(Renewal { attempt: rows::attempt(row)?, spent, budget_left }))
             }
             Some(objection) => refusal(&objection).map(Err),
         })

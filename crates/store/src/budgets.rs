@@ -1,4 +1,4 @@
-use fencepost_wire::{Budget, BudgetStatus, BudgetUse, Json, Name, RunId, TaskId};
+use fencepost_wire::{AttemptId, Budget, BudgetLeft, BudgetStatus, BudgetUse, Json, Name, RunId, TaskId};
 use sqlx::query;
 
 use crate::rows::Columns;
@@ -24,6 +24,11 @@ impl BudgetOwner<'_> {
     }
 }
 
+pub(crate) fn left(row: &mut Columns<'_>) -> Result<BudgetLeft> {
+    let at_least_none = |figure: Option<i64>| figure.map(|figure| figure.max(0).cast_unsigned());
+    Ok(BudgetLeft { tokens: at_least_none(row.next()?), cost_micros: at_least_none(row.next()?) })
+}
+
 fn status(row: &mut Columns<'_>) -> Result<BudgetStatus> {
     Ok(BudgetStatus {
         budget: Budget {
@@ -46,6 +51,14 @@ fn status(row: &mut Columns<'_>) -> Result<BudgetStatus> {
 }
 
 impl Tx {
+    pub async fn budget_left(&mut self, attempt: AttemptId) -> Result<BudgetLeft> {
+        let select = query(concat!(
+            "select tokens, remaining.cost_micros from fencepost.attempts a, ",
+            routine!("budget_left(a, clock_timestamp()) remaining where a.id = $1")
+        ));
+        self.calls.one(select.bind(attempt.0), left).await
+    }
+
     /// A budget whose window stays the same keeps its count. Each must have its `on_spent`.
     pub async fn set_budgets(&mut self, owner: BudgetOwner<'_>, budgets: &[Budget]) -> Result<()> {
         let call = query(concat!("select ", routine!("set_budgets($1, $2, $3)")));

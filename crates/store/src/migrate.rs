@@ -17,8 +17,10 @@ pub struct Migration {
 }
 
 /// Applied in order. A released migration is never edited.
-pub const MIGRATIONS: &[Migration] =
-    &[Migration { text: include_str!("../../../migrations/0001_core.sql"), needs: 1 }];
+pub const MIGRATIONS: &[Migration] = &[
+    Migration { text: include_str!("../../../migrations/0001_core.sql"), needs: 1 },
+    Migration { text: include_str!("../../../migrations/0002_agent_costs.sql"), needs: 1 },
+];
 pub const SCHEMA_VERSION: usize = MIGRATIONS.len();
 
 /// Requests queue behind a migration that waits for a table, so it gives way before their own 200 ms are up.

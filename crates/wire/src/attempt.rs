@@ -2,7 +2,7 @@ use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use crate::{Actor, AttemptId, Cover, Json, LossyText, Message, Name, Task, TaskId, Usage};
+use crate::{Actor, AttemptId, BudgetLeft, Cover, Json, LossyText, Message, Name, Task, TaskId, Usage};
 
 text_enum! {
     AttemptState {
@@ -94,11 +94,15 @@ pub struct Heartbeat {
     /// Replaces the attempt's `progress`.
     pub progress: Option<Json>,
     pub usage: Option<Usage>,
+    /// Replaces the attempt's `observed`, so that an attempt which is cut off keeps what was seen until then.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub observed: Option<Json>,
 }
 
 #[derive(Serialize, Deserialize, ToSchema)]
 pub struct Renewed {
     pub attempt: Attempt,
+    pub budget_left: BudgetLeft,
 }
 
 #[derive(Clone, Serialize, Deserialize, ToSchema)]

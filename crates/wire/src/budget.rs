@@ -17,6 +17,13 @@ pub struct Usage {
     pub cost_micros: Option<u64>,
 }
 
+/// What is left under the tightest of the caps that apply to an attempt. Null where no cap does.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct BudgetLeft {
+    pub tokens: Option<u64>,
+    pub cost_micros: Option<u64>,
+}
+
 text_enum! {
     /// What becomes of the tasks that a spent budget stops.
     OnSpent {

@@ -150,7 +150,7 @@ impl Target<'_> {
     /// Returns the commit that the branch has, and whether it is this one.
     async fn push(&self, run: &Run, commit: String, tip: Option<&str>) -> Result<(String, bool), Failure> {
         // A cancellation may be seconds old and not yet noticed, and a push cannot be taken back.
-        let request = Heartbeat { fence: run.fence.clone(), progress: None, usage: None };
+        let request = Heartbeat { fence: run.fence.clone(), progress: None, usage: None, observed: None };
         let renewed = persist("renew the lease", || run.runner.client.heartbeat(run.attempt, &request)).await;
         renewed.map_err(|error| format!("nothing was pushed: {error}"))?;
         let request = AnnouncePush { fence: run.fence.clone(), commit: commit.clone() };

@@ -1,0 +1,110 @@
+-- Reservations. From its claim to its end, an attempt holds what it is still expected to spend of each cap on tokens or
+-- cost. That is worked out from the leased attempts themselves, so no reservation can leak or be settled twice.
+
+-- The leased attempts that share an owner's budgets.
+create function routines.leased_under(p_tenant uuid, p_owner text) returns setof fencepost.attempts
+language sql stable as $$
+    (
+        select * from fencepost.attempts a
+        where p_owner <> '' and not p_owner ^@ '~' and a.leased and a.tenant_id = p_tenant and a.agent = p_owner offset 0
+    ) union all (
+        select * from fencepost.attempts a
+        where (p_owner = '' or p_owner ^@ '~') and a.leased and a.tenant_id = p_tenant
+            and (p_owner = '' or p_owner = any (routines.task_owners(a.task_id)))
+        offset 0
+    )
+$$;
+
+-- How many attempts that are each expected to use `p_expected` may start on what is left. The last may pass the cap, or
+-- the end of a budget could never be used. Null stands for any number.
+create function routines.attempts_within(p_left numeric, p_expected bigint, p_is_known boolean) returns bigint
+language sql immutable as $$
+    select case
+        when p_expected > 0 then ceil(p_left / p_expected)::bigint
+        -- An agent that is known to use none of it takes nothing from the others.
+        when p_left <= 0 and not p_is_known then 0
+    end
+$$;
+
+-- How many more of an agent's attempts these owners' caps on tokens and cost have room for, or null for any number. At 0
+-- or less, `detail` says why.
+create function routines.room_in_budgets(
+    p_tenant uuid, p_agent text, p_owners text[], p_now timestamptz, out slots bigint, out detail text
+) language plpgsql stable as $$
+declare
+    -- An agent starts with this many attempts at once, and gains one with each success.
+    v_at_first constant integer := 2;
+    v_budget record;
+    v_held record;
+    v_cost fencepost.agent_costs;
+    v_by_cost bigint;
+    v_by_count bigint;
+begin
+    for v_budget in
+        select (s.budget).owner, (s.budget).max_tokens - s.tokens as tokens, (s.budget).max_cost_micros - s.cost_micros as cost_micros
+        from routines.budgets_of(p_tenant, p_owners, p_now) s
+        where coalesce((s.budget).max_tokens, (s.budget).max_cost_micros) is not null
+    loop
+        select * into v_cost from fencepost.agent_costs where tenant_id = p_tenant and agent = p_agent;
+        select coalesce(sum(expected_tokens - tokens), 0) as tokens,
+            coalesce(sum(expected_cost_micros - cost_micros), 0) as cost_micros,
+            max(tokens) filter (where agent = p_agent) as most_tokens,
+            max(cost_micros) filter (where agent = p_agent) as most_cost_micros,
+            count(*) filter (where agent = p_agent) as of_agent,
+            count(*) filter (where not is_known) as unknown
+        into v_held
+        from (
+            select a.agent, a.input_tokens + a.output_tokens as tokens, a.cost_micros, coalesce(c.successes, 0) > 0 as is_known,
+                greatest(c.tokens, max(a.input_tokens + a.output_tokens) over same_agent) as expected_tokens,
+                greatest(c.cost_micros, max(a.cost_micros) over same_agent) as expected_cost_micros
+            from routines.leased_under(p_tenant, v_budget.owner) a
+            left join lateral (
+                select * from fencepost.agent_costs c where c.tenant_id = a.tenant_id and c.agent = a.agent offset 0
+            ) c on true
+            -- An attempt that may be waiting for a task which it delegated must not keep that task from starting.
+            where not exists (
+                select from fencepost.tasks child where child.parent_id = a.task_id and child.finished_at is null offset 0
+            )
+            window same_agent as (partition by a.agent)
+        ) running;
+
+        v_by_cost := least(
+            routines.attempts_within(
+                v_budget.tokens - v_held.tokens, greatest(v_cost.tokens, v_held.most_tokens), coalesce(v_cost.successes, 0) > 0
+            ),
+            routines.attempts_within(
+                v_budget.cost_micros - v_held.cost_micros, greatest(v_cost.cost_micros, v_held.most_cost_micros),
+                coalesce(v_cost.successes, 0) > 0
+            )
+        );
+        v_by_count := case when v_cost.successes > 0 then v_at_first + v_cost.successes - v_held.of_agent
+            else v_at_first - v_held.unknown end;
+        slots := least(slots, v_by_cost, v_by_count);
+        if slots <= 0 then
+            detail := format(
+                case when v_by_cost <= 0 then 'running attempts have reserved the rest of the %s budget'
+                    else 'few attempts run at once under the %s budget, until more have succeeded and their cost is known' end,
+                routines.whose(v_budget.owner)
+            );
+            return;
+        end if;
+    end loop;
+end $$;
+
+-- Learns from attempts that have ended. The caller has charged their budgets, whose rows are locked before these.
+create function routines.learn_costs(p_attempts uuid[]) returns void language plpgsql as $$
+begin
+    insert into fencepost.agent_costs as c (tenant_id, agent, successes, tokens, cost_micros)
+    select a.tenant_id, a.agent, count(*) filter (where a.state = 'succeeded'), max(a.input_tokens + a.output_tokens), max(a.cost_micros)
+    from (select * from fencepost.attempts where id = any (p_attempts) offset 0) a
+    where exists (
+        select from fencepost.budgets b
+        where b.tenant_id = a.tenant_id and b.owner = any (array['', a.agent] || routines.task_owners(a.task_id))
+        offset 0
+    )
+    group by 1, 2 order by 1, 2
+    on conflict (tenant_id, agent) do update set
+        successes = c.successes + excluded.successes,
+        tokens = greatest(excluded.tokens, floor(c.tokens * 0.9 ^ excluded.successes)),
+        cost_micros = greatest(excluded.cost_micros, floor(c.cost_micros * 0.9 ^ excluded.successes));
+end $$;
