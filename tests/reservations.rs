@@ -77,7 +77,7 @@ async fn more_start_at_once_with_each_success_but_not_with_a_failure() {
         );
         app.command(&waiting, "attempts", json!({})).await.expect(409);
         for lease in &leases {
-            finish(&app, lease, outcome, json!({})).await;
+            finish(&app, lease, outcome, json!({"cost_micros": 1})).await;
         }
     }
 }
@@ -134,7 +134,29 @@ async fn attempts_that_delegate_leave_room_for_their_children() {
     for parent in &parents {
         app.fenced(parent, "tasks", json!({"task": {"title": "child"}})).await.expect(201);
     }
+    let other = app.create(json!({"title": "other", "priority": 9})).await;
+    assert_eq!(app.blocked_by(&other).await["kind"], "budget");
     assert_eq!(app.claim_titles(5).await, json!(["child", "child"]));
+}
+
+#[tokio::test]
+async fn a_success_that_used_nothing_says_little_of_the_next() {
+    let app = App::with_agent(json!({"budgets": [{"cost_micros": CAP}]})).await;
+    finish(&app, &app.new_lease().await, "succeeded", json!({})).await;
+    app.create_many(10).await;
+    assert_eq!(spend_greedily(&app, &["worker".into()], "cost_micros", 490_000).await, 980_000);
+}
+
+#[tokio::test]
+async fn under_an_ample_cap_new_agents_do_not_wait_for_each_other() {
+    let app = App::start().await;
+    app.put("/budgets", json!({"budgets": [{"cost_micros": 200_000_000}]})).await.expect(200);
+    for agent in ["first", "second", "third"] {
+        app.agent(agent, json!({})).await;
+        app.create_alike(5, json!({"agent": agent})).await;
+        let claimed = app.post(&format!("/agents/{agent}/claim"), json!({"max": 5})).await.expect(200);
+        assert_eq!(claimed["leases"].as_array().unwrap().len(), 2);
+    }
 }
 
 #[tokio::test]

@@ -27,13 +27,16 @@ language sql immutable as $$
 $$;
 
 -- How many more of an agent's attempts these owners' caps on tokens and cost have room for, or null for any number. At 0
--- or less, `detail` says why.
+-- or less, `detail` says why. `p_delegated` asks for a task that an attempt has delegated and may be waiting for. Such
+-- attempts then hold nothing, or they could wait for ever.
 create function routines.room_in_budgets(
-    p_tenant uuid, p_agent text, p_owners text[], p_now timestamptz, out slots bigint, out detail text
+    p_tenant uuid, p_agent text, p_owners text[], p_delegated boolean, p_now timestamptz, out slots bigint, out detail text
 ) language plpgsql stable as $$
 declare
-    -- An agent starts with this many attempts at once, and gains one with each success.
+    -- An agent starts with this many attempts at once.
     v_at_first constant integer := 2;
+    -- A budget has room for a further attempt of unknown cost for each of these, in tokens or cost, that it has left.
+    v_ample constant bigint := 10000000;
     v_budget record;
     v_held record;
     v_cost fencepost.agent_costs;
@@ -61,8 +64,7 @@ begin
             left join lateral (
                 select * from fencepost.agent_costs c where c.tenant_id = a.tenant_id and c.agent = a.agent offset 0
             ) c on true
-            -- An attempt that may be waiting for a task which it delegated must not keep that task from starting.
-            where not exists (
+            where not p_delegated or not exists (
                 select from fencepost.tasks child where child.parent_id = a.task_id and child.finished_at is null offset 0
             )
             window same_agent as (partition by a.agent)
@@ -77,8 +79,14 @@ begin
                 coalesce(v_cost.successes, 0) > 0
             )
         );
-        v_by_count := case when v_cost.successes > 0 then v_at_first + v_cost.successes - v_held.of_agent
-            else v_at_first - v_held.unknown end;
+        v_by_count := case
+            when v_cost.successes > 0 and v_cost.tokens + v_cost.cost_micros > 0 then v_at_first + v_cost.successes
+            -- An agent that has reported nothing may only have had nothing to do yet.
+            else greatest(v_at_first, v_cost.successes / 2)
+        end - v_held.of_agent;
+        if coalesce(v_cost.successes, 0) = 0 then
+            v_by_count := least(v_by_count, greatest(v_at_first, least(v_budget.tokens, v_budget.cost_micros) / v_ample) - v_held.unknown);
+        end if;
         slots := least(slots, v_by_cost, v_by_count);
         if slots <= 0 then
             detail := format(
@@ -90,6 +98,10 @@ begin
         end if;
     end loop;
 end $$;
+
+create function routines.is_delegated(p_task fencepost.tasks) returns boolean language sql immutable as $$
+    select coalesce(p_task.bond in ('child', 'detached'), false)
+$$;
 
 -- Learns from attempts that have ended. The caller has charged their budgets, whose rows are locked before these.
 create function routines.learn_costs(p_attempts uuid[]) returns void language plpgsql as $$

@@ -72,7 +72,7 @@ create function routines.is_limited(p_agent fencepost.agents) returns setof bool
 $$;
 
 -- `slots` is how many attempts may start. At 0 the rest says why, and `fails` that the
--- waiting tasks are to be failed.
+-- waiting tasks are to be failed. Above 0, a `detail` says why only delegated tasks may start.
 create type routines.gate as (slots integer, kind text, detail text, until timestamptz, fails boolean);
 
 -- An agent's limits. Slots and starts are counted from the attempts themselves, so none can leak.
@@ -85,6 +85,7 @@ declare
     v_oldest timestamptz;
     v_spent record;
     v_room record;
+    v_only_delegated text;
     v_paused text;
 begin
     select case when tenant_id = p_agent.tenant_id then 'tenant' else 'installation' end into v_paused
@@ -101,9 +102,13 @@ begin
     select least(min((s.budget).max_attempts - s.attempts), 1000000) into v_slots
     from routines.budgets_of(p_agent.tenant_id, v_owners, p_now) s;
 
-    select * into v_room from routines.room_in_budgets(p_agent.tenant_id, p_agent.name, v_owners, p_now);
+    select * into v_room from routines.room_in_budgets(p_agent.tenant_id, p_agent.name, v_owners, false, p_now);
     if v_room.slots <= 0 then
-        return (0, 'budget', v_room.detail, null, false)::routines.gate;
+        v_only_delegated := v_room.detail;
+        select * into v_room from routines.room_in_budgets(p_agent.tenant_id, p_agent.name, v_owners, true, p_now);
+        if v_room.slots <= 0 then
+            return (0, 'budget', v_only_delegated, null, false)::routines.gate;
+        end if;
     end if;
     v_slots := least(v_slots, v_room.slots);
 
@@ -131,7 +136,7 @@ begin
                 v_oldest + v_window, false)::routines.gate;
         end if;
     end if;
-    return (v_slots, null, null, null, false)::routines.gate;
+    return (v_slots, null, v_only_delegated, null, false)::routines.gate;
 end $$;
 
 -- Why a waiting or ready task cannot start, as JSON, or null if it only lacks a worker. `p_gate` is its agent's.
@@ -150,9 +155,12 @@ begin
         select 'budget', detail, resets_at into v_kind, v_detail, v_until
         from routines.spent_budget(p_task.tenant_id, routines.task_owners(p_task.id), p_now, true);
     end if;
-    if v_kind is null and p_task.payers is not null then
+    if v_kind is null and p_gate.slots > 0 and p_gate.detail is not null and not routines.is_delegated(p_task) then
+        select 'budget', p_gate.detail into v_kind, v_detail;
+    elsif v_kind is null and p_task.payers is not null then
         select 'budget', detail into v_kind, v_detail
-        from routines.room_in_budgets(p_task.tenant_id, p_task.agent, p_task.payers, p_now) where slots <= 0;
+        from routines.room_in_budgets(p_task.tenant_id, p_task.agent, p_task.payers, routines.is_delegated(p_task), p_now)
+        where slots <= 0;
     end if;
 
     -- A backoff comes last, because starting a task by its id skips that and nothing else.

@@ -90,7 +90,7 @@ declare
     v_spent record;
     v_busy uuid[] := '{}';
     v_keys text[] := '{}';
-    -- The owners above the last task that had any, and the room that their budgets have left.
+    -- The owners above the last task, and the room that their budgets have left.
     v_payers text[];
     v_room bigint;
 begin
@@ -142,21 +142,19 @@ begin
             end if;
         end if;
 
-        if v_task.payers is not null then
-            if v_task.payers is distinct from v_payers then
-                v_payers := v_task.payers;
-                -- The tasks that this call has picked hold no reservation yet.
-                select slots - (select count(*) from fencepost.tasks t where t.id = any (tasks) and t.payers && v_payers)
-                into v_room from routines.room_in_budgets(v_task.tenant_id, p_agent.name, v_payers, v_now);
-            end if;
-            if v_room <= 0 then
-                -- It steps aside for the agent's other tasks, and asks again shortly.
-                update fencepost.queue set due_at = v_now + interval '1 second' where task_id = v_task.id;
-                perform routines.unpark_behind(array[v_task.id]);
-                continue;
-            end if;
-            v_room := v_room - 1;
+        if v_task.payers is distinct from v_payers then
+            v_payers := v_task.payers;
+            -- The tasks that this call has picked hold no reservation yet.
+            select slots - (select count(*) from fencepost.tasks t where t.id = any (tasks) and t.payers && v_payers) into v_room
+            from routines.room_in_budgets(v_task.tenant_id, p_agent.name, v_payers, routines.is_delegated(v_task), v_now);
         end if;
+        if v_room <= 0 or (v_gate.detail is not null and not routines.is_delegated(v_task)) then
+            -- It steps aside for the agent's other tasks, and asks again shortly.
+            update fencepost.queue set due_at = v_now + interval '1 second' where task_id = v_task.id;
+            perform routines.unpark_behind(array[v_task.id]);
+            continue;
+        end if;
+        v_room := v_room - 1;
 
         delete from fencepost.queue where task_id = v_task.id;
         -- Without fairness keys the only lane is 0, which needs no row.

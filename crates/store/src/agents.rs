@@ -173,12 +173,14 @@ impl Tx {
         let delete = query(
             "with turns as (delete from fencepost.turns where tenant_id = $1 and agent = $2),
                 seen as (delete from fencepost.workers_seen where tenant_id = $1 and agent = $2),
-                costs as (delete from fencepost.agent_costs where tenant_id = $1 and agent = $2),
                 memory as (delete from fencepost.memory where tenant_id = $1 and agent = $2)
              delete from fencepost.agents where tenant_id = $1 and name = $2",
         );
         self.calls.execute(delete.bind(self.tenant.0).bind(name.as_str())).await?;
         self.set_wakeable(name, false).await?;
-        self.set_budgets(BudgetOwner::Agent(name), &[]).await
+        self.set_budgets(BudgetOwner::Agent(name), &[]).await?;
+        // This comes after the budgets, which is the order in which an attempt's end locks them.
+        let forget = query("delete from fencepost.agent_costs where tenant_id = $1 and agent = $2");
+        self.calls.execute(forget.bind(self.tenant.0).bind(name.as_str())).await.map(drop)
     }
 }

@@ -102,6 +102,7 @@ pub struct Heartbeat {
 #[derive(Serialize, Deserialize, ToSchema)]
 pub struct Renewed {
     pub attempt: Attempt,
+    #[serde(default)]
     pub budget_left: BudgetLeft,
 }
 

@@ -24,6 +24,12 @@ pub struct BudgetLeft {
     pub cost_micros: Option<u64>,
 }
 
+impl BudgetLeft {
+    pub fn is_spent(self) -> bool {
+        self.tokens == Some(0) || self.cost_micros == Some(0)
+    }
+}
+
 text_enum! {
     /// What becomes of the tasks that a spent budget stops.
     OnSpent {
