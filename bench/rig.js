@@ -11,7 +11,7 @@ import { promisify } from "node:util";
 
 import pg from "pg";
 
-const BINARY = process.env.FENCEPOST_BINARY ?? fileURLToPath(new URL("../target/release/fencepost", import.meta.url));
+export const BINARY = process.env.FENCEPOST_BINARY ?? fileURLToPath(new URL("../target/release/fencepost", import.meta.url));
 // Nothing of the caller's own servers or tokens may reach the ones started here.
 const ENVIRONMENT = { PATH: process.env.PATH, FENCEPOST_POSTGRES_BIN: process.env.FENCEPOST_POSTGRES_BIN };
 

@@ -47,8 +47,6 @@ mod plans;
 mod prepare;
 mod proxies;
 mod questions;
-#[cfg(feature = "outside-tests")]
-mod real_agents;
 mod receipts;
 mod reloads;
 mod reports;

@@ -13,22 +13,42 @@ const STAGES: &str = r#"stage() {
     if rm "$SHARED/stop-at-$1" 2> /dev/null; then note "$1"; sleep 600; fi
 }"#;
 
-struct Scene {
-    app: App,
-    gitea: Gitea,
-    machine: Machine,
+/// The lines of the example's file that say which agent it has.
+const EXAMPLES_AGENT: &str = r#"driver = "claude"
+command = ["claude", "--allowedTools", "Bash"]
+secret_env = ["ANTHROPIC_API_KEY"]
+"#;
+
+pub struct Scene {
+    pub app: App,
+    pub gitea: Gitea,
+    pub machine: Machine,
     runner: Process,
-    reviewer: Api,
+    pub reviewer: Api,
+    /// The runner's variable with the model's key.
+    key: [&'static str; 2],
 }
 
-struct PullRequest {
-    number: u64,
+pub struct PullRequest {
+    pub number: u64,
     branch: &'static str,
-    commit: String,
+    pub commit: String,
 }
 
 impl Scene {
     async fn new(agent: &str) -> Self {
+        let install = |machine: &Machine| {
+            machine.program("claude", &format!("{STAGES}\ncat > $SHARED/task\nstage agent\n{agent}"))
+        };
+        Self::with_agent(
+            &EXAMPLES_AGENT.replacen("claude", "command", 1),
+            ["ANTHROPIC_API_KEY", "unused"],
+            install,
+        )
+        .await
+    }
+
+    pub async fn with_agent(settings: &str, key: [&'static str; 2], install: impl FnOnce(&Machine)) -> Self {
         let (app, gitea) = (App::calling_loopback().await, Gitea::start().await);
         let (machine, token) = (Machine::new(&app).await, gitea.api.token.clone().unwrap());
         let here = |text: &str| {
@@ -49,13 +69,13 @@ impl Scene {
 
         let runner = here(include_str!("../../examples/fix-ci/gitea/runner.toml"))
             .replace("http://127.0.0.1:7420", &machine.relay.url)
-            .replace(r#"sandbox = "required""#, "state_dir = 'state'\ngrace_seconds = 1")
-            .replace(r#"driver = "claude""#, "driver = 'command'\nwritable = ['shared']");
-        machine.write("runner.toml", runner);
+            .replace(EXAMPLES_AGENT, &format!("{settings}writable = ['shared']\n"));
+        assert_says(&runner, &[settings]);
+        machine.write("runner.toml", format!("state_dir = 'state'\ngrace_seconds = 1\n{runner}"));
         for (file, secret) in [("runner", &machine.read("token")), ("read", &token), ("write", &token)] {
             machine.write(&format!("{file}.token"), secret);
         }
-        machine.program("claude", &format!("{STAGES}\ncat > $SHARED/task\nstage agent\n{agent}"));
+        install(&machine);
         machine.program(
             "make",
             &format!("{STAGES}\n[ -e fixed ] && stage check || {{ echo 'no file is fixed'; exit 1; }}"),
@@ -65,7 +85,7 @@ impl Scene {
         let git = git.display();
         machine.program("git", &format!("{STAGES}\n[[ \" $* \" = *' push '* ]] || exec {git} \"$@\"\nstage push; {git} \"$@\" && stage pushed"));
         let reviewer = app.approver("reviewer").await.at(&machine.relay.url);
-        Self { runner: start_runner(&machine), app, gitea, machine, reviewer }
+        Self { runner: start_runner(&machine, key), app, gitea, machine, reviewer, key }
     }
 
     /// Returns once the hook has heard of it.
@@ -76,7 +96,7 @@ impl Scene {
         PullRequest { number: opened["number"].as_u64().unwrap(), branch, commit }
     }
 
-    async fn propose(&self, branch: &'static str) -> PullRequest {
+    pub async fn propose(&self, branch: &'static str) -> PullRequest {
         self.open(
             branch,
             branch,
@@ -103,7 +123,7 @@ impl Scene {
     }
 
     /// Returns the delivery, with its run's id as `id`.
-    async fn fail_check(&self, commit: &str) -> Value {
+    pub async fn fail_check(&self, commit: &str) -> Value {
         let (path, status) = (
             format!("/repos/acme/shop/statuses/{commit}"),
             json!({"state": "failure", "context": "ci/test"}),
@@ -114,7 +134,7 @@ impl Scene {
     }
 
     /// Those that the branch has gained, newest first.
-    async fn commits_on(&self, request: &PullRequest) -> Vec<Value> {
+    pub async fn commits_on(&self, request: &PullRequest) -> Vec<Value> {
         let log =
             self.gitea.api.get(&format!("/repos/acme/shop/commits?sha={}", request.branch)).await.expect(200);
         log.as_array().unwrap().iter().take_while(|commit| commit["sha"] != request.commit).cloned().collect()
@@ -135,12 +155,12 @@ impl Scene {
         self.machine.until_no_child().await;
         self.app.revive().await;
         self.machine.relay.lead_to(&self.app.url);
-        self.runner = start_runner(&self.machine);
+        self.runner = start_runner(&self.machine, self.key);
     }
 }
 
-fn start_runner(machine: &Machine) -> Process {
-    Process::start(machine.runner().env("ANTHROPIC_API_KEY", "unused"))
+fn start_runner(machine: &Machine, [variable, key]: [&str; 2]) -> Process {
+    Process::start(machine.runner().env(variable, key))
 }
 
 #[tokio::test]
@@ -237,7 +257,7 @@ async fn nothing_is_pushed_that_is_outdated_unapproved_or_unchecked() {
     assert_eq!(scene.app.approval(&approval).await["state"], "void");
     assert_eq!(scene.fail_check(&request.commit).await["outcome"], "ignored");
 
-    scene.runner = start_runner(&scene.machine);
+    scene.runner = start_runner(&scene.machine, scene.key);
     let run = scene.fail_check(&newer).await;
     assert_eq!(scene.reviewer.approve_pending().await["workspace"]["commit"], newer);
     scene.app.until_ended(&run, "succeeded").await;

@@ -1,15 +1,18 @@
 //! Tests that need programs besides Postgres. `.ci/outside` installs those and runs these.
 
 mod agent_clients;
+mod agents;
 // It takes longest, and by its name starts early.
 mod api_fuzz;
 mod availability;
+mod cgroups;
 mod faults;
 mod fix_ci;
 mod gitea;
 mod identity;
 mod manual;
 mod metrics;
+mod package_managers;
 mod receipts;
 mod rig;
 mod standard_webhooks;

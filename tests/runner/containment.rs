@@ -35,7 +35,7 @@ async fn a_child_gets_only_the_listed_variables_and_its_secrets_are_masked() {
 }
 
 #[tokio::test]
-async fn landlock_confines_writes_and_hides_credentials_or_the_runner_says_that_it_cannot() {
+async fn landlock_confines_writes_and_hides_credentials_unless_it_is_off() {
     let app = App::with_agent(json!({})).await;
     let publisher = "check = 'never'\n[agents.publisher]\ndriver = 'publish'\nrepositories = ['shop']\nbranches = ['*']\n\
         credential = { token_file = 'push-token' }";
@@ -61,17 +61,13 @@ async fn landlock_confines_writes_and_hides_credentials_or_the_runner_says_that_
         (task["result"]["observed"]["sandboxed"] == true, runner.log())
     };
 
-    let (is_sandboxed, log) = work("best_effort").await;
-    if is_sandboxed {
+    for mode in ["required", "best_effort"] {
+        assert!(work(mode).await.0);
         assert_eq!(machine.notes(), "workspace home tools");
-        for (folder, why) in [("bin", "is on PATH"), ("~", "git obeys")] {
-            machine.write("runner.toml", config.replace("['shared']", &format!("['{folder}']")));
-            run(&mut machine.runner()).await.fails(2, &["agents.worker.writable", why]);
-        }
-    } else {
-        assert_says(log, &["not enforced", "no Landlock"]);
-        machine.write("runner.toml", format!("sandbox = 'required'\n{config}"));
-        run(&mut machine.runner()).await.fails(2, &["no Landlock"]);
+    }
+    for (folder, why) in [("bin", "is on PATH"), ("~", "git obeys")] {
+        machine.write("runner.toml", config.replace("['shared']", &format!("['{folder}']")));
+        run(&mut machine.runner()).await.fails(2, &["agents.worker.writable", why]);
     }
     let (is_sandboxed, log) = work("off").await;
     assert_says(log, &["not enforced: a child can write anywhere"]);

@@ -94,7 +94,7 @@ async fn while_the_agent_works_nobody_knows_so_a_person_resolves_it_and_the_work
 #[tokio::test]
 async fn during_the_check_only_the_check_is_repeated() {
     for has_lapsed in [false, true] {
-        let (app, machine, task) = scene("", FIX).await;
+        let (app, machine, task) = scene("check = 'after'", FIX).await;
         machine.program("check", "hang check");
         let runner = machine.start();
         machine.until_noted("agent check").await;
@@ -109,7 +109,7 @@ async fn during_the_check_only_the_check_is_repeated() {
 
 #[tokio::test]
 async fn an_outcome_is_spooled_through_the_death_of_both_sides() {
-    let (mut app, machine, task) = scene("", FIX).await;
+    let (mut app, machine, task) = scene("check = 'after'", FIX).await;
     machine.program("check", "pause check");
     let runner = machine.start();
     machine.until_noted("agent check").await;

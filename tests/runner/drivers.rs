@@ -69,9 +69,14 @@ async fn claude_codes_events_become_one_transcript() {
             "tool_result: Edited\nfile_change: update answer\nusage: ",
         ],
     );
+    let inputs = machine.path(&format!("state/runs/{}/inputs", id(&task["latest_attempt"])));
     assert_eq!(
         machine.read("shared/arguments"),
-        "--permission-mode=acceptEdits --print --output-format stream-json --verbose\n"
+        format!(
+            "--permission-mode=acceptEdits --setting-sources=user --strict-mcp-config --add-dir {} --print \
+             --output-format stream-json --verbose\n",
+            inputs.display()
+        )
     );
     assert_says(machine.read("shared/prompt"), &["Standing", "A task", "--help $(me)", "the answer is 41"]);
 

@@ -44,6 +44,11 @@ impl Api {
         self.decide(&self.pending().await, json!({})).await.expect(200)
     }
 
+    /// What a finished task's receipt says of its attempts.
+    pub async fn attempts_in_receipt(&self, task: &Value) -> Value {
+        self.statement(&format!("/tasks/{}/receipt", id(task))).await["predicate"]["attempts"].take()
+    }
+
     /// What a receipt says, unverified.
     pub async fn statement(&self, path: &str) -> Value {
         let receipt = self.get(path).await.expect(200);

@@ -9,7 +9,7 @@ use tokio::process::Command;
 
 use super::{App, Process, Relay, Value, eventually, fencepost, json, run};
 
-const TOOLS: &str = "cat chmod env git grep head ln ls mkdir mv rm sed sh sleep tail touch tr";
+const TOOLS: &str = "cat chmod curl env git grep head ln ls mkdir mv rm sed sh sleep tail touch tr";
 /// `hang` waits to be killed, beside a child that has left its process group and ignores SIGTERM.
 const PRELUDE: &str = r#"note() { echo "$1" >> "$SHARED/notes"; }
 hang() { (set -m; (trap '' TERM; exec sleep 600) &); note "$1"; sleep 600; }

@@ -2,6 +2,7 @@
 
 mod api;
 mod approvals;
+mod company_proxy;
 mod database;
 mod machine;
 mod peer;
@@ -16,6 +17,7 @@ use std::time::{Duration, Instant};
 
 pub use api::{Api, Reply, id};
 use aws_lc_rs::hmac;
+pub use company_proxy::CompanyProxy;
 pub use database::{Database, STALL, postgres_options};
 pub use machine::Machine;
 pub use peer::Peer;

@@ -23,6 +23,8 @@ pub struct Peer {
 pub struct Asked {
     pub method: Method,
     pub path: String,
+    /// With its query.
+    pub target: String,
     pub headers: HeaderMap,
     pub body: Bytes,
     pub text: String,
@@ -104,7 +106,16 @@ async fn serve(
     let answer = {
         let (mut script, path) = (peer.state.lock().unwrap(), uri.path());
         let json = serde_json::from_str(&text).unwrap_or_default();
-        script.asked.push(Asked { method, path: path.into(), headers, body, text, json, at: Instant::now() });
+        script.asked.push(Asked {
+            method,
+            path: path.into(),
+            target: uri.to_string(),
+            headers,
+            body,
+            text,
+            json,
+            at: Instant::now(),
+        });
         script.first.get_mut(path).and_then(VecDeque::pop_front).or_else(|| script.always.get(path).cloned())
     };
     let Answer { status, headers, body } =

@@ -68,7 +68,8 @@ test("evidence counts as the worker's only if its attempt recorded it", async ({
   await tenant.agent("fixer");
   const review = { kind: "approval", needs: ["fix"], content: "{{ steps.fix.output }}" };
   await tenant.call("PUT", "/workflows/fix", { steps: { fix: { kind: "task", agent: "fixer" }, review } });
-  const observed = { driver: "command", check: { command: "make test", passed: true } };
+  const check = { command: "make test", passed: true };
+  const observed = { driver: "command", check, network: "open", hosts_refused: ["evil.test:80"] };
   for (const recorded of [undefined, observed]) {
     const { id } = await tenant.call<Schema<"Run">>("POST", "/workflows/fix/runs", {});
     const worker = await tenant.claim("fixer");
@@ -76,5 +77,6 @@ test("evidence counts as the worker's only if its attempt recorded it", async ({
     await open(`#/runs/${id}?step=review`);
     await link(page, "Review").click();
     await expect(card(page, "Observed")).toContainText(recorded ? "What the worker saw" : "Unconfirmed");
+    await expect(card(page, "Observed")).toContainText(/Open to any host.*evil\.test:80/);
   }
 });

@@ -67,6 +67,14 @@ pub fn with_defaults(budgets: &[Budget], owner: Owner) -> Vec<Budget> {
         .collect()
 }
 
+/// Whether this is the reason that the server gives when a budget ends an attempt.
+pub fn is_spent(reason: &str) -> bool {
+    let rest = ["tenant", "agent", "run", "task"]
+        .iter()
+        .find_map(|owner| reason.strip_prefix(&format!("the {owner}'s budget of ")));
+    rest.is_some_and(|rest| rest.ends_with(" is spent"))
+}
+
 pub fn check_usage(usage: Option<Usage>) -> Result<Usage> {
     let usage = usage.unwrap_or_default();
     for (field, value) in [

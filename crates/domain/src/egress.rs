@@ -1,5 +1,6 @@
 //! Which addresses the server may call.
 
+use std::fmt;
 use std::net::{IpAddr, Ipv4Addr};
 use std::str::FromStr;
 use std::sync::LazyLock;
@@ -23,7 +24,7 @@ static NOT_PUBLIC: LazyLock<Vec<IpNet>> = LazyLock::new(|| {
 });
 
 /// The IPv4 address that an IPv6 one stands for, if it is mapped or goes through NAT64.
-fn unwrapped(address: IpAddr) -> IpAddr {
+pub fn unwrapped(address: IpAddr) -> IpAddr {
     match address {
         IpAddr::V6(v6) if v6.segments()[..6] == [0x64, 0xff9b, 0, 0, 0, 0] => {
             Ipv4Addr::from_bits(v6.to_bits() as u32).into()
@@ -59,7 +60,18 @@ impl FromStr for HostPattern {
     }
 }
 
+impl fmt::Display for HostPattern {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(formatter, "{}{}", if self.is_wildcard { "*." } else { "" }, self.host)
+    }
+}
+
 impl HostPattern {
+    /// `None` if it has a wildcard.
+    pub fn only_host(&self) -> Option<&Host> {
+        (!self.is_wildcard).then_some(&self.host)
+    }
+
     pub fn matches(&self, host: &Host<&str>) -> bool {
         match (&self.host, host) {
             (Host::Domain(own), Host::Domain(name)) => (name

@@ -247,8 +247,12 @@ impl Config {
 
     /// `None` with a database URL.
     pub fn private_postgres(&self) -> Option<fencepost_localdb::Options> {
-        let directory =
-            self.data_dir.as_ref().filter(|_| self.database_url.is_none())?.path().join("postgres");
+        let directory = self
+            .data_dir
+            .as_ref()
+            .filter(|_| self.database_url.is_none())?
+            .path()
+            .join(crate::data_dir::POSTGRES);
         Some(fencepost_localdb::Options {
             install_directory: directory.join("programs"),
             bin_directory: self.postgres_bin.clone(),

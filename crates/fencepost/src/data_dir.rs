@@ -15,6 +15,8 @@ pub const OPERATOR_TOKEN: &str = "operator.token";
 pub const DEFAULT_TOKEN: &str = "default.token";
 /// Where the server last listened, for clients on the same machine.
 pub const SERVER_URL: &str = "server.url";
+/// The private Postgres.
+pub const POSTGRES: &str = "postgres";
 /// The state folders of the runners on this machine.
 pub const RUNNERS: &str = "runners";
 
@@ -35,6 +37,25 @@ impl DataDir {
 
     pub fn path(&self) -> &Path {
         &self.0
+    }
+
+    /// What a runner's children must not read. `works_here` says that they run in the current folder.
+    pub fn private_paths(&self, works_here: bool) -> Vec<PathBuf> {
+        let root = self
+            .0
+            .canonicalize()
+            .or_else(|_| std::path::absolute(&self.0))
+            .unwrap_or_else(|_| self.0.clone());
+        // The private Postgres asks for no password, and its socket is elsewhere if the directory's path is long.
+        let socket = fencepost_localdb::socket_directory(&root.join(POSTGRES));
+        let paths = match works_here && env::current_dir().is_ok_and(|current| current.starts_with(&root)) {
+            // The directory has the user's own files too, as with `--data-dir .`.
+            true => [MASTER_KEY, OPERATOR_TOKEN, DEFAULT_TOKEN, POSTGRES, RUNNERS]
+                .map(|name| root.join(name))
+                .into(),
+            false => vec![root],
+        };
+        paths.into_iter().chain(socket).collect()
     }
 
     /// The flag, after a space, that leads a command here. Empty for the default directory.

@@ -97,7 +97,7 @@ enum Command {
     #[command(subcommand)]
     Config(settings::Action),
     /// Check all that a server with these settings depends on, and change nothing
-    Doctor(Local),
+    Doctor(doctor::Arguments),
     /// Bring the database up to date, as `serve` does at its start
     Migrate(Local),
     /// Describe what a server with these settings offers, without secrets

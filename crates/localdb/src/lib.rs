@@ -77,7 +77,7 @@ impl Options {
 
     /// The URL of a database, if another process is running this Postgres.
     pub fn running_url(&self, database: &str) -> Option<String> {
-        let (_, socket_directory) = identify(&self.directory.canonicalize().ok()?).ok()?;
+        let socket_directory = socket_directory(&self.directory)?;
         // One that was killed leaves its socket behind.
         let answer = std::os::unix::net::UnixStream::connect(socket_directory.join(".s.PGSQL.5432"));
         answer.is_ok().then(|| url_of(&socket_directory, database))
@@ -92,6 +92,11 @@ fn url_of(socket_directory: &Path, database: &str) -> String {
     let host: String =
         url::form_urlencoded::byte_serialize(socket_directory.as_os_str().as_encoded_bytes()).collect();
     format!("postgres://{USER}@localhost:5432/{database}?sslmode=disable&host={}", host.replace('+', "%20"))
+}
+
+/// Where the cluster in this folder has its socket, or would have.
+pub fn socket_directory(directory: &Path) -> Option<PathBuf> {
+    identify(&directory.canonicalize().ok()?).ok().map(|(_, socket_directory)| socket_directory)
 }
 
 /// The name of the cluster in a folder, and where its socket is.

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use chrono::{TimeDelta, Utc};
-use fencepost_wire::{Acknowledged, Lease};
+use fencepost_wire::{Acknowledged, Heartbeat, Json, Lease};
 use tokio::sync::OwnedSemaphorePermit;
 use tokio::time::{Instant, sleep, timeout};
 use tokio_util::task::AbortOnDropHandle;
@@ -119,6 +119,8 @@ async fn carry_through(run: &Run, keeper: &Keeper, finishing: impl Future<Output
 }
 
 async fn abandon(run: &Run, loss: Loss) {
+    run.connections.wait().await;
+    report_last_usage(run).await;
     process::until_gone(&run.folder()).await;
     let entry = run.entry();
     run.span.fail();
@@ -135,7 +137,8 @@ async fn abandon(run: &Run, loss: Loss) {
         run.runner.journal.forget(&run.runner.state, &Entry { doubtful: false, ..entry });
     } else {
         // What any other program has done by then is not for the runner to see.
-        if let Some(observed) = run.coding.get().filter(|_| matches!(entry.stage, Stage::Running)) {
+        let coding = run.at_start.get().filter(|observed| observed.base_commit.is_some());
+        if let Some(observed) = coding.filter(|_| matches!(entry.stage, Stage::Running)) {
             let failure = Some(Failure::for_good(format!("the agent was stopped midway: {loss}")));
             run.reach(
                 Stage::Stopped(Report { failure, observed: observed.clone(), ..Report::default() }),
@@ -148,6 +151,14 @@ async fn abandon(run: &Run, loss: Loss) {
         // The slot is still held, so a runner whose disk is full does not claim and release as fast as it can.
         run.runner.stop.run_until_cancelled(sleep(RETRY_PAUSE)).await;
     }
+}
+
+/// A call that was cut off has only now been charged. If the lease still holds, as when the runner stops, the server takes it.
+async fn report_last_usage(run: &Run) {
+    let Some(usage) = run.usage().filter(|usage| run.renewals.is_behind(*usage)) else { return };
+    let observed = run.observed_so_far().map(|observed| Json::of(&observed));
+    let request = Heartbeat { fence: run.fence.clone(), progress: None, usage: Some(usage), observed };
+    let _ = timeout(PARTING_PATIENCE, run.runner.client.heartbeat(run.attempt, &request)).await;
 }
 
 fn put_aside(run: &Run, pause: Duration) {

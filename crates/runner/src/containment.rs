@@ -1,15 +1,27 @@
-//! What a child may see and use.
+//! What a child may see and use, given the runner's file and what this system can enforce.
 
-use std::env;
 use std::path::PathBuf;
+use std::{env, fs};
 
-use crate::config::{Agent, Config, SandboxMode};
-use crate::process::{self, Environment, Limits, Sandbox};
+use crate::config::{Agent, Config, Driver, SandboxMode};
+use crate::process::{self, Cover, Delegated, Environment, Limits, Sandbox, Terms};
 use crate::state::StateDir;
 
 const DEFAULT_LIMITS: Limits = Limits { memory_mib: 8_192, processes: 1_024 };
-const HARMLESS_VARIABLES: [&str; 9] =
-    ["PATH", "LANG", "LC_ALL", "LC_CTYPE", "TZ", "USER", "LOGNAME", "SSL_CERT_FILE", "SSL_CERT_DIR"];
+const HARMLESS_VARIABLES: [&str; 12] = [
+    "PATH",
+    "LANG",
+    "LC_ALL",
+    "LC_CTYPE",
+    "TZ",
+    "USER",
+    "LOGNAME",
+    "SSL_CERT_FILE",
+    "SSL_CERT_DIR",
+    "NODE_EXTRA_CA_CERTS",
+    "REQUESTS_CA_BUNDLE",
+    "CURL_CA_BUNDLE",
+];
 /// Where the runner's user may keep logins that would let an agent push or deploy.
 const LOGINS_AT_HOME: [&str; 14] = [
     ".ssh",
@@ -28,57 +40,132 @@ const LOGINS_AT_HOME: [&str; 14] = [
     ".docker",
 ];
 
+enum Files {
+    Open,
+    /// Landlock lets a child write only in its own folders, and read all but these.
+    Sandboxed(Vec<PathBuf>),
+    /// For the user's own command, which loses nothing but these paths.
+    Covered(Vec<PathBuf>),
+    /// The same by Landlock, where there are no user namespaces.
+    Walled(Vec<PathBuf>),
+}
+
 pub(crate) struct Containment {
-    /// `None` without a sandbox.
-    hidden: Option<Vec<PathBuf>>,
+    files: Files,
+    state_root: PathBuf,
+    /// Whether a child can be given a network of its own.
+    pub owns_network: bool,
+    pub refuses_unix_sockets: bool,
     has_limits: bool,
+    cgroup: Option<Delegated>,
     pub unenforced: Vec<String>,
 }
 
 impl Containment {
     pub fn new(config: &Config, state: &StateDir) -> Result<Self, String> {
-        let (support, in_place) = (process::support(), config.agents.values().any(|agent| agent.in_place));
-        let why_none = match config.sandbox {
-            _ if in_place => Some("only a runner with --config confines its children"),
-            SandboxMode::Off => Some("`sandbox` is off"),
-            _ if support.has_sandbox => None,
-            SandboxMode::BestEffort => Some("this system has no Landlock of version 2 or later"),
-            SandboxMode::Required => {
-                return Err(
-                    "sandbox: it is required, but this system has no Landlock of version 2 or later".into()
-                );
-            }
+        let support = process::support();
+        let mut containment = Self {
+            files: Files::Open,
+            state_root: state.root().into(),
+            owns_network: false,
+            refuses_unix_sockets: !support.guards_unix_sockets,
+            has_limits: false,
+            cgroup: None,
+            unenforced: Vec::new(),
         };
-        let mut unenforced = match why_none {
-            Some(why) => vec![format!("a child can write anywhere and read the runner's credentials: {why}")],
-            None => support.sandbox_gaps.into_iter().map(String::from).collect(),
-        };
-        if !support.sees_process_trees {
-            unenforced.push("a child can leave its process group, and has no limits on memory and processes: they need Linux".into());
-        } else if in_place {
-            unenforced.push(
-                "a child has no limits on memory and processes: only a runner with --config sets them".into(),
-            );
+        if config.agents.values().any(|agent| agent.in_place) {
+            containment.for_one_command(config, support.landlock.is_ok());
+            return Ok(containment);
         }
 
-        let credentials =
-            config.credentials().flat_map(|credential| [&credential.token_file, &credential.ssh_key_file]);
-        let homes = config.agents.values().map(|agent| &agent.home);
-        let named =
-            credentials.chain(homes).chain([&config.token_file]).flatten().chain(&config.hide).cloned();
-        let logins = env::home_dir().into_iter().flat_map(|home| LOGINS_AT_HOME.map(|path| home.join(path)));
-        let hidden: Option<Vec<_>> =
-            why_none.is_none().then(|| named.chain(logins).chain([state.root().into()]).collect());
-        hidden.iter().try_for_each(|hidden| check_writable(config, hidden))?;
-        Ok(Self { hidden, has_limits: support.sees_process_trees && !in_place, unenforced })
+        let Means { landlock, own_network } = Means::find(config, support.landlock)?;
+        let unenforced = &mut containment.unenforced;
+        match landlock {
+            Ok(()) => {
+                let hidden = hidden_from_agents(config, state);
+                check_writable(config, &hidden)?;
+                containment.files = Files::Sandboxed(hidden);
+                unenforced.extend(support.sandbox_gaps.into_iter().map(String::from));
+            }
+            Err(why) => unenforced
+                .push(format!("a child can write anywhere and read the runner's credentials: {why}")),
+        }
+        containment.owns_network = own_network.is_ok();
+        match own_network {
+            Err(why) if config.needs_own_network() => {
+                unenforced.push(format!("a child can reach any host: {why}"))
+            }
+            _ => {}
+        }
+        for (name, _) in config
+            .agents
+            .iter()
+            .filter(|(_, agent)| config.networks_of(agent).any(|network| network.is_open()))
+        {
+            let sockets =
+                if support.guards_unix_sockets { "" } else { ", and Unix sockets such as Docker's" };
+            unenforced.push(format!("the agent `{name}` can reach any host{sockets}: `network` is \"open\""));
+        }
+        containment.has_limits = support.sees_process_trees;
+        if containment.has_limits {
+            containment.cgroup = Delegated::find()
+                .ok()
+                .and_then(|group| group.take_over().inspect_err(|why| tracing::warn!("{why}")).ok());
+        } else {
+            unenforced.push("a child can leave its process group, and has no limits on memory and processes: they need Linux".into());
+        }
+        Ok(containment)
     }
 
-    pub fn is_confining(&self) -> bool {
-        self.hidden.is_some()
+    fn for_one_command(&mut self, config: &Config, has_landlock: bool) {
+        let hidden = config.own_files.iter().cloned().chain([self.state_root.clone()]).collect();
+        let mut unenforced = vec![
+            "the command can write anywhere, reach any host and use any amount of memory: only a runner with --config confines it",
+        ];
+        match config.sandbox {
+            SandboxMode::Off => unenforced.push("the command can read the data directory: --no-sandbox is given"),
+            _ if process::can_cover() => self.files = Files::Covered(hidden),
+            _ if has_landlock => self.files = Files::Walled(hidden),
+            _ => unenforced.push("the command can read the data directory: this system has neither user namespaces nor Landlock"),
+        }
+        if matches!(self.files, Files::Covered(_)) && nix::unistd::geteuid().is_root() {
+            tracing::warn!(
+                "the command runs without root's rights over other users' files; to keep them, pass --no-sandbox"
+            );
+        }
+        self.unenforced = unenforced.into_iter().map(String::from).collect();
+    }
+
+    pub fn is_sandboxing(&self) -> bool {
+        matches!(self.files, Files::Sandboxed(_))
     }
 
     pub fn sandbox(&self, readable: Vec<PathBuf>, writable: Vec<PathBuf>) -> Option<Sandbox> {
-        Some(Sandbox { hidden: self.hidden.clone()?, readable, writable })
+        let Files::Sandboxed(hidden) = &self.files else { return None };
+        Some(Sandbox { hidden: hidden.clone(), readable, writable })
+    }
+
+    /// Keeps the data directory from the user's own command, but for these folders of its run.
+    pub fn hide_data(&self, terms: &mut Terms, kept: Vec<PathBuf>) {
+        let holds_more_than_journals = |path: &PathBuf| {
+            path.is_file()
+                || fs::read_dir(path)
+                    .into_iter()
+                    .flatten()
+                    .flatten()
+                    .any(|entry| !self.state_root.starts_with(process::real_path(&entry.path())))
+        };
+        match &self.files {
+            Files::Covered(hidden) => terms.cover = Some(Cover { hidden: hidden.clone(), kept }),
+            // Landlock also stops new files in the folders above, which is too dear where there is no key to hide.
+            Files::Walled(hidden)
+                if hidden.iter().filter(|path| **path != self.state_root).any(holds_more_than_journals) =>
+            {
+                let writable = kept.into_iter().chain(["/".into()]).collect();
+                terms.sandbox = Some(Sandbox { hidden: hidden.clone(), readable: Vec::new(), writable });
+            }
+            _ => {}
+        }
     }
 
     pub fn limits(&self, agent: &Agent) -> Option<Limits> {
@@ -87,6 +174,54 @@ impl Containment {
             processes: agent.max_processes.map_or(DEFAULT_LIMITS.processes, u32::from),
         })
     }
+
+    pub fn new_cgroup(&self) -> Option<PathBuf> {
+        self.cgroup.as_ref().map(Delegated::name_a_child)
+    }
+}
+
+/// The two halves of the sandbox, each with why it is missing.
+struct Means {
+    landlock: Result<(), String>,
+    own_network: Result<(), String>,
+}
+
+impl Means {
+    /// It is an error if the file requires a half that is missing.
+    fn find(config: &Config, landlock: Result<u32, String>) -> Result<Self, String> {
+        let landlock = if config.sandbox == SandboxMode::Off {
+            Err("`sandbox` is off".into())
+        } else {
+            landlock.map(drop)
+        };
+        // Without Landlock, a child could leave its network through any file that is run later.
+        let own_network = landlock.clone().and_then(|()| process::can_own_network());
+        // A publisher runs nothing of an agent's.
+        let runs_agents = config.agents.values().any(|agent| agent.driver() != Driver::Publish);
+        let needed = if config.needs_own_network() { &own_network } else { &landlock };
+        match needed {
+            Err(why) if runs_agents && config.sandbox == SandboxMode::Required => {
+                Err(format!("sandbox: {why}. To run agents without it, set `sandbox = \"best_effort\"`"))
+            }
+            _ => Ok(Self { landlock, own_network }),
+        }
+    }
+}
+
+fn hidden_from_agents(config: &Config, state: &StateDir) -> Vec<PathBuf> {
+    let credentials =
+        config.credentials().flat_map(|credential| [&credential.token_file, &credential.ssh_key_file]);
+    let homes = config.agents.values().map(|agent| &agent.home);
+    let named = credentials
+        .chain(homes)
+        .chain([&config.token_file])
+        .flatten()
+        .chain(&config.hide)
+        .chain(&config.own_files)
+        .cloned();
+    let logins = env::home_dir().into_iter().flat_map(|home| LOGINS_AT_HOME.map(|path| home.join(path)));
+    // Through `/dev`, root could read a disk directly.
+    named.chain(logins).chain([state.root().into(), "/dev".into()]).collect()
 }
 
 /// What an agent writes must never be run or obeyed outside its sandbox.

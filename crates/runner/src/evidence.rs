@@ -1,11 +1,14 @@
 //! What the runner finds out for itself once the agent has ended: the diff, and whether the check passes with it.
 
+use std::sync::Arc;
+
 use fencepost_domain::digest;
 use fencepost_wire::{Digest, LogKind, limits};
 use tokio::task::block_in_place;
 
 use crate::config::CheckWhen;
 use crate::drivers::Sessions;
+use crate::gateway::{Child, Gateway};
 use crate::git::{Checkout, Source};
 use crate::journal::Stage;
 use crate::log::Tail;
@@ -30,7 +33,7 @@ pub(crate) struct Checked {
 }
 
 /// Takes a run that is `Checking` on to `Finished`.
-pub(crate) async fn gather(run: &Run) {
+pub(crate) async fn gather(run: &Arc<Run>) {
     let Stage::Checking(mut report) = run.entry().stage else { return };
     let mut doubtful = true;
     if let Err(failure) = examine(run, &mut report, &mut doubtful).await {
@@ -51,7 +54,7 @@ pub(crate) fn conclude(run: &Run, report: Report, doubtful: bool) {
 }
 
 /// The workspace stays doubtful until its diff is on the server, unless there is none.
-async fn examine(run: &Run, report: &mut Report, doubtful: &mut bool) -> Result<(), Failure> {
+async fn examine(run: &Arc<Run>, report: &mut Report, doubtful: &mut bool) -> Result<(), Failure> {
     let workspace = run.entry().workspace.ok_or_else(|| Failure::for_good("the run has no workspace"))?;
     let source = Source::fetch(run, &workspace).await?;
     let changes = source.diff_of(run.runner.state.workspace(run.attempt)).await?;
@@ -76,7 +79,9 @@ async fn examine(run: &Run, report: &mut Report, doubtful: &mut bool) -> Result<
     if report.failure.is_some() || run.settings()?.check == Some(CheckWhen::Never) {
         return Ok(());
     }
-    let Some(Checked { facts, ending, output }) = check(run, &checkout).await? else { return Ok(()) };
+    let Some(Checked { facts, ending, output }) = check(run, &checkout, Child::Check).await? else {
+        return Ok(());
+    };
     if report.observed.check.insert(facts).passed {
         return Ok(());
     }
@@ -136,8 +141,34 @@ pub(crate) async fn describe(
     Ok(Diff { digest, bytes, tree, files_changed, files })
 }
 
+/// The check before the agent's work. The hosts that it needs are learnt from it, but only on a commit of people's: an
+/// agent's commit could otherwise choose the hosts for the next agent.
+pub(crate) async fn check_before(run: &Arc<Run>, source: &Source<'_>) -> Result<Option<Checked>, Failure> {
+    if source.repository.check.is_none() {
+        return Ok(None);
+    }
+    let check_of = async |source, child| {
+        check(run, &Checkout::new(source, run.empty_folder("check")?).await?, child).await
+    };
+    if !run.is_confined() {
+        return check_of(source, Child::Check).await;
+    }
+    let trusted =
+        source.newest_by_people().await.map_err(|why| format!("cannot tell who wrote the commit: {why}"))?;
+    let ancestor = trusted.map(|commit| Source { commit, mirror: source.mirror.clone(), ..*source });
+    match &ancestor {
+        Some(ancestor) if ancestor.commit == source.commit => return check_of(source, Child::TrustedCheck).await,
+        Some(ancestor) => {
+            run.log.note(&format!("The commit has an agent's work in it, so the check's hosts are learnt from {}", ancestor.commit));
+            check_of(ancestor, Child::TrustedCheck).await?;
+        }
+        None => run.log.note("All recent commits have an agent's work in them, so the check reaches only the hosts in `network`"),
+    }
+    check_of(source, Child::Check).await
+}
+
 /// Runs the repository's check, if it has one, with a `HOME` that the agent has never had.
-pub(crate) async fn check(run: &Run, checkout: &Checkout<'_>) -> Result<Option<Checked>, Failure> {
+async fn check(run: &Arc<Run>, checkout: &Checkout<'_>, child: Child) -> Result<Option<Checked>, Failure> {
     let source = checkout.source;
     let Some(command) = &source.repository.check else { return Ok(None) };
     checkout.write_files().await?;
@@ -147,6 +178,7 @@ pub(crate) async fn check(run: &Run, checkout: &Checkout<'_>) -> Result<Option<C
         readable: vec![source.mirror.clone()],
     };
     let mut launch = run.launch_for_agent(command, Some(place))?;
+    let _gateway = Gateway::open(run, child, &mut launch)?;
     let span = run.span.child("check");
     launch.trace_under(&span);
     launch.terms.one_stream = true;

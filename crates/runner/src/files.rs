@@ -4,6 +4,7 @@ use std::fs::{self, DirBuilder, File, Permissions};
 use std::io::{self, ErrorKind, Write};
 use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use fencepost_wire::Json;
 use serde::Serialize;
@@ -49,6 +50,18 @@ pub(crate) fn read_json<T: DeserializeOwned>(path: &Path) -> Result<Option<T>, S
         Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
         read => read.and_then(|bytes| Ok(serde_json::from_slice(&bytes)?)).map_err(failure("read", path)),
     }
+}
+
+/// The entries of a folder that have not changed for so long.
+pub(crate) fn older_than(folder: &Path, age: Duration) -> impl Iterator<Item = PathBuf> + use<> {
+    let is_old = move |entry: &fs::DirEntry| {
+        entry
+            .metadata()
+            .ok()
+            .and_then(|metadata| metadata.modified().ok()?.elapsed().ok())
+            .is_some_and(|found| found > age)
+    };
+    fs::read_dir(folder).into_iter().flatten().flatten().filter(is_old).map(|entry| entry.path())
 }
 
 pub(crate) fn read_secret(path: &Path) -> Result<String, String> {

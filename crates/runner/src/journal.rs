@@ -1,7 +1,7 @@
 //! What the runner must not forget of its runs. Each step is on disk before the next begins, and an entry stays until
 //! the server has the outcome or no longer wants it.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 use std::path::PathBuf;
 use std::sync::Mutex;
@@ -14,6 +14,7 @@ use tokio::time::Instant;
 
 use crate::report::Report;
 use crate::state::StateDir;
+use crate::traffic::Traffic;
 use crate::{files, lock};
 
 /// So that an inventory stays within the server's limits. The oldest wait until newer ones are settled.
@@ -30,7 +31,13 @@ pub(crate) struct Entry {
     pub started_at: DateTime<Utc>,
     pub workspace: Option<Workspace>,
     pub traceparent: Option<String>,
+    /// By the agent's own count, which stands only if the broker has none.
     pub usage: Usage,
+    #[serde(default)]
+    pub traffic: Traffic,
+    /// What the check of a trusted commit reached, as `host:port`.
+    #[serde(default)]
+    pub learnt_hosts: BTreeSet<String>,
     pub stage: Stage,
     /// The workspace may hold work that is nowhere else.
     pub doubtful: bool,
@@ -63,6 +70,8 @@ impl Entry {
             workspace: task.workspace.clone(),
             traceparent: task.traceparent.as_deref().map(String::from),
             usage: Usage::default(),
+            traffic: Traffic::default(),
+            learnt_hosts: BTreeSet::new(),
             stage: Stage::Preparing,
             doubtful: false,
         }

@@ -3,9 +3,9 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use fencepost_wire::{Heartbeat, StaleReason};
-use tokio::sync::watch;
-use tokio::time::{Instant, sleep_until, timeout};
+use fencepost_wire::{BudgetLeft, Heartbeat, Json, StaleReason, Usage};
+use tokio::sync::{Notify, watch};
+use tokio::time::{Instant, timeout, timeout_at};
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::RETRY_PAUSE;
@@ -13,6 +13,8 @@ use crate::run::Run;
 
 /// Even on a long lease, a cancellation is noticed within this.
 const MAX_HEARTBEAT_PAUSE: Duration = Duration::from_secs(5);
+/// After this the broker goes by its own count of what is left.
+const ANSWER_PATIENCE: Duration = Duration::from_secs(5);
 
 /// Why work must stop.
 #[derive(Clone, Debug, thiserror::Error)]
@@ -37,6 +39,59 @@ impl From<fencepost_client::Error> for Loss {
 impl Loss {
     pub fn is_cancellation(&self) -> bool {
         matches!(self, Self::Refused { reason: Some(StaleReason::Cancelled), .. })
+    }
+}
+
+/// What a run learns from its heartbeats, and how it asks for one out of turn.
+#[derive(Default)]
+pub(crate) struct Renewals {
+    wanted: Notify,
+    last: watch::Sender<Option<Renewal>>,
+}
+
+#[derive(Clone, Copy)]
+struct Renewal {
+    sent: Instant,
+    reported: Usage,
+    budget_left: BudgetLeft,
+}
+
+impl Renewals {
+    pub fn hurry(&self) {
+        self.wanted.notify_one();
+    }
+
+    /// Under a cap on tokens or cost, waits until the server has heard what was used so far. If that spent a budget, the
+    /// lease is lost meanwhile.
+    pub async fn renew_if_capped(&self) {
+        if self.budget_left(Usage::default()) != BudgetLeft::default() {
+            let _ = timeout(ANSWER_PATIENCE, self.renew()).await;
+        }
+    }
+
+    async fn renew(&self) {
+        let asked = Instant::now();
+        self.hurry();
+        let _ = self.last.subscribe().wait_for(|last| last.is_some_and(|last| last.sent >= asked)).await;
+    }
+
+    /// Whether the server lacks some of this usage.
+    pub fn is_behind(&self, usage: Usage) -> bool {
+        self.last.borrow().is_some_and(|last| last.reported != usage)
+    }
+
+    /// What the server last said, less what the attempt has used since.
+    pub fn budget_left(&self, usage: Usage) -> BudgetLeft {
+        let Some(Renewal { reported, budget_left, .. }) = *self.last.borrow() else {
+            return BudgetLeft::default();
+        };
+        let tokens = |usage: Usage| usage.input_tokens.unwrap_or(0) + usage.output_tokens.unwrap_or(0);
+        let more_tokens = tokens(usage).saturating_sub(tokens(reported));
+        let more_cost = usage.cost_micros.unwrap_or(0).saturating_sub(reported.cost_micros.unwrap_or(0));
+        BudgetLeft {
+            tokens: budget_left.tokens.map(|left| left.saturating_sub(more_tokens)),
+            cost_micros: budget_left.cost_micros.map(|left| left.saturating_sub(more_cost)),
+        }
     }
 }
 
@@ -81,15 +136,22 @@ async fn keep(run: Arc<Run>, standing: watch::Sender<Option<Result<(), Loss>>>) 
     let retry_pause = (period / 10).min(RETRY_PAUSE);
     // Counted from when the last good heartbeat was sent, which is no later than the server renewed the lease.
     let mut lease_end = received + period;
+    let mut told = None;
+    let mut reported = Usage::default();
     loop {
-        let (sent, request) = (
-            Instant::now(),
-            Heartbeat { fence: run.fence.clone(), progress: None, usage: run.usage(), observed: None },
-        );
+        let sent = Instant::now();
+        let usage = run.usage_to_report();
+        let observed = run.observed_so_far().map(|observed| Json::of(&observed));
+        let news = observed.clone().filter(|now| told.as_ref().map(Json::as_str) != Some(now.as_str()));
+        let request = Heartbeat { fence: run.fence.clone(), progress: None, usage, observed: news };
         // After a pause of the runner's own, the server still gets a moment to say how things stand.
         let patience = (period / 3).min(lease_end.saturating_duration_since(sent)).max(RETRY_PAUSE);
         let next = match timeout(patience, run.runner.client.heartbeat(run.attempt, &request)).await {
             Ok(Ok(renewed)) => {
+                told = observed;
+                reported = usage.unwrap_or(reported);
+                let budget_left = renewed.budget_left;
+                run.renewals.last.send_replace(Some(Renewal { sent, reported, budget_left }));
                 let attempt = renewed.attempt;
                 let allowed = (attempt.timeout_at - attempt.started_at).to_std().unwrap_or_default();
                 lease_end = (sent + period).min(received + allowed);
@@ -108,6 +170,6 @@ async fn keep(run: Arc<Run>, standing: watch::Sender<Option<Result<(), Loss>>>) 
                 Instant::now() + retry_pause
             }
         };
-        sleep_until(next).await;
+        let _ = timeout_at(next, run.renewals.wanted.notified()).await;
     }
 }

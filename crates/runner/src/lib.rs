@@ -2,20 +2,25 @@
 
 mod acceptance;
 mod attempt;
+mod broker;
 mod claims;
 mod config;
 mod containment;
 mod delivery;
+mod diagnosis;
 mod discovery;
 mod drivers;
 mod evidence;
 mod files;
+mod gateway;
 mod git;
 mod journal;
+mod json;
 mod lease;
 mod log;
 mod mask;
 mod model;
+mod outbound;
 mod pins;
 mod process;
 mod questions;
@@ -24,6 +29,7 @@ mod report;
 mod run;
 mod skills;
 mod state;
+mod traffic;
 mod work;
 
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
@@ -31,6 +37,7 @@ use std::time::Duration;
 
 pub use acceptance::accept;
 pub use config::{Config, resolve_path};
+pub use diagnosis::{Probe, probe_system};
 pub use discovery::runtimes;
 use fencepost_client::Client;
 use fencepost_wire::Name;

@@ -35,6 +35,11 @@ impl Mask {
         self.0.iter().fold(text.to_owned(), |text, secret| text.replace(secret, MASK))
     }
 
+    /// A host's name has lost its capitals by the time that it is shown.
+    pub fn host(&self, name: &str) -> String {
+        self.0.iter().fold(name.to_owned(), |name, secret| name.replace(&secret.to_lowercase(), MASK))
+    }
+
     /// It becomes a string if masking breaks it, as a secret among the digits of a number would.
     pub fn json(&self, json: &Json) -> Json {
         let masked = self.text(json.as_str());

@@ -4,6 +4,7 @@ use fencepost_wire::{Binary, Digest, Json, Runtime};
 use serde::{Deserialize, Serialize};
 
 use crate::drivers::Session;
+use crate::traffic::Traffic;
 
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub(crate) struct Report {
@@ -56,6 +57,14 @@ pub(crate) struct Observed {
     pub runner: String,
     pub driver: String,
     pub sandboxed: bool,
+    /// Null for a publisher, which runs nothing of an agent's.
+    pub network: Option<NetworkMode>,
+    /// Whether the agent's model keys stayed with the broker, which then counted its calls.
+    pub brokered: bool,
+    /// Of what the runner's file says about the agent.
+    pub policy: Option<Digest>,
+    #[serde(flatten)]
+    pub traffic: Traffic,
     pub runtime: Option<Identity>,
     pub exit_code: Option<i32>,
     pub repository: Option<String>,
@@ -65,6 +74,13 @@ pub(crate) struct Observed {
     pub check_before: Option<Check>,
     pub check: Option<Check>,
     pub published: Option<Published>,
+}
+
+#[derive(Clone, Copy, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum NetworkMode {
+    Confined,
+    Open,
 }
 
 /// The program, as it was just before its launch.

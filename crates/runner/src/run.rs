@@ -3,15 +3,19 @@
 use std::env;
 use std::ffi::OsString;
 use std::path::PathBuf;
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex, OnceLock};
 
 use fencepost_client::Client;
 use fencepost_telemetry::{Span, SpanKind};
-use fencepost_wire::{AttemptId, Name, TaskId, Usage};
+use fencepost_wire::{AttemptId, BudgetLeft, Json, LogKind, Name, TaskId, Usage};
 use tokio::task::block_in_place;
+use tokio_util::task::TaskTracker;
 
-use crate::config::Agent;
+use crate::config::{Agent, HostRule, Network};
+use crate::gateway::Child;
 use crate::journal::{Entry, Stage};
+use crate::lease::Renewals;
 use crate::log::Log;
 use crate::mask::Mask;
 use crate::process::{Environment, Launch, Terms};
@@ -29,8 +33,13 @@ pub(crate) struct Run {
     pub span: Span,
     /// For the calls that belong in the trace, as heartbeats and logs do not.
     pub traced: Client,
-    /// Set as an agent starts on a repository.
-    pub coding: OnceLock<Observed>,
+    /// What was known as the agent started.
+    pub at_start: OnceLock<Observed>,
+    pub renewals: Renewals,
+    /// The model calls that are under way.
+    pub open_calls: AtomicUsize,
+    /// The work of its gateway. The tracker is closed from the start, so that waiting for it ends whenever it is empty.
+    pub connections: TaskTracker,
     entry: Mutex<Entry>,
 }
 
@@ -59,6 +68,8 @@ impl Run {
         span.set("fencepost.task.id", entry.task.to_string());
         span.set("fencepost.attempt.id", entry.attempt.to_string());
         span.set("fencepost.attempt.number", i64::from(entry.number));
+        let connections = TaskTracker::new();
+        connections.close();
         Arc::new(Self {
             traced: runner.client.clone().in_trace(span.traceparent()),
             span,
@@ -69,7 +80,10 @@ impl Run {
             fence: entry.fence.clone(),
             lease_seconds: entry.lease_seconds,
             log: Log::new(mask),
-            coding: OnceLock::new(),
+            at_start: OnceLock::new(),
+            renewals: Renewals::default(),
+            open_calls: AtomicUsize::new(0),
+            connections,
             entry: entry.into(),
         })
     }
@@ -78,24 +92,101 @@ impl Run {
         lock(&self.entry).clone()
     }
 
+    /// Changes the run's entry. The journal gets the change with the next stage.
+    pub fn update<T>(&self, change: impl FnOnce(&mut Entry) -> T) -> T {
+        change(&mut lock(&self.entry))
+    }
+
     /// Changes the run's entry, and writes it to the journal.
     pub fn record(&self, change: impl FnOnce(&mut Entry)) -> Result<(), String> {
-        change(&mut lock(&self.entry));
+        self.update(change);
         self.runner.journal.write(&self.runner.state, &self.entry())
     }
 
     /// For what has happened already. A disk that fails then must not cost the outcome too.
-    pub fn reach(&self, stage: Stage, doubtful: bool) {
+    pub fn reach(&self, mut stage: Stage, doubtful: bool) {
+        if let Stage::Stopped(report) | Stage::Checking(report) | Stage::Finished(report) = &mut stage {
+            report.observed.traffic = lock(&self.entry).traffic.clone();
+        }
         let recorded = self.record(|entry| (entry.stage, entry.doubtful) = (stage, doubtful));
         recorded.unwrap_or_else(|why| tracing::warn!(task = %self.task, "{why}"));
     }
 
-    pub fn usage(&self) -> Option<Usage> {
-        Some(lock(&self.entry).usage).filter(|usage| *usage != Usage::default())
+    /// For heartbeats, so that an attempt which is cut off still shows what it reached and called.
+    pub fn observed_so_far(&self) -> Option<Observed> {
+        Some(Observed { traffic: lock(&self.entry).traffic.clone(), ..self.at_start.get()?.clone() })
     }
 
-    pub fn set_usage(&self, usage: Usage) {
-        lock(&self.entry).usage = usage;
+    pub fn usage(&self) -> Option<Usage> {
+        let entry = lock(&self.entry);
+        let Some(mut counted) = entry.traffic.usage() else {
+            return Some(entry.usage).filter(|usage| *usage != Usage::default());
+        };
+        // The agent may know a price that the runner lacks, as behind a gateway that renames models.
+        if entry.traffic.models.iter().any(|model| model.cost_micros.is_none()) {
+            counted.cost_micros = counted.cost_micros.max(entry.usage.cost_micros);
+        }
+        Some(counted)
+    }
+
+    /// A call that has passed a cap midway is let finish, since the server takes no usage once it has ended the attempt.
+    pub fn usage_to_report(&self) -> Option<Usage> {
+        let usage = self.usage()?;
+        let is_midway = self.open_calls.load(Ordering::SeqCst) > 0;
+        (!is_midway || !self.renewals.budget_left(usage).is_spent()).then_some(usage)
+    }
+
+    /// Takes the agent's own count.
+    pub fn hear_usage(&self, usage: Usage) {
+        let before = self.usage();
+        self.update(|entry| entry.usage = usage);
+        if self.usage() != before {
+            self.log_usage();
+        }
+    }
+
+    pub fn log_usage(&self) {
+        let usage = self.usage().unwrap_or_default();
+        let named = [
+            (usage.input_tokens, "tokens in"),
+            (usage.output_tokens, "tokens out"),
+            (usage.cost_micros, "cost_micros"),
+        ];
+        let parts =
+            Vec::from_iter(named.iter().filter_map(|(figure, name)| Some(format!("{} {name}", (*figure)?))));
+        self.log.write(LogKind::Usage, &parts.join(", "), Some(Json::of(&usage)));
+    }
+
+    pub fn budget_left(&self) -> BudgetLeft {
+        self.renewals.budget_left(self.usage().unwrap_or_default())
+    }
+
+    pub fn has_learnt(&self, host: &str) -> bool {
+        lock(&self.entry).learnt_hosts.contains(host)
+    }
+
+    /// The hosts that the file opens to a child. `None` if it shares the runner's network.
+    pub fn network_rules(&self, child: Child) -> Result<Option<Vec<HostRule>>, String> {
+        let agent = self.settings()?;
+        let repository = lock(&self.entry)
+            .workspace
+            .as_ref()
+            .and_then(|workspace| self.runner.config.repositories.get(&workspace.repository));
+        let networks =
+            Vec::from_iter(agent.network.iter().chain(repository.map(|repository| &repository.network)));
+        if !self.runner.containment.owns_network || networks.iter().any(|network| network.is_open()) {
+            return Ok(None);
+        }
+        let tool_servers = agent.tool_servers.values().filter(|_| child == Child::Agent);
+        let of_tools = tool_servers
+            .flat_map(|server| [&server.url, &server.schemapin])
+            .flatten()
+            .filter_map(|url| HostRule::for_url(url));
+        Ok(Some(networks.into_iter().flat_map(Network::rules).cloned().chain(of_tools).collect()))
+    }
+
+    pub fn is_confined(&self) -> bool {
+        !matches!(self.network_rules(Child::Agent), Ok(None))
     }
 
     /// The file may have changed since the run began.
@@ -129,12 +220,15 @@ impl Run {
             runner_pid: std::process::id(),
             folder: self.folder(),
             grace_seconds: self.runner.config.grace_seconds,
-            timeout_seconds: None,
-            sandbox: None,
-            limits: None,
-            one_stream: false,
+            ..Terms::default()
         };
-        Launch { command: command.into_iter().map(Into::into).collect(), directory: None, environment, terms }
+        Launch {
+            command: command.into_iter().map(Into::into).collect(),
+            directory: None,
+            environment,
+            terms,
+            listeners: None,
+        }
     }
 
     /// The agent's program or its check, without the agent's secrets. With no place, it runs where the runner does.
@@ -159,7 +253,11 @@ impl Run {
             launch.directory = Some(directory);
         }
         launch.environment.extend(agent.env.iter().map(|(name, value)| (name.into(), value.into())));
+        for name in agent.withheld_variables() {
+            launch.environment.remove(std::ffi::OsStr::new(name));
+        }
         launch.terms.limits = containment.limits(agent);
+        launch.terms.cgroup = containment.new_cgroup();
         Ok(launch)
     }
 }

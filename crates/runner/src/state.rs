@@ -18,7 +18,7 @@ pub struct StateDir {
 impl StateDir {
     pub fn open(root: &Path) -> Result<Self, String> {
         let root = files::make_folder(root.into())?.canonicalize().map_err(files::failure("open", root))?;
-        for folder in ["accepted", "mirrors", "runs", "sessions", "workspaces"] {
+        for folder in ["accepted", "allowed-hosts", "mirrors", "runs", "sessions", "workspaces"] {
             files::make_folder(root.join(folder))?;
         }
         let lock = File::create(root.join("lock")).map_err(files::failure("write in", &root))?;
@@ -59,6 +59,10 @@ impl StateDir {
 
     pub(crate) fn accepted(&self) -> PathBuf {
         self.root.join("accepted")
+    }
+
+    pub(crate) fn allowed_hosts(&self) -> PathBuf {
+        self.root.join("allowed-hosts")
     }
 
     pub(crate) fn mirrors(&self) -> PathBuf {

@@ -2,27 +2,33 @@
 
 use std::env;
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use fencepost_wire::{Digest, Lease, Workspace};
 use tokio::fs::File;
 
 use crate::config::{Agent, CheckWhen, Driver};
 use crate::drivers::{self, Briefing, Sessions};
+use crate::gateway::{Child, Gateway};
 use crate::git::{Checkout, Source};
 use crate::journal::Stage;
 use crate::lease::Loss;
 use crate::process::Launch;
-use crate::report::{Failure, Observed, Report};
+use crate::report::{Failure, NetworkMode, Observed, Report};
 use crate::run::{Place, Run};
 use crate::{evidence, files, persist, questions, skills};
 
 /// Leaves the run `Checking` or `Finished`.
-pub(crate) async fn perform(run: &Run, lease: &Lease) -> Result<(), Loss> {
+pub(crate) async fn perform(run: &Arc<Run>, lease: &Lease) -> Result<(), Loss> {
     let agent = run.settings().map_err(Loss::Declined)?;
+    let network = if run.is_confined() { NetworkMode::Confined } else { NetworkMode::Open };
     let observed = Observed {
         runner: run.runner.registration.name().to_string(),
         driver: agent.driver().as_str().into(),
-        sandboxed: run.runner.containment.is_confining(),
+        sandboxed: run.runner.containment.is_sandboxing(),
+        network: (agent.driver() != Driver::Publish).then_some(network),
+        brokered: agent.upstreams().is_ok_and(|upstreams| !upstreams.is_empty()),
+        policy: run.runner.config.policy_digest(&run.agent),
         ..Observed::default()
     };
     let is_bare = agent.driver() == Driver::Command && agent.repositories.is_empty();
@@ -49,13 +55,12 @@ pub(crate) async fn perform(run: &Run, lease: &Lease) -> Result<(), Loss> {
     let runtime = run.runner.vet(&run.agent).await.map_err(Loss::Declined)?;
     launch.command[0] = runtime.path.clone().unwrap_or_default().into();
     report.observed.runtime = Some(runtime.into());
+    let gateway = Gateway::open(run, Child::Agent, &mut launch).map_err(Loss::Declined)?;
     if let Err(why) = run.record(|entry| (entry.stage, entry.doubtful) = (Stage::Running, true)) {
         run.reach(Stage::Preparing, false);
         return Err(Loss::Declined(why));
     }
-    if report.observed.base_commit.is_some() {
-        run.coding.get_or_init(|| report.observed.clone());
-    }
+    run.at_start.get_or_init(|| report.observed.clone());
     let span = run.span.child("agent");
     launch.trace_under(&span);
     tokio::select! {
@@ -63,6 +68,12 @@ pub(crate) async fn perform(run: &Run, lease: &Lease) -> Result<(), Loss> {
         never = questions::serve(run, briefing.questions.as_deref()) => match never {},
     }
     drop(span);
+    if let Err(why) = gateway.close().await {
+        report.failure = Some(Failure::for_good(why));
+    } else if report.failure.is_some() {
+        // An agent may give up by itself once its budget is spent, and then the budget's rules say what follows.
+        run.renewals.renew_if_capped().await;
+    }
     match report.observed.base_commit {
         Some(_) => run.reach(Stage::Checking(report), true),
         None => evidence::conclude(run, report, false),
@@ -98,7 +109,7 @@ fn workspace_of<'a>(
 }
 
 async fn prepare<'a>(
-    run: &Run,
+    run: &Arc<Run>,
     agent: &Agent,
     lease: &'a Lease,
     workspace: Option<&Workspace>,
@@ -121,9 +132,11 @@ async fn prepare<'a>(
             let checkout = Checkout::new(&source, directory.clone()).await?;
             checkout.name_an_author().await?;
             checkout.write_files().await?;
-            if agent.check == Some(CheckWhen::BeforeAndAfter) {
-                let checkout = Checkout::new(&source, run.empty_folder("check")?).await?;
-                briefing.check = evidence::check(run, &checkout).await?;
+            if agent.driver() == Driver::Acp {
+                checkout.withhold_agent_settings().await?;
+            }
+            if agent.check.unwrap_or_default() == CheckWhen::BeforeAndAfter {
+                briefing.check = evidence::check_before(run, &source).await?;
                 observed.check_before = briefing.check.as_ref().map(|checked| checked.facts.clone());
             }
             readable.push(source.mirror);
@@ -138,13 +151,16 @@ async fn prepare<'a>(
         place = Some(Place { directory, home, readable });
     }
     let mut launch = run.launch_for_agent(&agent.command, place)?;
-    launch
-        .environment
-        .extend(agent.secret_env.iter().filter_map(|name| Some((name.into(), env::var_os(name)?))));
+    let withheld = agent.withheld_variables();
+    let secrets = agent.secret_env.iter().filter(|name| !withheld.contains(&name.as_str()));
+    launch.environment.extend(secrets.filter_map(|name| Some((name.into(), env::var_os(name)?))));
     if let Some(folder) = &briefing.questions {
         launch.environment.insert(questions::VARIABLE.into(), folder.into());
         launch.terms.sandbox.iter_mut().for_each(|sandbox| sandbox.writable.push(folder.clone()));
     }
+    run.runner
+        .containment
+        .hide_data(&mut launch.terms, briefing.questions.iter().chain([&inputs]).cloned().collect());
     launch.environment.insert("FENCEPOST_SKILLS".into(), inputs.join("skills").into());
     launch.environment.insert("FENCEPOST_ARTIFACTS".into(), inputs.into());
     Ok((launch, briefing))

@@ -29,6 +29,11 @@ function Observed({ observed }: { observed: unknown }) {
         <State of={dig(observed, `${name}.passed`) === true ? "passed" : "failed"} /> {field(`${name}.command`)}
       </>
     );
+  const names = (path: string, nameOf: (item: unknown) => unknown = (item) => item) => {
+    const items = dig(observed, path);
+    return Array.isArray(items) && items.length > 0 && <Visible text={items.map(nameOf).map(asText).join(", ")} />;
+  };
+  const network = dig(observed, "network");
   return (
     <div class="card-body">
       <Facts
@@ -43,6 +48,10 @@ function Observed({ observed }: { observed: unknown }) {
           Driver: field("driver"),
           Version: field("runtime.version"),
           Sandboxed: dig(observed, "sandboxed") === true ? "Yes" : "No",
+          Network: network === "open" ? <strong>Open to any host</strong> : network === "confined" && "Confined",
+          "Hosts reached": names("hosts_reached"),
+          "Hosts refused": names("hosts_refused"),
+          Models: names("models", (model) => dig(model, "name")),
         }}
       />
     </div>

@@ -1,5 +1,6 @@
 //! Receipts: signing a statement in a DSSE envelope, and opening one.
 
+mod observed;
 mod statement;
 
 use std::collections::BTreeMap;

@@ -1,4 +1,4 @@
-//! What a receipt says. Whatever a user or a worker wrote appears only as a digest.
+//! What a receipt says. Whatever a user or a worker wrote appears only as a digest, but for some of a runner's findings.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -8,7 +8,8 @@ use fencepost_wire::{
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use crate::{canonical, digest};
+use super::observed::observed;
+use crate::{budget, canonical, digest};
 
 pub(super) const KINDS: &str = "urn:fencepost:receipt:";
 /// Marks a subject whose digest is of its canonical text.
@@ -50,6 +51,7 @@ pub fn of_task(record: &TaskRecord) -> Value {
             "id": attempt.id, "number": attempt.number, "generation": attempt.generation, "state": attempt.state,
             "agent": attempt.agent, "worker": attempt.worker, "started_at": attempt.started_at,
             "finished_at": attempt.finished_at, "reason": attempt.reason.as_ref().map(digest::of), "usage": attempt.usage,
+            "budget_spent": attempt.reason.as_deref().is_some_and(budget::is_spent),
             "artifacts": Vec::from_iter(made(attempt)), "observed": attempt.observed.as_ref().map(observed),
             "plan": outline(plan),
         })
@@ -178,40 +180,4 @@ fn reported(result: &Json) -> Digest {
     let halves =
         serde_json::from_str::<Halves>(result.as_str()).ok().filter(|_| result.as_str().starts_with('{'));
     canonical::digest(halves.as_ref().map_or(result, |halves| &halves.reported))
-}
-
-/// Its digest, and those of a runner's findings that have a form in which no text fits.
-fn observed(whole: &Json) -> Value {
-    let all: Value = serde_json::from_str(whole.as_str()).unwrap_or_default();
-    let keep =
-        |pointer: &str, fits: fn(&Value) -> bool| all.pointer(pointer).filter(|value| fits(value)).cloned();
-    let is_hash: fn(&Value) -> bool = |value| {
-        let hex = value.as_str().map(|text| text.strip_prefix("sha256:").unwrap_or(text));
-        hex.is_some_and(|hex| {
-            [40, 64].contains(&hex.len()) && hex.bytes().all(|digit| digit.is_ascii_hexdigit())
-        })
-    };
-    let is_known: fn(&Value) -> bool = |value| {
-        let words =
-            ["command", "claude", "codex", "acp", "publish", "gemini", "claude-agent-acp", "codex-acp"];
-        words.iter().any(|word| value == word)
-    };
-    let version = all["runtime"]["version"].as_str().and_then(|text| text.split(['-', '+']).next());
-    let is_numeric = |text: &&str| text.len() <= 20 && text.chars().all(|c| c.is_ascii_digit() || c == '.');
-    json!({
-        "digest": canonical::digest(whole),
-        "driver": keep("/driver", is_known),
-        "sandboxed": keep("/sandboxed", Value::is_boolean),
-        "runtime": all["runtime"].is_object().then(|| json!({
-            "kind": keep("/runtime/kind", is_known), "version": version.filter(is_numeric),
-            "sha256": keep("/runtime/sha256", is_hash), "launches_sha256": keep("/runtime/launches/sha256", is_hash),
-        })),
-        "exit_code": keep("/exit_code", Value::is_i64),
-        "base_commit": keep("/base_commit", is_hash),
-        "diff": keep("/diff/digest", is_hash),
-        "tree": keep("/diff/tree", is_hash),
-        "check_exit_code": keep("/check/exit_code", Value::is_i64),
-        "check_passed": keep("/check/passed", Value::is_boolean),
-        "published_commit": keep("/published/commit", is_hash),
-    })
 }

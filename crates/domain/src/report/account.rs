@@ -125,6 +125,7 @@ fn findings(step: &RunStep) -> String {
         (step.round > 1 && step.state != StepState::Pending).then(|| format!("round {}", step.round)),
         changes,
         (observed["check"]["passed"] == true).then(|| "the runner saw the check pass".into()),
+        (observed["network"] == "open").then(|| "its network was open".into()),
         pushed.map(|commit| format!("pushed as {commit}")),
     ];
     Vec::from_iter(parts.into_iter().flatten()).join(", ")

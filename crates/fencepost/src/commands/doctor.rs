@@ -1,15 +1,17 @@
-//! Looks at all that a server depends on, and changes none of it.
+//! Looks at all that a server and a runner depend on, and changes none of it.
 
 use std::io::ErrorKind;
 use std::os::unix::fs::MetadataExt;
+use std::path::PathBuf;
 
 use anyhow::{Result, bail};
 use chrono::Utc;
 use fencepost_engine::{Inspection, SCHEMA_VERSION, Store};
+use fencepost_runner::Probe;
 use serde::Serialize;
 
 use super::Local;
-use crate::config::{self, Config};
+use crate::config::{self, Config, Sources};
 use crate::data_dir::{self, DataDir};
 use crate::logging::Level;
 use crate::output::table;
@@ -45,8 +47,17 @@ impl Findings {
     }
 }
 
-pub async fn run(Local { sources, output }: Local) -> Result<()> {
-    let (config, mut findings) = (sources.resolve(Level::Warn)?, Findings::default());
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// Check this system for this runner's file, instead of for a server
+    #[arg(long, value_name = "FILE")]
+    runner: Option<PathBuf>,
+    #[command(flatten)]
+    local: Local,
+}
+
+async fn examine_server(sources: Sources, findings: &mut Findings) -> Result<()> {
+    let config = sources.resolve(Level::Warn)?;
     findings.add("settings", (State::Ok, "valid".into()));
     findings.add("listen", listener(&config));
     if let Some(data_dir) = &config.data_dir {
@@ -73,9 +84,26 @@ pub async fn run(Local { sources, output }: Local) -> Result<()> {
             (State::Warning, "the private Postgres is not running, and so was not looked at".into()),
         ),
         Some(url) => match Store::inspect(&url).await {
-            Ok(database) => examine(&config, &database, &mut findings),
+            Ok(database) => examine(&config, &database, findings),
             Err(error) => findings.add("database", (State::Failed, error.to_string())),
         },
+    }
+    Ok(())
+}
+
+pub async fn run(Arguments { runner, local: Local { sources, output } }: Arguments) -> Result<()> {
+    let mut findings = Findings::default();
+    let runner = runner.as_deref().map(super::runner::read).transpose()?;
+    if runner.is_none() {
+        examine_server(sources, &mut findings).await?;
+    }
+    for Probe { name, outcome, is_required } in fencepost_runner::probe_system(runner.as_ref()) {
+        let finding = match outcome {
+            Ok(detail) => (State::Ok, detail),
+            Err(why) if is_required => (State::Failed, why),
+            Err(why) => (State::Warning, why),
+        };
+        findings.add(name, finding);
     }
 
     output.one(&findings, |findings| {

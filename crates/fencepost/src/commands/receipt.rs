@@ -156,15 +156,24 @@ fn describe(predicate: &Value) -> String {
         ]
     }));
     rows.extend(each("attempts").map(|one| {
-        let check = one["observed"]["check_passed"]
-            .as_bool()
-            .map(|passed| if passed { "; the check passed" } else { "; the check failed" });
-        let summary = format!(
-            "{}, by {}{}",
-            field(one, "/state"),
-            field(one, "/worker/subject"),
-            check.unwrap_or_default()
-        );
+        let observed = &one["observed"];
+        let count = |hosts: &str| observed[hosts].as_array().map_or(0, Vec::len);
+        let parts = [
+            Some(format!("{}, by {}", field(one, "/state"), field(one, "/worker/subject"))),
+            observed["check_passed"]
+                .as_bool()
+                .map(|passed| if passed { "the check passed" } else { "the check failed" }.into()),
+            (one["budget_spent"] == true).then(|| "a budget stopped it".into()),
+            (observed["network"] == "open").then(|| "its network was open".into()),
+            (observed["network"] == "confined").then(|| {
+                format!(
+                    "it reached {} host(s), and was refused {}",
+                    count("hosts_reached"),
+                    count("hosts_refused")
+                )
+            }),
+        ];
+        let summary = Vec::from_iter(parts.into_iter().flatten()).join("; ");
         [format!("attempt {}", one["number"]), summary]
     }));
     table(rows.into_iter().filter(|[_, value]| value != "-"))

@@ -1,5 +1,6 @@
 //! The commands that only read the settings. They make no file, and open no connection.
 
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use anyhow::Result;
@@ -26,7 +27,10 @@ pub enum Action {
 pub fn run(Action::Check { runner, local: Local { sources, output } }: Action) -> Result<()> {
     match runner {
         Some(path) => {
-            output.fields(&json!({"agents": Vec::from_iter(runner::read(&path)?.agents.into_keys())}))
+            let config = runner::read(&path)?;
+            let policies =
+                BTreeMap::from_iter(config.agents.keys().map(|agent| (agent, config.policy_digest(agent))));
+            output.fields(&json!({"agents": Vec::from_iter(config.agents.keys()), "policies": policies}))
         }
         None => output.fields(&sources.resolve(Level::Info)?.shown),
     }

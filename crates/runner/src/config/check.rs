@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use fencepost_wire::suggestion;
 use url::Url;
 
-use super::{Agent, CheckWhen, Config, Credential, Driver, Repository};
+use super::{Agent, CheckWhen, Config, Credential, Driver, Network, Repository, SandboxMode};
 use crate::discovery;
 
 /// No setting passes these on.
@@ -26,11 +26,15 @@ impl Config {
         self.token_file.iter_mut().try_for_each(|path| resolve("token_file", path, base))?;
         self.state_dir.iter_mut().try_for_each(|path| resolve("state_dir", path, base))?;
         self.hide.iter_mut().try_for_each(|path| resolve("hide", path, base))?;
+        for (model, price) in &self.prices {
+            price.check().map_err(|why| format!("prices.\"{model}\": {why}"))?;
+        }
         for (name, repository) in &mut self.repositories {
             repository.check(base).map_err(|why| format!("repositories.\"{name}\".{why}"))?;
         }
         for (name, agent) in &mut self.agents {
             let checked = agent.check(base).and_then(|()| agent.check_repositories(&self.repositories));
+            let checked = checked.and_then(|()| agent.check_proxy(self.sandbox));
             checked.map_err(|why| if agent.in_place { why } else { format!("agents.{name}.{why}") })?;
         }
         Ok(())
@@ -153,6 +157,8 @@ impl Agent {
             ("env", !self.env.is_empty(), children),
             ("pass_env", !self.pass_env.is_empty(), children),
             ("secret_env", !self.secret_env.is_empty(), programs),
+            ("network", self.network.is_some(), children),
+            ("broker", self.broker.is_some(), programs),
             ("home", self.home.is_some(), children),
             ("writable", !self.writable.is_empty(), children),
             ("on_change", self.on_change.is_some(), programs),
@@ -198,7 +204,22 @@ impl Agent {
                 return Err(format!("{key}: {} does not exist", path.display()));
             }
         }
-        self.check_variables()
+        self.check_variables()?;
+        self.check_broker()
+    }
+
+    /// The runner's proxy takes the place of the agent's own, which would otherwise be passed over in silence.
+    fn check_proxy(&self, sandbox: SandboxMode) -> Result<(), String> {
+        let is_confined = sandbox != SandboxMode::Off && !self.network.as_ref().is_some_and(Network::is_open);
+        let is_proxy = |name: &&String| {
+            ["http_proxy", "https_proxy", "all_proxy"].contains(&name.to_lowercase().as_str())
+        };
+        match self.env.keys().find(is_proxy).filter(|_| is_confined) {
+            Some(name) => Err(format!(
+                "env.{name}: an agent goes out through the runner; set {name} for the runner itself"
+            )),
+            None => Ok(()),
+        }
     }
 
     fn check_publisher(&mut self, base: &Path) -> Result<(), String> {

@@ -2,6 +2,10 @@
 
 mod check;
 mod model;
+mod network;
+mod policy;
+mod prices;
+mod upstreams;
 
 use std::collections::BTreeMap;
 use std::num::NonZeroU32;
@@ -10,7 +14,14 @@ use std::path::PathBuf;
 pub use check::resolve as resolve_path;
 use fencepost_wire::Name;
 pub use model::{Api, Model, ToolServer};
+pub(crate) use network::{GATEWAY, WEB_PORTS};
+pub use network::{HostRule, Network};
+#[cfg(test)]
+pub(crate) use prices::LongPrice;
+pub use prices::Price;
+pub(crate) use prices::find as find_price;
 use serde::{Deserialize, Serialize};
+pub(crate) use upstreams::{Upstream, Vendor, model_variables};
 
 #[derive(Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -30,6 +41,11 @@ pub struct Config {
     pub sandbox: SandboxMode,
     /// What children cannot read, besides the credentials that the runner knows of.
     pub hide: Vec<PathBuf>,
+    /// The file itself, the data directory and the like, which the program that starts the runner names.
+    #[serde(skip)]
+    pub own_files: Vec<PathBuf>,
+    /// By the model's name.
+    pub prices: BTreeMap<String, Price>,
     pub repositories: BTreeMap<String, Repository>,
     pub agents: BTreeMap<Name, Agent>,
 }
@@ -45,8 +61,10 @@ impl Default for Config {
             carry_on: false,
             drain_seconds: 3,
             grace_seconds: 2,
-            sandbox: SandboxMode::BestEffort,
+            sandbox: SandboxMode::Required,
             hide: Vec::new(),
+            own_files: Vec::new(),
+            prices: BTreeMap::new(),
             repositories: BTreeMap::new(),
             agents: BTreeMap::new(),
         }
@@ -54,17 +72,38 @@ impl Default for Config {
 }
 
 impl Config {
-    /// For one command, which runs where the runner does and is not confined.
+    /// For one command, which runs where the runner does. `hides_data` keeps the data directory from it.
     pub fn for_command(
         agent: Name,
         command: Vec<String>,
         pass_env: Vec<String>,
         secret_env: Vec<String>,
+        hides_data: bool,
     ) -> Self {
         let (driver, on_change) = (Some(Driver::Command), Some(OnChange::Accept));
         let settings =
             Agent { driver, command, pass_env, secret_env, on_change, in_place: true, ..Agent::default() };
-        Self { sandbox: SandboxMode::Off, agents: [(agent, settings)].into(), ..Self::default() }
+        let sandbox = if hides_data { SandboxMode::BestEffort } else { SandboxMode::Off };
+        Self { sandbox, agents: [(agent, settings)].into(), ..Self::default() }
+    }
+
+    /// An agent's own `network`, and those of its repositories. A publisher has none.
+    pub(crate) fn networks_of<'a>(&'a self, agent: &'a Agent) -> impl Iterator<Item = &'a Network> {
+        let of_repositories =
+            agent.repositories.iter().filter_map(|name| Some(&self.repositories.get(name)?.network));
+        of_repositories.chain(&agent.network).filter(|_| agent.driver() != Driver::Publish)
+    }
+
+    /// Whether some task could be run with a network that is not open.
+    pub(crate) fn needs_own_network(&self) -> bool {
+        let is_open = |name: &String| {
+            self.repositories.get(name).is_some_and(|repository| repository.network.is_open())
+        };
+        self.agents.values().any(|agent| {
+            let is_always_open = agent.network.as_ref().is_some_and(Network::is_open)
+                || (!agent.repositories.is_empty() && agent.repositories.iter().all(is_open));
+            agent.driver() != Driver::Publish && !is_always_open
+        })
     }
 
     /// Those that fetch and those that push.
@@ -74,7 +113,7 @@ impl Config {
     }
 }
 
-#[derive(Clone, Copy, PartialEq, Deserialize)]
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum SandboxMode {
     BestEffort,
@@ -82,7 +121,7 @@ pub enum SandboxMode {
     Off,
 }
 
-#[derive(Deserialize)]
+#[derive(Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Repository {
     /// Anything that git can fetch from, a folder too.
@@ -91,10 +130,12 @@ pub struct Repository {
     pub credential: Option<Credential>,
     pub check: Option<Vec<String>>,
     pub check_timeout_seconds: Option<NonZeroU32>,
+    #[serde(default)]
+    pub network: Network,
 }
 
 /// In files, which can be hidden from agents and are read at each use.
-#[derive(Deserialize)]
+#[derive(Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Credential {
     pub token_file: Option<PathBuf>,
@@ -126,16 +167,16 @@ impl Driver {
     }
 }
 
-#[derive(Clone, Copy, Default, PartialEq, Deserialize)]
+#[derive(Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum CheckWhen {
-    #[default]
     After,
+    #[default]
     BeforeAndAfter,
     Never,
 }
 
-#[derive(Clone, Copy, PartialEq, Deserialize)]
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum OnChange {
     Refuse,
@@ -158,7 +199,7 @@ pub enum ToolKind {
     Other,
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Default, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Agent {
     driver: Option<Driver>,
@@ -171,6 +212,9 @@ pub struct Agent {
     pub pass_env: Vec<String>,
     /// Passed to the agent but not to the check, and masked in whatever is reported.
     pub secret_env: Vec<String>,
+    pub network: Option<Network>,
+    /// Whether the runner keeps the agent's model keys, and makes its calls. By default it does for coding agents.
+    pub broker: Option<bool>,
     /// A lasting `HOME`, for an agent that keeps its login there.
     pub home: Option<PathBuf>,
     pub writable: Vec<PathBuf>,

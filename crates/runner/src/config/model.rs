@@ -68,6 +68,11 @@ impl Agent {
             {
                 return Err(format!("models[{place}]: a price is from 0 to a million"));
             }
+            if model.input_price.is_some() != model.output_price.is_some() {
+                return Err(format!(
+                    "models[{place}]: give both `input_price` and `output_price`, or neither"
+                ));
+            }
             self.secret_env.extend(model.key_env.clone());
         }
         for (name, server) in &mut self.tool_servers {

@@ -1,29 +1,67 @@
 //! Claude Code, in print mode with streamed JSON.
 
 use std::collections::HashMap;
-use std::ffi::OsStr;
+use std::path::Path;
 
 use fencepost_wire::Usage;
 use serde_json::Value;
 
 use super::events::{Event, content, items, micros, sum, text};
-use super::{Headless, Said, Session, has_option, sessions};
+use super::{Briefing, Headless, Said, Session, has_option, sessions};
+use crate::files;
 use crate::process::Launch;
+use crate::run::Run;
 
+const INSTRUCTIONS: [&str; 2] = ["CLAUDE.md", ".claude/CLAUDE.md"];
 const EDITING_TOOLS: [&str; 4] = ["Edit", "MultiEdit", "Write", "NotebookEdit"];
 const INPUT_FIELDS: [&str; 3] = ["input_tokens", "cache_read_input_tokens", "cache_creation_input_tokens"];
 
-pub(super) fn prepare(launch: &mut Launch, session: Option<&Session>) {
+pub(super) fn prepare(run: &Run, launch: &mut Launch, briefing: &Briefing<'_>) -> Result<(), String> {
+    let session = briefing.session.as_ref();
     // Nobody is there to allow an edit.
     if !has_option(launch, &["--permission-mode", "--dangerously-skip-permissions"]) {
         launch.command.push("--permission-mode=acceptEdits".into());
     }
+    // Otherwise it would run the hooks and the MCP servers that the branch names, and take the branch's variables.
+    if !has_option(launch, &["--setting-sources"]) {
+        launch.command.push("--setting-sources=user".into());
+    }
+    launch.command.extend(["--strict-mcp-config".into(), "--add-dir".into(), briefing.inputs.clone().into()]);
+    if let Some(left) = run.budget_left().cost_micros.filter(|_| !has_option(launch, &["--max-budget-usd"])) {
+        // It counts from the start of the conversation.
+        let micros = left + session.and_then(|session| session.total.cost_micros).unwrap_or(0);
+        launch.command.push(format!("--max-budget-usd={}", micros.max(1) as f64 / 1e6).into());
+    }
     launch.command.extend(["--print", "--output-format", "stream-json", "--verbose"].map(Into::into));
     launch.command.extend(session.map(|session| format!("--resume={}", session.id).into()));
+    set_variables(launch);
+    keep_instructions(launch, &briefing.inputs)
+}
+
+/// The branch's instructions would be passed over with its settings, so a file among the inputs imports them. Adding the
+/// workspace itself as a folder would bring the branch's plugins back.
+fn keep_instructions(launch: &mut Launch, inputs: &Path) -> Result<(), String> {
+    let found = launch
+        .directory
+        .iter()
+        .flat_map(|workspace| INSTRUCTIONS.map(|name| workspace.join(name)))
+        .filter(|path| path.exists());
+    let imports =
+        String::from_iter(found.map(|path| format!("@{}\n", path.to_string_lossy().replace(' ', "\\ "))));
+    if imports.is_empty() {
+        return Ok(());
+    }
+    launch.set_default("CLAUDE_CODE_ADDITIONAL_DIRECTORIES_CLAUDE_MD", "1");
+    files::write(&inputs.join("CLAUDE.md"), imports.as_bytes())
+}
+
+/// Claude's ACP adapter needs them too.
+pub(super) fn set_variables(launch: &mut Launch) {
     // It would use /tmp, where it cannot write, and would replace the program that was accepted.
-    let temporary = launch.environment.get(OsStr::new("TMPDIR")).cloned().unwrap_or_default();
-    launch.environment.entry("CLAUDE_CODE_TMPDIR".into()).or_insert(temporary);
-    launch.environment.entry("DISABLE_AUTOUPDATER".into()).or_insert("1".into());
+    launch.set_default("CLAUDE_CODE_TMPDIR", launch.variable("TMPDIR").unwrap_or_default().to_owned());
+    launch.set_default("DISABLE_AUTOUPDATER", "1");
+    // Its telemetry would be refused, and fill the log with that.
+    launch.set_default("CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC", "1");
 }
 
 #[derive(Default)]
@@ -105,7 +143,15 @@ impl Claude {
             cost_micros: micros(&result["total_cost_usd"]),
         };
         self.said.total = Some(total);
-        vec![Event::Usage(sessions::since(self.reported_before, total))]
+        // A refusal does not fail the run, so without this it would pass unseen.
+        let denials = items(&result["permission_denials"]).map(|denial| {
+            Event::Note(format!(
+                "Claude Code was not allowed to use {} {}",
+                text(&denial["tool_name"]),
+                denial["tool_input"]
+            ))
+        });
+        denials.chain([Event::Usage(sessions::since(self.reported_before, total))]).collect()
     }
 }
 

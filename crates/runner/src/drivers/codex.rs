@@ -3,13 +3,58 @@
 use std::collections::HashSet;
 
 use fencepost_wire::Usage;
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::events::{Event, content, items, text};
 use super::{Headless, Said, Session, has_option, sessions};
+use crate::broker::is_placeholder;
 use crate::process::Launch;
 
+/// The settings that lead Codex to the runner's broker, if that has a key for it.
+fn broker_settings(launch: &Launch) -> Vec<(&'static str, Value)> {
+    let key = ["CODEX_API_KEY", "OPENAI_API_KEY"]
+        .into_iter()
+        .find(|name| launch.variable(name).is_some_and(is_placeholder));
+    let (Some(key), Some(url)) = (key, launch.variable("OPENAI_BASE_URL")) else { return Vec::new() };
+    vec![
+        ("model_provider", "fencepost".into()),
+        ("model_providers.fencepost.name", "Fencepost".into()),
+        ("model_providers.fencepost.base_url", url.into()),
+        ("model_providers.fencepost.env_key", key.into()),
+        ("model_providers.fencepost.wire_api", "responses".into()),
+    ]
+}
+
+/// Codex would search the web through its vendor and call home, and both are refused in a network of its own.
+fn quiet_settings(launch: &Launch) -> Vec<(&'static str, Value)> {
+    let settings = [
+        ("web_search", "disabled".into()),
+        ("analytics.enabled", false.into()),
+        ("features.plugins", false.into()),
+    ];
+    settings.into_iter().filter(|_| launch.terms.network.is_some()).collect()
+}
+
+/// Codex's ACP adapter takes its settings as JSON, in a variable.
+pub(super) fn set_variables(launch: &mut Launch) {
+    let own = launch.variable("CODEX_CONFIG").and_then(crate::json::parse_object);
+    let mut all = own.unwrap_or_else(|| json!({}));
+    for (name, value) in broker_settings(launch).into_iter().chain(quiet_settings(launch)) {
+        let place = name
+            .split('.')
+            .try_fold(&mut all, |table, key| (table.is_object() || table.is_null()).then(|| &mut table[key]));
+        place.into_iter().filter(|place| place.is_null()).for_each(|place| *place = value.clone());
+    }
+    launch.environment.insert("CODEX_CONFIG".into(), all.to_string().into());
+}
+
 pub(super) fn prepare(launch: &mut Launch, session: Option<&Session>) {
+    // They go before the file's own, since the last of two settings holds.
+    let settings = broker_settings(launch).into_iter().chain(quiet_settings(launch));
+    launch.command.splice(
+        1..1,
+        Vec::from_iter(settings.flat_map(|(name, value)| ["-c".into(), format!("{name}={value}").into()])),
+    );
     launch.command.splice(1..1, ["exec", "--json", "--skip-git-repo-check"].map(Into::into));
     if !has_option(launch, &["--sandbox", "-s", "--dangerously-bypass-approvals-and-sandbox"]) {
         // Its own sandbox needs mounts, which Landlock forbids. So it gets the runner's, or else its own.

@@ -7,10 +7,9 @@ use tokio::io::{AsyncBufReadExt, AsyncReadExt, BufReader};
 use tokio::process::ChildStdout;
 
 use crate::run::Run;
+use crate::traffic::MAX_FIGURE;
 
 const LINE_BYTES: u64 = 16 << 20;
-/// The server refuses more, and with it the heartbeat.
-const MAX_FIGURE: u64 = 1_000_000_000_000;
 
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) enum Event {
@@ -29,7 +28,7 @@ pub(crate) enum Event {
         path: String,
         change: String,
     },
-    /// The attempt's total so far.
+    /// The attempt's total so far, by the agent's own count.
     Usage(Usage),
     Note(String),
 }
@@ -65,14 +64,7 @@ impl Transcript<'_> {
             Event::Usage(usage) => {
                 let usage =
                     from_figures(figures(usage).map(|figure| figure.map(|figure| figure.min(MAX_FIGURE))));
-                if self.0.usage().unwrap_or_default() == usage {
-                    return;
-                }
-                self.0.set_usage(usage);
-                let named = figures(usage).into_iter().zip(["tokens in", "tokens out", "cost_micros"]);
-                let parts: Vec<_> =
-                    named.filter_map(|(figure, name)| Some(format!("{} {name}", figure?))).collect();
-                (LogKind::Usage, parts.join(", "), Some(json!(usage)))
+                return self.0.hear_usage(usage);
             }
         };
         self.0.log.write(kind, &text, data.as_ref().map(Json::of));
@@ -146,61 +138,10 @@ impl<'a> Events<'a> {
                 continue;
             }
             let line = String::from_utf8_lossy(&line);
-            match parse(&line) {
+            match crate::json::parse_object(&line) {
                 Some(event) => return Some(event),
                 None => self.run.log.write(LogKind::Stdout, &line, None),
             }
-        }
-    }
-}
-
-fn parse(line: &str) -> Option<Value> {
-    serde_json::from_str(line)
-        .or_else(|_| serde_json::from_str(&without_lone_surrogates(line)))
-        .ok()
-        .filter(Value::is_object)
-}
-
-/// JavaScript writes half a pair wherever it has cut a string short, and that must not cost the whole event.
-fn without_lone_surrogates(line: &str) -> String {
-    let unit = |text: &str| u16::from_str_radix(text.strip_prefix("\\u")?.get(..4)?, 16).ok();
-    let (mut mended, mut rest) = (String::new(), line);
-    while let Some(start) = rest.find('\\') {
-        mended += &rest[..start];
-        rest = &rest[start..];
-        let (length, is_lone) = match (unit(rest), rest.get(6..).and_then(unit)) {
-            (Some(0xd800..0xdc00), Some(0xdc00..0xe000)) => (12, false),
-            (Some(0xd800..0xe000), _) => (6, true),
-            _ => (rest.ceil_char_boundary(2), false),
-        };
-        mended += if is_lone { "\\ufffd" } else { &rest[..length] };
-        rest = &rest[length..];
-    }
-    mended + rest
-}
-
-#[cfg(test)]
-mod tests {
-    use proptest::prelude::*;
-    use proptest::test_runner::RngSeed;
-
-    use super::*;
-
-    proptest! {
-        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..Default::default() })]
-
-        #[test]
-        fn any_string_of_javascripts_is_read_as_a_lossy_decoder_would(
-            units in prop::collection::vec(prop::sample::select(&[0xd83d_u16, 0xde00, 0x5c, 0x75, 0xe9][..]), 0..10),
-        ) {
-            let escaped: String = units.iter().map(|unit| match unit {
-                0x5c => r"\\".into(),
-                0x75 => "u".into(),
-                0xe9 => "é".into(),
-                unit => format!(r"\u{unit:04x}"),
-            }).collect();
-            prop_assert_eq!(parse(&format!(r#"{{"text":"{escaped}"}}"#)), Some(json!({"text": String::from_utf16_lossy(&units)})));
-            prop_assert_eq!(parse(&format!(r"{escaped}\")), None);
         }
     }
 }

@@ -95,7 +95,9 @@ pub(crate) async fn drive(
     let (session, mut errors) = (briefing.session.as_ref(), ErrorTail::default());
     let (ending, said) = match agent.driver() {
         Driver::Claude => {
-            claude::prepare(&mut launch, session);
+            if let Err(why) = claude::prepare(run, &mut launch, briefing) {
+                return report.failure = Some(why.into());
+            }
             listen(run, launch, &prompt, claude::Claude::new(session), &mut errors).await
         }
         Driver::Codex => {
@@ -103,7 +105,11 @@ pub(crate) async fn drive(
             listen(run, launch, &prompt, codex::Codex::new(session), &mut errors).await
         }
         Driver::Model => model::drive(run, agent, launch, briefing, prompt, &mut errors).await,
-        _ => acp::drive(run, agent, launch, &prompt, &mut errors).await,
+        _ => {
+            claude::set_variables(&mut launch);
+            codex::set_variables(&mut launch);
+            acp::drive(run, agent, launch, &prompt, &mut errors).await
+        }
     };
     // An ACP agent is a server, which the runner ends once it has answered.
     let has_ended_well = ending.succeeded() || (agent.driver() == Driver::Acp && said.verdict.is_some());

@@ -6,7 +6,7 @@ use tokio::io::AsyncWriteExt;
 use tokio::task::block_in_place;
 
 use super::{Briefing, ErrorTail, Events, Said, Transcript};
-use crate::config::Agent;
+use crate::config::{Agent, model_variables};
 use crate::model::{Brief, Line};
 use crate::process::{Ending, Launch, Pipes};
 use crate::run::Run;
@@ -22,12 +22,20 @@ pub(super) async fn drive(
     prompt: String,
     errors: &mut ErrorTail,
 ) -> (Ending, Said) {
+    let mut models = agent.models.clone();
+    let mut secret_env = agent.secret_env.clone();
+    for (place, model) in models.iter_mut().enumerate() {
+        let (key_variable, url_variable) = model_variables(place);
+        model.url = launch.variable(&url_variable).map(String::from);
+        model.key_env = Some(key_variable.clone());
+        secret_env.push(key_variable);
+    }
     let brief = Brief {
         prompt,
         files: briefing.inputs.clone(),
-        models: agent.models.clone(),
+        models,
         tool_servers: agent.tool_servers.clone(),
-        secret_env: agent.secret_env.clone(),
+        secret_env,
         max_turns: agent.max_turns.map_or(DEFAULT_TURNS, u32::from),
         output_schema: agent.output_schema.clone(),
     };

@@ -80,10 +80,6 @@ impl<'a> Sessions<'a> {
         if !self.run.settings().is_ok_and(|agent| agent.resume) {
             return;
         }
-        let is_old = |entry: &fs::DirEntry| {
-            let age = entry.metadata().ok().and_then(|metadata| metadata.modified().ok()?.elapsed().ok());
-            age.is_some_and(|age| age > KEEP_FOR)
-        };
         let kept = match (&report.session, report.failure.as_ref().filter(|failure| failure.retry)) {
             (Some(session), Some(failure)) => files::make_folder(self.folder.clone()).and_then(|_| {
                 files::write_json(
@@ -93,9 +89,8 @@ impl<'a> Sessions<'a> {
             }),
             _ => files::remove_folder(&self.folder),
         };
-        let mut old =
-            fs::read_dir(self.run.runner.state.sessions()).into_iter().flatten().flatten().filter(is_old);
-        if let Err(why) = kept.and_then(|()| old.try_for_each(|entry| files::remove_folder(&entry.path()))) {
+        let mut old = files::older_than(&self.run.runner.state.sessions(), KEEP_FOR);
+        if let Err(why) = kept.and_then(|()| old.try_for_each(|folder| files::remove_folder(&folder))) {
             tracing::warn!(task = %self.run.task, "{why}");
         }
     }

@@ -27,8 +27,8 @@ impl Source<'_> {
             Err(error) if error.kind() == ErrorKind::NotFound => {}
             cut_off => write("shallow", &cut_off.map_err(files::failure("read", &self.mirror))?)?,
         }
-        git.text(&["update-ref", "--no-deref", "HEAD", &self.commit]).await?;
-        git.text(&["read-tree", &self.commit]).await?;
+        git.housekeep(&["update-ref", "--no-deref", "HEAD", &self.commit]).await?;
+        git.housekeep(&["read-tree", &self.commit]).await?;
         Ok(git)
     }
 
@@ -50,7 +50,7 @@ impl Source<'_> {
 pub(crate) struct Checkout<'a> {
     pub source: &'a Source<'a>,
     pub directory: PathBuf,
-    git: Git<'a>,
+    pub(super) git: Git<'a>,
 }
 
 impl<'a> Checkout<'a> {
@@ -65,8 +65,8 @@ impl<'a> Checkout<'a> {
 
     /// Agents like to commit, and their `HOME` has no settings.
     pub async fn name_an_author(&self) -> Result<(), String> {
-        self.git.text(&["config", "user.name", "Agent"]).await?;
-        self.git.text(&["config", "user.email", "agent@localhost"]).await.map(drop)
+        self.git.housekeep(&["config", "user.name", "Agent"]).await?;
+        self.git.housekeep(&["config", "user.email", "agent@localhost"]).await.map(drop)
     }
 
     pub async fn write_files(&self) -> Result<(), String> {

@@ -1,6 +1,8 @@
 //! Git, as a supervised child. Each attempt gets repositories of its own, which borrow their objects from the
 //! runner's mirror. So nothing is written where the code came from, and no setting of an agent's outlasts its attempt.
 
+mod agent_settings;
+mod authorship;
 mod checkout;
 mod remote;
 mod snapshot;
@@ -57,12 +59,16 @@ impl<'a> Source<'a> {
         Ok(source)
     }
 
+    fn mirror(&self) -> Git<'a> {
+        Git { run: self.run, git_dir: self.mirror.clone(), work_tree: None, readable: Vec::new() }
+    }
+
     /// Has the mirror hold a commit.
     pub async fn get(&self, commit: &str) -> Result<(), String> {
-        let git = Git { run: self.run, git_dir: self.mirror.clone(), work_tree: None, readable: Vec::new() };
+        let git = self.mirror();
         // The reference keeps the objects that workspaces borrow, and is written only once all of them are there.
         let reference = format!("refs/commits/{commit}");
-        let kind = async || git.text(&["cat-file", "-t", &reference]).await;
+        let kind = async || git.housekeep(&["cat-file", "-t", &reference]).await;
         files::make_folder(self.mirror.clone())?;
         let is_there = async || kind().await.is_ok_and(|kind| kind == "commit");
         // Before its turn too, so that a fetch which hangs holds up no run that needs none.
@@ -112,13 +118,24 @@ impl Git<'_> {
         output(self.launch(arguments), &[]).await.map(|output| text(&output))
     }
 
+    /// For a command that reads no work tree and no diff. It needs no sandbox, which costs more than such a command does.
+    fn launch_housekeeping(&self, arguments: &[&str]) -> Launch {
+        let mut launch = self.launch(arguments);
+        launch.terms.sandbox = None;
+        // Git tells from the folder's name whether it is bare, and `init` would otherwise note where the work tree is.
+        launch.environment.remove(OsStr::new("GIT_WORK_TREE"));
+        launch.directory = Some(self.run.folder());
+        launch
+    }
+
+    async fn housekeep(&self, arguments: &[&str]) -> Result<String, String> {
+        output(self.launch_housekeeping(arguments), &[]).await.map(|output| text(&output))
+    }
+
     /// For commits like this one. It is safe to repeat.
     async fn init(&self, commit: &str) -> Result<(), String> {
         let format = if commit.len() == 64 { "--object-format=sha256" } else { "--object-format=sha1" };
-        let mut launch = self.launch(&["init", "--quiet", "--template=", format]);
-        // Git tells from the folder's name whether it is bare, and otherwise would note where the work tree is.
-        launch.environment.remove(OsStr::new("GIT_WORK_TREE"));
-        output(launch, &[]).await.map(drop)
+        self.housekeep(&["init", "--quiet", "--template=", format]).await.map(drop)
     }
 }
 

@@ -94,9 +94,30 @@ impl<'a> Remote<'a> {
 
     /// `None` if there is no such branch.
     pub async fn tip(&self, branch: &str) -> Result<Option<String>, String> {
-        let reference = format!("refs/heads/{branch}");
+        self.look_up(&format!("refs/heads/{branch}")).await
+    }
+
+    /// The tip of the default branch.
+    pub(super) async fn default_branch(&self) -> Result<Option<String>, String> {
+        // In somebody's clone, `HEAD` is only what they have checked out.
+        let folder = Path::new(self.url.trim_start_matches("file://").trim_end_matches("/.git"));
+        let is_clone = folder.join(".git").exists();
+        let references = if is_clone {
+            &["refs/heads/main", "refs/heads/master", "refs/remotes/origin/HEAD"][..]
+        } else {
+            &["HEAD"]
+        };
+        for reference in references {
+            if let Some(tip) = self.look_up(reference).await? {
+                return Ok(Some(tip));
+            }
+        }
+        Ok(None)
+    }
+
+    async fn look_up(&self, reference: &str) -> Result<Option<String>, String> {
         // Git also lists the references that merely end so.
-        let listed = self.call(&["ls-remote"], &reference).await?;
+        let listed = self.call(&["ls-remote"], reference).await?;
         Ok(listed
             .lines()
             .filter_map(|line| line.split_once('\t'))

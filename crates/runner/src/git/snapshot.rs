@@ -9,6 +9,7 @@ use tokio::task::block_in_place;
 
 use super::checkout::BASE_LINE;
 use super::{Git, Source, output, text};
+use crate::config::Driver;
 use crate::files;
 use crate::report::Failure;
 
@@ -30,6 +31,9 @@ impl Source<'_> {
         git.check_submodules(folder).await?;
         git.flatten_repositories(folder).await?;
         git.text(&["add", "--all"]).await?;
+        if self.run.settings().is_ok_and(|agent| agent.driver() == Driver::Acp) {
+            git.restore_agent_settings(&self.commit).await?;
+        }
         git.restore_untouched(&self.commit).await?;
         let tree = git.text(&["write-tree"]).await?;
         let flags = [

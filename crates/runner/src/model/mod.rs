@@ -24,6 +24,7 @@ use toolbox::Toolbox;
 use crate::config::{Model, ToolServer};
 use crate::drivers::Event;
 use crate::mask::Mask;
+use crate::outbound::{self, explain};
 use crate::pins::Offer;
 use crate::process;
 
@@ -143,19 +144,8 @@ fn mask(variables: &[String]) -> Mask {
     Mask::new(variables.iter().filter_map(|name| std::env::var(name).ok()))
 }
 
-/// It follows no redirect, which could take a key elsewhere.
 fn http_client(url: &str, timeout: Duration) -> Result<reqwest::Client, String> {
-    let mut builder = reqwest::Client::builder()
-        .redirect(reqwest::redirect::Policy::none())
-        .timeout(timeout)
-        .connect_timeout(Duration::from_secs(10));
-    if fencepost_client::is_loopback(url) {
-        builder = builder.no_proxy();
-    }
-    if url.starts_with("http:") {
-        builder = builder.tls_certs_only([]);
-    }
-    builder.build().map_err(explain)
+    outbound::client(url, |client| client.timeout(timeout))
 }
 
 /// `is_enough` can end the reading of a stream that stays open.
@@ -176,10 +166,4 @@ async fn fetch(
     }
     let (status, headers) = (response.status(), std::mem::take(response.headers_mut()));
     Ok(Received { status, headers, body: String::from_utf8_lossy(&body).into() })
-}
-
-/// By its first cause, and without the address, which may hold a key.
-fn explain(error: reqwest::Error) -> String {
-    let error: &dyn std::error::Error = &error.without_url();
-    std::iter::successors(Some(error), |error| error.source()).last().unwrap_or(error).to_string()
 }

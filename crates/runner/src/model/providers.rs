@@ -1,14 +1,13 @@
-//! Asking the models in their order, each a few times, and counting what that uses.
+//! Asking the models in their order, each a few times.
 
 use std::time::Duration;
 
 use fencepost_domain::mcp::Received;
 use fencepost_domain::subscription::asked_pause;
-use fencepost_wire::Usage;
 use serde_json::Value;
 
 use super::conversation::{BYTES_PER_TOKEN, Reply, ToolSpec, Turn};
-use super::{fetch, http_client, mask, tell, wire};
+use super::{fetch, http_client, tell, wire};
 use crate::clip;
 use crate::config::Model;
 use crate::drivers::Event;
@@ -26,7 +25,6 @@ pub(super) struct Providers<'a> {
     /// From the first that has not been given up.
     models: &'a [Model],
     failures: Vec<String>,
-    used: Usage,
 }
 
 pub(super) enum Refusal {
@@ -43,7 +41,7 @@ impl Refusal {
 
 impl<'a> Providers<'a> {
     pub fn new(models: &'a [Model]) -> Self {
-        Self { models, failures: Vec::new(), used: Usage::default() }
+        Self { models, failures: Vec::new() }
     }
 
     pub fn context_bytes(&self) -> usize {
@@ -64,12 +62,8 @@ impl<'a> Providers<'a> {
         while let Some((model, others)) = self.models.split_first() {
             let patience = if others.is_empty() { MAX_PAUSES.1 } else { MAX_PAUSES.0 };
             match ask(model, &wire::request(model, system, turns, tools), patience).await {
-                Ok(reply) => {
-                    self.count(model, reply.usage);
-                    return Ok(reply);
-                }
                 Err(Refusal::Other(why)) => self.give_up(why),
-                full => return full,
+                outcome => return outcome,
             }
         }
         Err(Refusal::Other(format!("no model answered: {}", self.failures.join("; "))))
@@ -80,21 +74,6 @@ impl<'a> Providers<'a> {
         tell(Event::Note(format!("Giving up on {why}")));
         self.failures.push(why);
         self.models = self.models.get(1..).unwrap_or_default();
-    }
-
-    fn count(&mut self, model: &Model, usage: Usage) {
-        let priced = [(usage.input_tokens, model.input_price), (usage.output_tokens, model.output_price)];
-        let cost = priced
-            .into_iter()
-            .filter_map(|(tokens, price)| Some((tokens? as f64 * price?).ceil() as u64))
-            .reduce(u64::saturating_add);
-        let Usage { input_tokens, output_tokens, cost_micros } = &mut self.used;
-        for (total, more) in
-            [(input_tokens, usage.input_tokens), (output_tokens, usage.output_tokens), (cost_micros, cost)]
-        {
-            *total = total.iter().copied().chain(more).reduce(u64::saturating_add);
-        }
-        tell(Event::Usage(self.used));
     }
 }
 
@@ -108,14 +87,8 @@ async fn ask(model: &Model, body: &Value, patience: Duration) -> Result<Reply, R
             Err(why) => (named(why), None),
             Ok(Received { status, headers, body }) => {
                 let parsed: Value = serde_json::from_str(&body).unwrap_or_default();
-                let why = named(format!(
-                    "it answered {status}: {}",
-                    clip(
-                        mask(model.key_env.as_slice())
-                            .text(parsed["error"]["message"].as_str().unwrap_or(&body)),
-                        300
-                    )
-                ));
+                let message = parsed["error"]["message"].as_str().unwrap_or(&body);
+                let why = named(format!("it answered {status}: {}", clip(message.into(), 300)));
                 match status.as_u16() {
                     200 => {
                         return wire::reply(model.api, &body)

@@ -13,14 +13,13 @@ const ANTHROPIC_VERSION: &str = "2023-06-01";
 /// Anthropic needs one.
 const DEFAULT_OUTPUT_TOKENS: u32 = 8_192;
 
+/// The runner has put its broker's address in the place of the model's own.
 pub(super) fn address(model: &Model) -> String {
-    let (default, path) = match model.api {
-        Api::Openai => ("https://api.openai.com/v1", "chat/completions"),
-        Api::Anthropic => ("https://api.anthropic.com/v1", "messages"),
-    };
-    let base = model.url.as_deref().unwrap_or(default);
-    let (base, query) = base.split_at(base.find('?').unwrap_or(base.len()));
-    format!("{}/{path}{query}", base.trim_end_matches('/'))
+    let broker = model.url.as_deref().unwrap_or_default();
+    match model.api {
+        Api::Openai => format!("{broker}/chat/completions"),
+        Api::Anthropic => format!("{broker}/v1/messages"),
+    }
 }
 
 pub(super) fn authorize(model: &Model, request: RequestBuilder) -> RequestBuilder {

@@ -1,6 +1,7 @@
 //! Child processes. Each runs under a supervisor: this same binary, started again, which outlives the runner and ends
 //! all that the child started.
 
+mod cgroup;
 #[cfg(target_os = "linux")]
 #[path = "linux/mod.rs"]
 mod platform;
@@ -8,71 +9,51 @@ mod platform;
 #[path = "portable.rs"]
 mod platform;
 mod supervisor;
+mod terms;
 
 use std::collections::BTreeMap;
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::fs::File;
+use std::net::TcpListener;
 use std::os::unix::process::ExitStatusExt;
 use std::path::{Path, PathBuf};
 use std::process::{ExitStatus, Stdio};
 use std::time::Duration;
 use std::{fmt, io};
 
+pub(crate) use cgroup::Delegated;
 use fencepost_telemetry::Span;
 use nix::sys::signal::{Signal, kill, killpg};
 use nix::unistd::Pid;
-pub(crate) use platform::{protect_own_memory, support};
+pub(crate) use platform::{can_cover, can_own_network, protect_own_memory, support};
 use serde::{Deserialize, Serialize};
 pub use supervisor::supervise_if_asked;
+pub(crate) use terms::{Cover, Limits, OwnNetwork, Sandbox, Terms};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt};
 use tokio::process::{Child, ChildStderr, ChildStdin, ChildStdout, Command};
+use tokio::sync::oneshot;
+use tokio::task::block_in_place;
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
+use tokio_util::task::AbortOnDropHandle;
 
 use crate::files;
 
 /// How long after the end its output is still read, should a process outside its tree hold a pipe.
 const PIPE_GRACE: Duration = Duration::from_secs(1);
 const SUPERVISE: &str = "supervise";
+const PROBE: &str = "probe-sandbox";
 
 pub(crate) type Environment = BTreeMap<OsString, OsString>;
 
 /// What this system can enforce.
 pub(crate) struct Support {
-    pub has_sandbox: bool,
+    /// Its version, or why there is none and the cure.
+    pub landlock: Result<u32, String>,
+    pub guards_unix_sockets: bool,
     /// What the sandbox lets through.
     pub sandbox_gaps: Vec<&'static str>,
     pub sees_process_trees: bool,
-}
-
-/// Everything else can be read and not written.
-#[derive(Clone, Serialize, Deserialize)]
-pub(crate) struct Sandbox {
-    pub hidden: Vec<PathBuf>,
-    /// Even if they are in a hidden folder.
-    pub readable: Vec<PathBuf>,
-    pub writable: Vec<PathBuf>,
-}
-
-/// For a whole tree of processes.
-#[derive(Clone, Copy, Serialize, Deserialize)]
-pub(crate) struct Limits {
-    pub memory_mib: u32,
-    pub processes: u32,
-}
-
-/// What a supervisor is told. Any user can see it, so it holds no secret.
-#[derive(Serialize, Deserialize)]
-pub(crate) struct Terms {
-    pub runner_pid: u32,
-    /// The run's folder. A run has one child at a time.
-    pub folder: PathBuf,
-    pub grace_seconds: u32,
-    pub timeout_seconds: Option<u32>,
-    pub sandbox: Option<Sandbox>,
-    pub limits: Option<Limits>,
-    /// Standard error goes to standard output, which keeps their order.
-    pub one_stream: bool,
 }
 
 pub(crate) struct Launch {
@@ -81,6 +62,8 @@ pub(crate) struct Launch {
     /// The whole of it.
     pub environment: Environment,
     pub terms: Terms,
+    /// Who gets the listeners in the child's own network.
+    pub listeners: Option<oneshot::Sender<Vec<TcpListener>>>,
 }
 
 /// What a supervisor writes to the file that it keeps locked.
@@ -132,6 +115,15 @@ pub(crate) struct Pipes {
 }
 
 impl Launch {
+    pub fn variable(&self, name: &str) -> Option<&str> {
+        self.environment.get(OsStr::new(name))?.to_str()
+    }
+
+    /// Sets a variable, unless the runner's file has.
+    pub fn set_default(&mut self, name: &str, value: impl Into<OsString>) {
+        self.environment.entry(name.into()).or_insert(value.into());
+    }
+
     /// Tells the child which span it runs under.
     pub fn trace_under(&mut self, span: &Span) {
         self.environment
@@ -147,16 +139,20 @@ impl Launch {
             Err(error) => return Ending::Abnormal(format!("could not be started: {error}")),
         };
         let (dismiss, session) = (pipes.dismiss.clone(), supervisor.pid());
+        let group = supervisor.cgroup.clone();
         let mut talking = std::pin::pin!(talk(pipes));
         let mut exit = std::pin::pin!(async {
-            if dismiss.run_until_cancelled(supervisor.0.wait()).await.is_none() {
+            if dismiss.run_until_cancelled(supervisor.process.wait()).await.is_none() {
                 supervisor.stop();
-                let _ = supervisor.0.wait().await;
+                let _ = supervisor.process.wait().await;
             }
         });
         tokio::select! {
             _ = &mut talking => exit.await,
             () = &mut exit => drop(timeout(PIPE_GRACE, talking).await),
+        }
+        if let Some(group) = group {
+            block_in_place(|| cgroup::remove(&group));
         }
         match files::read_json(&status_file) {
             Ok(Some(Status::Ended(ending))) => ending,
@@ -185,8 +181,27 @@ impl Launch {
         if let Some(directory) = self.directory {
             command.current_dir(directory);
         }
-        let mut supervisor = Supervisor(command.spawn()?);
-        match (supervisor.0.stdin.take(), supervisor.0.stdout.take(), supervisor.0.stderr.take()) {
+        let handover =
+            self.terms.network.map(|network| platform::Handover::bind(&network.handover)).transpose()?;
+        let mut supervisor = Supervisor {
+            process: command.spawn()?,
+            folder: self.terms.folder,
+            cgroup: self.terms.cgroup,
+            handing_over: None,
+        };
+        if let (Some(handover), Some(pid), Some(recipient)) = (handover, supervisor.pid(), self.listeners) {
+            supervisor.handing_over = Some(AbortOnDropHandle::new(tokio::spawn(async move {
+                match handover.receive(pid).await {
+                    Ok(listeners) => drop(recipient.send(listeners)),
+                    Err(error) => tracing::warn!("a child has no way out of its network: {error}"),
+                }
+            })));
+        }
+        match (
+            supervisor.process.stdin.take(),
+            supervisor.process.stdout.take(),
+            supervisor.process.stderr.take(),
+        ) {
             (Some(stdin), Some(stdout), Some(stderr)) => {
                 Ok((supervisor, Pipes { stdin, stdout, stderr, dismiss: CancellationToken::new() }))
             }
@@ -195,12 +210,17 @@ impl Launch {
     }
 }
 
-struct Supervisor(Child);
+struct Supervisor {
+    process: Child,
+    folder: PathBuf,
+    cgroup: Option<PathBuf>,
+    handing_over: Option<AbortOnDropHandle<()>>,
+}
 
 impl Supervisor {
     /// It has none once it has been waited for.
     fn pid(&self) -> Option<Pid> {
-        self.0.id().map(|pid| Pid::from_raw(pid.cast_signed()))
+        self.process.id().map(|pid| Pid::from_raw(pid.cast_signed()))
     }
 
     fn stop(&self) {
@@ -211,6 +231,14 @@ impl Supervisor {
 impl Drop for Supervisor {
     fn drop(&mut self) {
         self.stop();
+        if let Some(group) = self.cgroup.take().filter(|group| group.exists()) {
+            let folder = self.folder.clone();
+            // The supervisor is in the group too, and gives the child its grace period first.
+            tokio::spawn(async move {
+                until_gone(&folder).await;
+                tokio::task::spawn_blocking(move || cgroup::remove(&group)).await
+            });
+        }
     }
 }
 

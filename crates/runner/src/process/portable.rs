@@ -1,14 +1,30 @@
 //! Systems other than Linux. There a process group is all that holds a child.
 
 use std::io;
+use std::net::TcpListener;
 use std::path::PathBuf;
 
 use nix::unistd::Pid;
 
-use super::{Sandbox, Support};
+use super::{Cover, OwnNetwork, Support, Terms};
+
+const NEEDS_LINUX: &str = "the sandbox needs Linux. Run the runner in a Linux virtual machine or container";
 
 pub(crate) fn support() -> Support {
-    Support { has_sandbox: false, sandbox_gaps: Vec::new(), sees_process_trees: false }
+    Support {
+        landlock: Err(NEEDS_LINUX.into()),
+        guards_unix_sockets: false,
+        sandbox_gaps: Vec::new(),
+        sees_process_trees: false,
+    }
+}
+
+pub(crate) fn can_own_network() -> Result<(), String> {
+    Err(NEEDS_LINUX.into())
+}
+
+pub(crate) fn can_cover() -> bool {
+    false
 }
 
 pub(crate) fn protect_own_memory() {}
@@ -35,6 +51,34 @@ pub(super) fn memory_bytes(_: Pid) -> u64 {
     0
 }
 
-pub(super) fn confine_thread(_: &Sandbox) -> io::Result<()> {
+fn unsupported<T>() -> io::Result<T> {
     Err(io::ErrorKind::Unsupported.into())
+}
+
+pub(super) fn confine_thread(terms: &Terms) -> io::Result<()> {
+    terms.sandbox.iter().try_for_each(|_| unsupported())
+}
+
+pub(super) fn probe(_: &str) -> io::Result<()> {
+    unsupported()
+}
+
+pub(super) fn enter_network(_: &OwnNetwork) -> io::Result<()> {
+    unsupported()
+}
+
+pub(super) fn enter_cover(_: &Cover) -> io::Result<()> {
+    unsupported()
+}
+
+pub(super) struct Handover;
+
+impl Handover {
+    pub fn bind(_: &str) -> io::Result<Self> {
+        unsupported()
+    }
+
+    pub async fn receive(self, _: Pid) -> io::Result<Vec<TcpListener>> {
+        unsupported()
+    }
 }

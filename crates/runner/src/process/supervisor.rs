@@ -15,7 +15,7 @@ use nix::unistd::{Pid, getppid, setsid};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::time::{Instant, interval_at, sleep};
 
-use super::{Ending, Limits, SUPERVISE, Status, Terms, platform, status_file};
+use super::{Ending, Limits, PROBE, SUPERVISE, Status, Terms, cgroup, platform, status_file};
 
 const WATCH_PERIOD: Duration = Duration::from_millis(200);
 const END_PAUSE: Duration = Duration::from_millis(10);
@@ -25,17 +25,16 @@ const KILL_PATIENCE: Duration = Duration::from_secs(10);
 /// A program that runs a runner must call this first, and exit with any code that it returns.
 pub fn supervise_if_asked() -> Option<ExitCode> {
     let mut arguments = env::args_os().skip(1);
-    arguments.next().filter(|word| word == SUPERVISE)?;
-    let terms = serde_json::from_str(arguments.next()?.to_str()?).ok()?;
-    // Its environment has the child's secrets, which the child may keep from its own children.
-    super::protect_own_memory();
-    Some(match supervise(&terms, &arguments.collect::<Vec<_>>()) {
-        Ok(()) => ExitCode::SUCCESS,
-        Err(error) => {
-            eprintln!("the supervisor failed: {error}");
-            ExitCode::FAILURE
+    let outcome = match arguments.next()?.to_str()? {
+        SUPERVISE => {
+            let terms = serde_json::from_str(arguments.next()?.to_str()?).ok()?;
+            supervise(&terms, &arguments.collect::<Vec<_>>())
+                .map_err(|error| io::Error::other(format!("the supervisor failed: {error}")))
         }
-    })
+        PROBE => platform::probe(arguments.next()?.to_str()?),
+        _ => return None,
+    };
+    Some(outcome.inspect_err(|error| eprintln!("{error}")).map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS))
 }
 
 fn supervise(terms: &Terms, command: &[OsString]) -> io::Result<()> {
@@ -46,14 +45,31 @@ fn supervise(terms: &Terms, command: &[OsString]) -> io::Result<()> {
     // Locked before signals are caught: whoever sends SIGTERM and then finds it unlocked knows that nothing will start.
     let file = OpenOptions::new().write(true).open(status_file(&terms.folder))?;
     file.lock()?;
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-    let ending = runtime.block_on(watch(terms, command, &file));
+    let ending = enter(terms).and_then(|()| {
+        tokio::runtime::Builder::new_current_thread()
+            .enable_all()
+            .build()?
+            .block_on(watch(terms, command, &file))
+    });
     write(
         &file,
         &Status::Ended(
             ending.unwrap_or_else(|error| Ending::Abnormal(format!("could not be started: {error}"))),
         ),
     )
+}
+
+/// The child inherits the supervisor's namespaces and control group.
+fn enter(terms: &Terms) -> io::Result<()> {
+    terms.network.iter().try_for_each(platform::enter_network)?;
+    terms.cover.iter().try_for_each(platform::enter_cover)?;
+    // Its environment has the child's secrets, which the child may keep from its own children.
+    super::protect_own_memory();
+    match (&terms.cgroup, terms.limits) {
+        (Some(group), Some(limits)) => cgroup::join(group, limits)
+            .map_err(|error| io::Error::other(format!("cannot make its cgroup: {error}"))),
+        _ => Ok(()),
+    }
 }
 
 fn write(file: &File, status: &Status) -> io::Result<()> {
@@ -77,13 +93,13 @@ async fn watch(terms: &Terms, command: &[OsString], file: &File) -> io::Result<E
             _ = exits.recv() => {}
             _ = looks.tick() => {
                 let overdue = terms.timeout_seconds.filter(|seconds| started.elapsed().as_secs() >= u64::from(*seconds));
-                offence = overdue.map(|seconds| format!("took over {seconds} seconds")).or_else(|| excess(terms.limits?));
+                offence = overdue.map(|seconds| format!("took over {seconds} seconds")).or_else(|| enforced(terms)).or_else(|| excess(terms.limits?));
             }
         }
     }
     // What is over a limit would only grow during a grace period.
     tree.end(Duration::from_secs(if offence.is_some() { 0 } else { terms.grace_seconds.into() })).await;
-    Ok(match (offence, tree.wait_status) {
+    Ok(match (offence.or_else(|| enforced(terms)), tree.wait_status) {
         (Some(offence), _) => Ending::Abnormal(format!("was ended, because it {offence}")),
         (None, Some(wait_status)) => Ending::Exited { wait_status },
         (None, None) => Ending::Abnormal("could not be ended".into()),
@@ -98,12 +114,15 @@ fn start(terms: &Terms, command: &[OsString]) -> io::Result<Pid> {
         command.stderr(io::stdout());
     }
     // On a thread of its own, so that the child is confined and the supervisor is not.
-    let confined =
-        || terms.sandbox.iter().try_for_each(platform::confine_thread).and_then(|()| command.spawn());
+    let confined = || platform::confine_thread(terms).and_then(|()| command.spawn());
     let child = thread::scope(|scope| scope.spawn(confined).join())
         .map_err(|_| io::Error::other("a thread failed"))?
         .map_err(|error| io::Error::other(format!("{}: {error}", program.display())))?;
     Ok(Pid::from_raw(child.id().cast_signed()))
+}
+
+fn enforced(terms: &Terms) -> Option<String> {
+    cgroup::excess(terms.cgroup.as_ref()?, terms.limits?)
 }
 
 fn excess(Limits { memory_mib, processes }: Limits) -> Option<String> {

@@ -31,6 +31,9 @@ pub struct Arguments {
     /// The same, and mask its value in logs and results
     #[arg(long, value_name = "NAME", conflicts_with = "config")]
     secret_env: Vec<String>,
+    /// Let the command read the data directory, and use sudo or root's rights
+    #[arg(long, conflicts_with = "config")]
+    no_sandbox: bool,
     /// How many tasks to work at once [default: 1]
     #[arg(long, value_name = "N")]
     concurrency: Option<NonZeroU32>,
@@ -104,6 +107,7 @@ async fn work(arguments: Arguments) -> Result<()> {
         agent,
         pass_env,
         secret_env,
+        no_sandbox,
         concurrency,
         carry_on,
         drain_seconds,
@@ -113,7 +117,7 @@ async fn work(arguments: Arguments) -> Result<()> {
     } = arguments;
     logging::start(logging::Level::Info, None);
     let mut config = match &agent {
-        Some(agent) => Config::for_command(agent.clone(), command, pass_env, secret_env),
+        Some(agent) => Config::for_command(agent.clone(), command, pass_env, secret_env, !no_sandbox),
         None => read(&config.unwrap_or_default())?,
     };
     config.concurrency = concurrency.unwrap_or(config.concurrency);
@@ -121,14 +125,11 @@ async fn work(arguments: Arguments) -> Result<()> {
     config.carry_on |= carry_on;
     config.check(&std::env::current_dir()?).map_err(misuse)?;
     // A local server's keys and tokens are there, and so are other runners' folders.
-    config.hide.extend(
-        [remote.data_dir(), DataDir::new(None)]
-            .into_iter()
-            .flatten()
-            .flat_map(|folder| std::path::absolute(folder.path())),
-    );
-
-    config.hide.extend(remote.identity_files().flat_map(std::path::absolute));
+    for data_dir in [remote.data_dir(), DataDir::new(None)].into_iter().flatten() {
+        config.own_files.extend(data_dir.private_paths(agent.is_some()));
+    }
+    config.own_files.extend(remote.identity_files().flat_map(std::path::absolute));
+    files::allow_many_open();
     let _exporter = fencepost_telemetry::Exporter::start("fencepost-runner").map_err(misuse)?;
 
     let token = config.token_file.as_deref().map(read_token).transpose()?;
@@ -148,7 +149,7 @@ pub fn read(path: &Path) -> Result<Config> {
     config
         .check(absolute.parent().unwrap_or(&absolute))
         .map_err(|why| misuse(format!("{}: {why}", path.display())))?;
-    config.hide.push(absolute);
+    config.own_files.push(absolute);
     Ok(config)
 }
 

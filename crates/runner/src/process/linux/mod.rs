@@ -1,15 +1,39 @@
 //! Linux. A supervisor adopts its child's orphans, so no process can leave its tree.
 
+mod namespaces;
+mod probe;
 mod sandbox;
+mod seccomp;
 
 use std::collections::HashMap;
 use std::path::PathBuf;
 use std::{fs, io};
 
+pub(super) use namespaces::{Handover, enter_cover, enter_network};
 use nix::sys::prctl;
 use nix::unistd::{Pid, SysconfVar, sysconf};
-pub(super) use sandbox::confine_thread;
-pub(crate) use sandbox::support;
+pub(super) use probe::probe;
+pub(crate) use probe::{can_cover, can_own_network, support};
+use rustix::thread::{CapabilitySet, CapabilitySets, set_capabilities};
+
+use super::Terms;
+
+/// Confines the calling thread, and so whatever it starts.
+pub(super) fn confine_thread(terms: &Terms) -> io::Result<()> {
+    if terms.sandbox.is_none() && terms.network.is_none() && terms.cover.is_none() {
+        return Ok(());
+    }
+    // Otherwise root's programs would get back the capabilities that go last.
+    prctl::set_no_new_privs()?;
+    if let Some(sandbox) = &terms.sandbox {
+        sandbox::confine_thread(sandbox)?;
+    }
+    if let Some(network) = &terms.network {
+        seccomp::filter_thread(network.refuses_unix_sockets)?;
+    }
+    let none = CapabilitySet::empty();
+    Ok(set_capabilities(None, CapabilitySets { effective: none, permitted: none, inheritable: none })?)
+}
 
 /// Keeps other processes of the same user from reading the runner's environment and memory.
 pub(crate) fn protect_own_memory() {

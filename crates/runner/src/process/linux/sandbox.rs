@@ -8,52 +8,29 @@ use landlock::{
     ABI, Access, AccessFs, BitFlags, LandlockStatus, PathBeneath, PathFd, Ruleset, RulesetAttr,
     RulesetCreated, RulesetCreatedAttr, RulesetError, RulesetStatus, Scope,
 };
-use rustix::thread::{CapabilitySet, CapabilitySets, set_capabilities};
 
-use crate::process::{Sandbox, Support, real_path};
+use crate::process::{Sandbox, real_path};
 
 const WANTED: ABI = ABI::V9;
-/// The rest of `/dev` is hidden, or root could read a disk directly.
+/// These can be used even if `/dev` is hidden.
 const DEVICES: [&str; 9] = ["null", "zero", "full", "random", "urandom", "tty", "ptmx", "pts", "shm"];
 
 fn ruleset() -> Result<RulesetCreated, RulesetError> {
     Ruleset::default().handle_access(AccessFs::from_all(WANTED))?.scope(Scope::from_all(WANTED))?.create()
 }
 
-pub(crate) fn support() -> Support {
+pub(super) fn landlock_version() -> ABI {
     // Only the thread that asks is confined, and it ends there.
     let status = thread::spawn(|| ruleset()?.restrict_self()).join().ok().and_then(Result::ok);
-    let abi = match status.map(|status| status.landlock) {
+    match status.map(|status| status.landlock) {
         Some(LandlockStatus::Available { effective_abi, .. }) => effective_abi,
         _ => ABI::Unsupported,
-    };
-    let gaps = [
-        (
-            ABI::V3,
-            "a child can empty files outside its workspace: this kernel's Landlock is older than version 3",
-        ),
-        (
-            ABI::V6,
-            "a child can signal the runner and its supervisor: this kernel's Landlock is older than version 6",
-        ),
-        (
-            ABI::V9,
-            "a child can reach Unix sockets, such as Docker's or an SSH agent's: this kernel's Landlock is older than version 9",
-        ),
-    ];
-    Support {
-        // Version 1 refuses every move between folders, which breaks most tools.
-        has_sandbox: abi >= ABI::V2,
-        sandbox_gaps: (gaps.into_iter().filter(|(since, _)| abi < *since).map(|(_, gap)| gap))
-            .chain(["a child can change the modes and times of its user's files anywhere: Landlock does not cover them"])
-            .collect(),
-        sees_process_trees: true,
     }
 }
 
 /// Confines the calling thread, and so whatever it starts.
-pub(in crate::process) fn confine_thread(sandbox: &Sandbox) -> io::Result<()> {
-    let hidden = sandbox.hidden.iter().map(|path| real_path(path)).chain(["/dev".into()]).collect();
+pub(super) fn confine_thread(sandbox: &Sandbox) -> io::Result<()> {
+    let hidden = sandbox.hidden.iter().map(|path| real_path(path)).collect();
     let mut rules = Rules { ruleset: ruleset().map_err(io::Error::other)?, hidden };
     rules.allow(Path::new("/"), AccessFs::ReadDir.into())?;
     for path in sandbox.readable.iter().cloned().chain(["/".into()]) {
@@ -62,12 +39,10 @@ pub(in crate::process) fn confine_thread(sandbox: &Sandbox) -> io::Result<()> {
     for path in sandbox.writable.iter().cloned().chain(DEVICES.map(|name| Path::new("/dev").join(name))) {
         rules.allow_unhidden(&real_path(&path), AccessFs::from_all(WANTED))?;
     }
-    // This also rules out new privileges, so root's programs do not get back the capabilities that go next.
     if rules.ruleset.restrict_self().map_err(io::Error::other)?.ruleset == RulesetStatus::NotEnforced {
         return Err(io::Error::other("Landlock is not enforced"));
     }
-    let none = CapabilitySet::empty();
-    Ok(set_capabilities(None, CapabilitySets { effective: none, permitted: none, inheritable: none })?)
+    Ok(())
 }
 
 struct Rules {

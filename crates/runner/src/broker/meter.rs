@@ -1,0 +1,155 @@
+//! Lets a model call start only while the attempt's budgets allow it, and charges it however it ends.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+
+use fencepost_wire::BudgetLeft;
+use tokio::sync::{Mutex, watch};
+
+use super::call::Call;
+use super::reply::{Tokens, UsageReader};
+use crate::config::{Price, Vendor};
+use crate::run::Run;
+
+/// A whole context. A request's size says nothing, since a short one can refer to much that the vendor has stored.
+const MOST_INPUT_TOKENS: u64 = 1_050_000;
+
+pub(super) enum Refusal {
+    Spent,
+    NoPrice,
+}
+
+/// The most that some calls could use.
+#[derive(Clone, Copy, Default, PartialEq)]
+struct Exposure {
+    tokens: u128,
+    cost_micros: u128,
+}
+
+#[derive(Default)]
+pub(super) struct Meter {
+    /// Calls are admitted one at a time, in their order.
+    turn: Mutex<()>,
+    under_way: watch::Sender<Exposure>,
+}
+
+impl Meter {
+    /// A call waits while those under way could spend the rest, so that no more than one call passes a cap.
+    pub async fn admit(
+        &self,
+        run: &Arc<Run>,
+        vendor: Vendor,
+        call: &Call,
+        price: Option<Price>,
+    ) -> Result<Charge, Refusal> {
+        let _turn = self.turn.lock().await;
+        let mut changes = self.under_way.subscribe();
+        loop {
+            let under_way = *changes.borrow_and_update();
+            // Other attempts may share the budget, and only the server knows what they have spent.
+            run.renewals.renew_if_capped().await;
+            let left = run.budget_left();
+            let caps = [(left.tokens, under_way.tokens), (left.cost_micros, under_way.cost_micros)];
+            if left.cost_micros.is_some() && price.is_none() {
+                return Err(Refusal::NoPrice);
+            } else if left.is_spent() {
+                return Err(Refusal::Spent);
+            } else if caps.iter().all(|(left, held)| left.is_none_or(|left| u128::from(left) > *held)) {
+                break;
+            }
+            let _ = changes.changed().await;
+        }
+
+        let most = Tokens { input: MOST_INPUT_TOKENS, output: call.most_output_tokens, ..Tokens::default() };
+        let exposure = Exposure {
+            tokens: u128::from(most.input) + u128::from(most.output),
+            cost_micros: price.map_or(0, |price| most.cost_micros(&price).into()),
+        };
+        self.under_way.send_modify(|all| {
+            all.tokens += exposure.tokens;
+            all.cost_micros += exposure.cost_micros;
+        });
+        run.open_calls.fetch_add(1, Ordering::SeqCst);
+        Ok(Charge {
+            run: run.clone(),
+            model: run.log.mask.text(&call.model),
+            price,
+            request_bytes: call.body.len() as u64,
+            reader: UsageReader::new(vendor),
+            charged: None,
+            is_waived: false,
+            exposure,
+            under_way: self.under_way.clone(),
+        })
+    }
+}
+
+/// One call's account. It is settled when it is dropped, so a call that is cut off is charged too.
+pub(super) struct Charge {
+    run: Arc<Run>,
+    model: String,
+    price: Option<Price>,
+    request_bytes: u64,
+    reader: UsageReader,
+    charged: Option<Tokens>,
+    is_waived: bool,
+    exposure: Exposure,
+    under_way: watch::Sender<Exposure>,
+}
+
+impl Charge {
+    pub fn read(&mut self, chunk: &[u8]) {
+        self.reader.push(chunk);
+        let so_far = self.reader.at_least();
+        if so_far != self.charged.unwrap_or_default() {
+            self.raise_to(so_far);
+        }
+    }
+
+    /// For a call that the vendor refused, or never got.
+    pub fn waive(mut self) {
+        self.is_waived = true;
+    }
+
+    fn raise_to(&mut self, mut tokens: Tokens) {
+        let is_first = self.charged.is_none();
+        let before = self.charged.unwrap_or_default();
+        tokens.raise_to(before);
+        self.charged = Some(tokens);
+        let more_cost =
+            self.price.map(|price| tokens.cost_micros(&price).saturating_sub(before.cost_micros(&price)));
+        self.run.update(|entry| {
+            let model = entry.traffic.model(&self.model);
+            model.calls += u64::from(is_first);
+            model.input_tokens = model.input_tokens.saturating_add(tokens.input - before.input);
+            model.output_tokens = model.output_tokens.saturating_add(tokens.output - before.output);
+            model.cost_micros = model.cost_micros.into_iter().chain(more_cost).reduce(u64::saturating_add);
+        });
+    }
+}
+
+impl Drop for Charge {
+    fn drop(&mut self) {
+        if !self.is_waived {
+            let (tokens, is_estimate) = self.reader.finish(self.request_bytes);
+            self.raise_to(tokens);
+            if is_estimate {
+                self.run.log.note(&format!(
+                    "A reply of `{}` ended without its usage, which is estimated from its size",
+                    self.model
+                ));
+            }
+            self.run.log_usage();
+        }
+        self.run.open_calls.fetch_sub(1, Ordering::SeqCst);
+        // Others may share the budget. But a heartbeat would end an attempt that has just spent it, perhaps on its last call.
+        let left = self.run.budget_left();
+        if left != BudgetLeft::default() && !left.is_spent() {
+            self.run.renewals.hurry();
+        }
+        self.under_way.send_modify(|all| {
+            all.tokens -= self.exposure.tokens;
+            all.cost_micros -= self.exposure.cost_micros;
+        });
+    }
+}

@@ -1,0 +1,78 @@
+//! What models cost: the file's `[prices]`, and behind them a table of list prices.
+
+use std::collections::BTreeMap;
+use std::sync::LazyLock;
+
+use serde::{Deserialize, Serialize};
+
+static LISTED: LazyLock<BTreeMap<String, Price>> =
+    LazyLock::new(|| toml::from_str(include_str!("prices.toml")).expect("a test reads the table"));
+
+/// Each figure is for a million tokens, which is millionths for one.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Price {
+    pub input: f64,
+    pub output: f64,
+    /// That of `input` by default, as is the next.
+    pub cache_read: Option<f64>,
+    pub cache_write: Option<f64>,
+    pub long: Option<LongPrice>,
+}
+
+/// For a call with more input than `above` tokens. The cache's prices rise in step with that of input.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct LongPrice {
+    pub above: u64,
+    pub input: f64,
+    pub output: f64,
+}
+
+impl Price {
+    pub(super) fn check(&self) -> Result<(), String> {
+        let long = self.long.iter().flat_map(|long| [long.input, long.output]);
+        let mut all =
+            [self.input, self.output].into_iter().chain(self.cache_read).chain(self.cache_write).chain(long);
+        all.all(|price| (0.0..1e6).contains(&price))
+            .then_some(())
+            .ok_or("a price is from 0 to a million".into())
+    }
+}
+
+/// A name with a date at its end has the price of the name without it, unless it has one of its own.
+pub(crate) fn find(own: &BTreeMap<String, Price>, model: &str) -> Option<Price> {
+    let names = [Some(model), without_date(model)];
+    [own, &LISTED]
+        .into_iter()
+        .find_map(|table| names.into_iter().flatten().find_map(|name| table.get(name)))
+        .copied()
+}
+
+fn without_date(model: &str) -> Option<&str> {
+    ["-00000000", "-0000-00-00"].into_iter().find_map(|form| {
+        let (name, end) = model.split_at_checked(model.len().checked_sub(form.len())?)?;
+        (end.replace(|letter: char| letter.is_ascii_digit(), "0") == form).then_some(name)
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_price_is_found_by_its_whole_name_or_without_the_date() {
+        assert!(LISTED.values().all(|price| price.check().is_ok() && price.input > 0.0));
+        let own = BTreeMap::from([("gpt-5".to_owned(), Price { input: 9.0, ..Price::default() })]);
+        for (model, input) in [
+            ("claude-haiku-4-5-20251001", Some(1.0)),
+            ("gpt-5-mini-2025-08-07", Some(0.25)),
+            ("gpt-5-2025-08-07", Some(9.0)),
+            ("gpt-5-turbo", None),
+            ("claude-opus-5:fast", None),
+            ("ééééé", None),
+        ] {
+            assert_eq!(find(&own, model).map(|price| price.input), input, "{model}");
+        }
+    }
+}

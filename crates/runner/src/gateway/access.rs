@@ -1,0 +1,157 @@
+//! Decides which hosts a child may reach, and keeps the record of it.
+
+use std::collections::{BTreeSet, HashMap};
+use std::path::PathBuf;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use fencepost_wire::{ApprovalKind, Json};
+use serde_json::json;
+use tokio::sync::watch;
+use tokio::task::block_in_place;
+
+use super::destination::{Destination, Place};
+use super::{Child, Shared};
+use crate::config::HostRule;
+use crate::questions::{self, Question};
+use crate::run::Run;
+use crate::{files, lock};
+
+/// So that an agent cannot bury people in approvals.
+const MAX_QUESTIONS: usize = 10;
+const MAX_LOGGED_HOSTS: usize = 1_000;
+const MAX_LEARNT_HOSTS: usize = 500;
+const KEEP_ALLOWED_FOR: Duration = Duration::from_secs(30 * 86_400);
+
+pub(super) struct Access {
+    run: Arc<Run>,
+    child: Child,
+    rules: Vec<HostRule>,
+    /// Each holds `None` until a person has decided.
+    asked: Mutex<HashMap<Destination, watch::Receiver<Option<bool>>>>,
+    logged: Mutex<BTreeSet<String>>,
+}
+
+impl Access {
+    pub fn new(run: &Arc<Run>, child: Child, rules: Vec<HostRule>) -> Self {
+        Self { run: run.clone(), child, rules, asked: Mutex::default(), logged: Mutex::default() }
+    }
+
+    /// How near the destination may turn out to be. `None` if it is refused.
+    pub async fn decide(&self, shared: &Arc<Shared>, destination: &Destination) -> Option<Place> {
+        let listed = self.rules.iter().filter_map(|rule| destination.allowed_by(rule));
+        if let Some(place) = listed.reduce(|nearest, place| if place > nearest { place } else { nearest }) {
+            return Some(place);
+        }
+        let name = destination.to_string();
+        let is_allowed = destination.place() == Place::Elsewhere
+            && (self.child == Child::TrustedCheck
+                || self.run.has_learnt(&name)
+                || allowed_by_people(&self.run).contains(&name)
+                || self.ask(shared, destination).await);
+        is_allowed.then_some(Place::Elsewhere)
+    }
+
+    /// The question outlives the connection that raised it, since few programs wait as long as a person takes.
+    async fn ask(&self, shared: &Arc<Shared>, destination: &Destination) -> bool {
+        if self.child != Child::Agent || !self.run.settings().is_ok_and(|agent| agent.questions) {
+            return false;
+        }
+        let mut decision = {
+            let mut asked = lock(&self.asked);
+            if asked.len() >= MAX_QUESTIONS && !asked.contains_key(destination) {
+                return false;
+            }
+            let start = || {
+                // It counts as refused until it is allowed, since the attempt may end before anyone decides.
+                self.refuse(destination);
+                let (decided, decision) = watch::channel(None);
+                let run = self.run.clone();
+                let name = destination.to_string();
+                shared.spawn(async move { decided.send_replace(Some(ask_a_person(&run, name).await)) });
+                decision
+            };
+            asked.entry(destination.clone()).or_insert_with(start).clone()
+        };
+        decision.wait_for(Option::is_some).await.is_ok_and(|decision| *decision == Some(true))
+    }
+
+    pub fn note_reached(&self, destination: &Destination) {
+        let name = destination.to_string();
+        let shown = self.run.log.mask.host(&name);
+        self.run.update(|entry| {
+            entry.traffic.note_reached(shown);
+            if self.child == Child::TrustedCheck && entry.learnt_hosts.len() < MAX_LEARNT_HOSTS {
+                entry.learnt_hosts.insert(name);
+            }
+        });
+    }
+
+    /// Returns what to tell the child.
+    pub fn refuse(&self, destination: &Destination) -> String {
+        let mask = &self.run.log.mask;
+        let name = mask.host(&destination.to_string());
+        let message = format!(
+            "Refused a connection to {name}. To allow it, add `network = [\"{}\"]` under `[agents.{}]` in the runner's file",
+            mask.host(&destination.as_rule()),
+            self.run.agent
+        );
+        self.note_refused(name, message)
+    }
+
+    /// For a name that is allowed, and an address that is not.
+    pub fn refuse_address(&self, destination: &Destination, address: std::net::SocketAddr) -> String {
+        let name = self.run.log.mask.host(&destination.to_string());
+        let message = format!(
+            "Refused a connection to {name}, which leads to the runner's own machine or link. To allow it, add \
+             `network = [\"{}\"]` under `[agents.{}]` in the runner's file, and connect to that",
+            if Place::of(address.ip()) == Place::ThisMachine { name.clone() } else { address.to_string() },
+            self.run.agent
+        );
+        self.note_refused(name, message)
+    }
+
+    fn note_refused(&self, name: String, message: String) -> String {
+        let is_listed_already = self.run.update(|entry| entry.traffic.note_refused(name.clone()));
+        let mut logged = lock(&self.logged);
+        if !is_listed_already && logged.len() < MAX_LOGGED_HOSTS && logged.insert(name) {
+            self.run.log.note(&message);
+        }
+        message
+    }
+}
+
+async fn ask_a_person(run: &Run, name: String) -> bool {
+    let shown = run.log.mask.host(&name);
+    let question = Question {
+        title: format!("Allow connections to {shown} for this task"),
+        content: Some(Json::of(&json!({"host": shown}))),
+        answer_schema: None,
+    };
+    let is_allowed = questions::ask(run, ApprovalKind::Permission, question).await.is_ok();
+    if is_allowed {
+        run.update(|entry| entry.traffic.hosts_refused.remove(&shown));
+        block_in_place(|| keep_allowed(run, name)).unwrap_or_else(|why| run.log.note(&why));
+    }
+    is_allowed
+}
+
+fn allowed_file(run: &Run) -> PathBuf {
+    run.runner.state.allowed_hosts().join(format!("{}.json", run.task))
+}
+
+/// They hold for the task's check and its later attempts too.
+fn allowed_by_people(run: &Run) -> BTreeSet<String> {
+    files::read_json(&allowed_file(run)).ok().flatten().unwrap_or_default()
+}
+
+fn keep_allowed(run: &Run, name: String) -> Result<(), String> {
+    static WRITING: Mutex<()> = Mutex::new(());
+    let _turn = lock(&WRITING);
+    for old in files::older_than(&run.runner.state.allowed_hosts(), KEEP_ALLOWED_FOR) {
+        std::fs::remove_file(&old).map_err(files::failure("remove", &old))?;
+    }
+    let mut allowed = allowed_by_people(run);
+    allowed.insert(name);
+    files::write_json(&allowed_file(run), &allowed)
+}

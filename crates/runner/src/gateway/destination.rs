@@ -1,0 +1,137 @@
+//! Where a child wants to connect, and which addresses a name may lead to.
+
+use std::fmt;
+use std::net::IpAddr;
+
+use fencepost_domain::egress::{self, HostPattern};
+use url::Host;
+
+use crate::config::{HostRule, WEB_PORTS};
+
+/// DNS has no longer names.
+const NAME_BYTES: usize = 253;
+/// The services for a cloud machine's credentials that are not link-local: AWS's and Google's over IPv6, Alibaba's and Azure's.
+const METADATA: [&str; 4] = ["fd00:ec2::254", "fd20:ce::254", "100.100.100.200", "168.63.129.16"];
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(super) struct Destination {
+    pub host: Host,
+    pub port: u16,
+}
+
+impl Destination {
+    /// `None` unless it is one plain name or address.
+    pub fn new(host: &str, port: u16) -> Option<Self> {
+        let pattern: HostPattern = Some(host).filter(|host| host.len() <= NAME_BYTES)?.parse().ok()?;
+        Some(Self { host: pattern.only_host()?.clone(), port })
+    }
+
+    /// The entry of `network` that would allow it.
+    pub fn as_rule(&self) -> String {
+        if WEB_PORTS.contains(&self.port) && self.place() == Place::Elsewhere {
+            self.host.to_string()
+        } else {
+            self.to_string()
+        }
+    }
+
+    /// As far as its spelling shows.
+    pub fn place(&self) -> Place {
+        Place::of_host(&self.host)
+    }
+
+    /// How near this rule lets it be, if the rule covers it. Whoever controls a name can point it anywhere, so a name
+    /// leads to this machine only if the rule gives it whole and with its port, and never to a link-local address.
+    pub fn allowed_by(&self, rule: &HostRule) -> Option<Place> {
+        let host = match &self.host {
+            Host::Domain(name) => Host::Domain(name.as_str()),
+            Host::Ipv4(address) => Host::Ipv4(*address),
+            Host::Ipv6(address) => Host::Ipv6(*address),
+        };
+        rule.matches(&host, self.port).then(|| match rule.pattern.only_host() {
+            Some(Host::Domain(_)) if rule.port.is_some() => Place::ThisMachine,
+            Some(Host::Domain(_)) | None => Place::Elsewhere,
+            Some(address) => Place::of_host(address),
+        })
+    }
+}
+
+impl fmt::Display for Destination {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(formatter, "{}:{}", self.host, self.port)
+    }
+}
+
+/// Each needs more trust than the one before.
+#[derive(Clone, Copy, Debug, PartialEq, PartialOrd)]
+pub(super) enum Place {
+    Elsewhere,
+    ThisMachine,
+    LinkLocal,
+}
+
+impl Place {
+    fn of_host(host: &Host) -> Self {
+        match host {
+            Host::Domain(name) if name == "localhost" || name.ends_with(".localhost") => Self::ThisMachine,
+            Host::Domain(name) if name == "metadata.google.internal" => Self::LinkLocal,
+            Host::Domain(_) => Self::Elsewhere,
+            Host::Ipv4(address) => Self::of((*address).into()),
+            Host::Ipv6(address) => Self::of((*address).into()),
+        }
+    }
+
+    pub fn of(address: IpAddr) -> Self {
+        match egress::unwrapped(address) {
+            address if METADATA.iter().any(|known| known.parse() == Ok(address)) => Self::LinkLocal,
+            IpAddr::V4(address) if address.is_link_local() => Self::LinkLocal,
+            IpAddr::V6(address) if address.is_unicast_link_local() => Self::LinkLocal,
+            // Linux takes an address of no host for its own.
+            address if address.is_loopback() || address.is_unspecified() => Self::ThisMachine,
+            _ => Self::Elsewhere,
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn no_spelling_passes_this_machine_or_its_link_off_as_elsewhere() {
+        let place = |host| Destination::new(host, 80).map(|destination| destination.place());
+        for (hosts, expected) in [
+            (
+                "127.0.0.1 127.9.9.9 0.0.0.0 [::1] [::] [::ffff:127.0.0.1] LOCALHOST. a.localhost",
+                Some(Place::ThisMachine),
+            ),
+            (
+                "169.254.169.254 [fe80::1] [::ffff:a9fe:a9fe] [64:ff9b::a9fe:a9fe] [fd00:ec2::254] 100.100.100.200",
+                Some(Place::LinkLocal),
+            ),
+            ("10.1.2.3 192.168.0.9 [fd00::7] mirror.corp localhost.example.com", Some(Place::Elsewhere)),
+            ("127.1 2130706433 0x7f.0.0.1 0177.0.0.1 ①②⑦.0.0.1 *.example.com a;b a..b", None),
+        ] {
+            hosts.split(' ').for_each(|host| assert_eq!(place(host), expected, "{host}"));
+        }
+        assert_eq!(place(&"a.".repeat(200)), None);
+    }
+
+    #[test]
+    fn only_a_rule_that_says_so_leads_to_this_machine_or_its_link() {
+        for (rule, host, port, expected) in [
+            ("*.example.com:8080", "a.example.com", 8080, Some(Place::Elsewhere)),
+            ("git.corp", "git.corp", 443, Some(Place::Elsewhere)),
+            ("git.corp:3000", "git.corp", 3000, Some(Place::ThisMachine)),
+            ("127.0.0.1:3000", "127.0.0.1", 3000, Some(Place::ThisMachine)),
+            ("127.0.0.1:3000", "127.0.0.1", 3001, None),
+            ("169.254.10.10", "169.254.10.10", 80, Some(Place::LinkLocal)),
+        ] {
+            assert_eq!(
+                Destination::new(host, port).unwrap().allowed_by(&rule.parse().unwrap()),
+                expected,
+                "{rule}"
+            );
+        }
+    }
+}

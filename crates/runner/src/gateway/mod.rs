@@ -1,0 +1,218 @@
+//! A child's way out: one port, at which the runner is both its proxy and the broker of its model calls. A gateway lasts
+//! as long as its child, and is cut at once when the lease is lost.
+
+mod access;
+mod destination;
+mod proxy;
+
+use std::collections::BTreeMap;
+use std::convert::Infallible;
+use std::io;
+use std::net::{Ipv4Addr, SocketAddr};
+use std::sync::Arc;
+use std::time::Duration;
+
+use access::Access;
+use bytes::Bytes;
+use destination::Destination;
+use http::{Request, Response, StatusCode};
+use http_body_util::combinators::BoxBody;
+use http_body_util::{BodyExt, Full};
+use hyper::body::Incoming;
+use hyper::server::conn::http1;
+use hyper::service::service_fn;
+use hyper_util::rt::TokioIo;
+pub(crate) use proxy::remove_hop_headers;
+use tokio::net::{TcpListener, TcpStream};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, oneshot};
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
+use uuid::Uuid;
+
+use crate::broker::Broker;
+use crate::config::{GATEWAY, HostRule};
+use crate::process::{Launch, OwnNetwork};
+use crate::run::Run;
+
+/// More wait their turn, so that a child cannot use up the runner's open files.
+const MAX_CONNECTIONS: usize = 512;
+const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
+/// Yarn reads only its own.
+const PROXY_VARIABLES: [&str; 6] =
+    ["HTTP_PROXY", "HTTPS_PROXY", "http_proxy", "https_proxy", "YARN_HTTP_PROXY", "YARN_HTTPS_PROXY"];
+const OWN_HOSTS: &str = "localhost,.localhost,127.0.0.1,::1,0.0.0.0";
+
+pub(crate) type Body = BoxBody<Bytes, io::Error>;
+
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Child {
+    /// The check of a commit that no agent wrote. It may reach out, and opens the hosts that it uses to the others.
+    TrustedCheck,
+    Check,
+    Agent,
+}
+
+/// Dropping it cuts every connection.
+pub(crate) struct Gateway(Arc<Shared>);
+
+struct Shared {
+    access: Access,
+    broker: Option<Broker>,
+    /// A child that shares the runner's network has no use for a proxy, and other users could reach it.
+    is_proxy: bool,
+    slots: Arc<Semaphore>,
+    tasks: Tasks,
+}
+
+/// One of a child's connections.
+#[derive(Clone)]
+struct Slot {
+    _permit: Arc<OwnedSemaphorePermit>,
+}
+
+/// Work that ends with a gateway.
+#[derive(Clone)]
+pub(crate) struct Tasks {
+    tracker: TaskTracker,
+    closed: CancellationToken,
+}
+
+impl Tasks {
+    pub fn spawn(&self, work: impl Future<Output: Send> + Send + 'static) {
+        let closed = self.closed.clone();
+        self.tracker.spawn(async move { drop(closed.run_until_cancelled(work).await) });
+    }
+}
+
+impl Gateway {
+    /// Gives the child a network of its own if the run is confined, and the agent placeholders for its keys.
+    pub fn open(run: &Arc<Run>, child: Child, launch: &mut Launch) -> Result<Self, String> {
+        let rules = run.network_rules(child)?;
+        let forwards: BTreeMap<SocketAddr, Destination> = (rules.iter().flatten())
+            .filter_map(|rule: &HostRule| {
+                let address = rule.loopback()?;
+                Some((address, Destination { host: rule.pattern.only_host()?.clone(), port: address.port() }))
+            })
+            .collect();
+        let tasks = Tasks { tracker: run.connections.clone(), closed: CancellationToken::new() };
+        let broker = if child == Child::Agent { Broker::new(run, tasks.clone())? } else { None };
+        let shared = Arc::new(Shared {
+            is_proxy: rules.is_some(),
+            access: Access::new(run, child, rules.unwrap_or_default()),
+            broker,
+            slots: Arc::new(Semaphore::new(MAX_CONNECTIONS)),
+            tasks,
+        });
+
+        let (sender, listeners) = oneshot::channel();
+        let mut address = GATEWAY;
+        if shared.is_proxy {
+            launch.terms.network = Some(OwnNetwork {
+                listen: [GATEWAY].into_iter().chain(forwards.keys().copied()).collect(),
+                handover: format!("fencepost-{}", Uuid::new_v4()),
+                refuses_unix_sockets: run.runner.containment.refuses_unix_sockets,
+            });
+            launch.listeners = Some(sender);
+            name_the_proxy(launch);
+        } else if shared.broker.is_some() {
+            let failure = |error| format!("cannot listen for the agent's model calls: {error}");
+            let listener = std::net::TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).map_err(failure)?;
+            address = listener.local_addr().map_err(failure)?;
+            let _ = sender.send(vec![listener]);
+        }
+        shared.broker.iter().for_each(|broker| broker.introduce(address, launch));
+
+        let serving = shared.clone();
+        shared.spawn(async move {
+            let destinations = [None].into_iter().chain(forwards.into_values().map(Some));
+            for (listener, destination) in listeners.await.unwrap_or_default().into_iter().zip(destinations) {
+                serving.spawn(accept(serving.clone(), listener, destination));
+            }
+        });
+        Ok(Self(shared))
+    }
+
+    /// Waits until the calls that were cut off have been charged. The error says why the broker had to refuse the agent.
+    pub async fn close(self) -> Result<(), String> {
+        self.0.tasks.closed.cancel();
+        self.0.tasks.tracker.wait().await;
+        self.0.broker.as_ref().and_then(Broker::fault).map_or(Ok(()), Err)
+    }
+}
+
+impl Drop for Gateway {
+    fn drop(&mut self) {
+        self.0.tasks.closed.cancel();
+    }
+}
+
+impl Shared {
+    fn spawn(&self, work: impl Future<Output: Send> + Send + 'static) {
+        self.tasks.spawn(work);
+    }
+
+    async fn answer(self: &Arc<Self>, request: Request<Incoming>) -> Response<Body> {
+        // Some programs ask the proxy even for the hosts in `NO_PROXY`.
+        let is_for_broker =
+            request.uri().authority().is_none_or(|authority| *authority == *GATEWAY.to_string());
+        match &self.broker {
+            Some(broker) if is_for_broker => broker.serve(request).await,
+            _ if self.is_proxy => proxy::serve(self, request).await,
+            _ => text_reply(StatusCode::NOT_FOUND, "This is no proxy"),
+        }
+    }
+}
+
+fn name_the_proxy(launch: &mut Launch) {
+    let environment = &mut launch.environment;
+    environment.retain(|name, _| !name.eq_ignore_ascii_case("all_proxy"));
+    environment.extend(PROXY_VARIABLES.map(|name| (name.into(), format!("http://{GATEWAY}").into())));
+    environment.extend(["NO_PROXY", "no_proxy"].map(|name| (name.into(), OWN_HOSTS.into())));
+    // Node's own `fetch` reads the variables only if it is told to, and the JVM never does.
+    environment.entry("NODE_USE_ENV_PROXY".into()).or_insert("1".into());
+    let java = environment.entry("JAVA_TOOL_OPTIONS".into()).or_default();
+    for scheme in ["http", "https"] {
+        java.push(format!(" -D{scheme}.proxyHost={} -D{scheme}.proxyPort={}", GATEWAY.ip(), GATEWAY.port()));
+    }
+}
+
+/// With a destination, the listener stands for a port of the runner's machine.
+async fn accept(
+    shared: Arc<Shared>,
+    listener: std::net::TcpListener,
+    destination: Option<Destination>,
+) -> io::Result<()> {
+    listener.set_nonblocking(true)?;
+    let listener = TcpListener::from_std(listener)?;
+    while let Ok(permit) = shared.slots.clone().acquire_owned().await {
+        match listener.accept().await {
+            Ok((stream, _)) => shared.spawn(serve(
+                shared.clone(),
+                stream,
+                destination.clone(),
+                Slot { _permit: permit.into() },
+            )),
+            Err(_) => tokio::time::sleep(ACCEPT_PAUSE).await,
+        }
+    }
+    Ok(())
+}
+
+async fn serve(shared: Arc<Shared>, stream: TcpStream, destination: Option<Destination>, slot: Slot) {
+    let _ = stream.set_nodelay(true);
+    if let Some(destination) = destination {
+        return proxy::forward(&shared, stream, &destination).await;
+    }
+    let service = service_fn(move |mut request: Request<Incoming>| {
+        request.extensions_mut().insert(slot.clone());
+        let shared = shared.clone();
+        async move { Ok::<_, Infallible>(shared.answer(request).await) }
+    });
+    let _ = http1::Builder::new().serve_connection(TokioIo::new(stream), service).with_upgrades().await;
+}
+
+pub(crate) fn text_reply(status: StatusCode, text: impl Into<Bytes>) -> Response<Body> {
+    let mut reply = Response::new(Full::new(text.into()).map_err(|never| match never {}).boxed());
+    *reply.status_mut() = status;
+    reply
+}

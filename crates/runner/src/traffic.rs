@@ -1,0 +1,81 @@
+//! What has passed through the proxy and the broker in one attempt. It is part of what the runner observed.
+
+use std::collections::BTreeSet;
+
+use fencepost_wire::Usage;
+use serde::{Deserialize, Serialize};
+
+/// So that `observed` stays within its limit, however many names an agent makes up.
+const HOST_LIST_BYTES: usize = 4_000;
+const MAX_MODELS: usize = 20;
+const OTHER_MODELS: &str = "others";
+/// The server refuses more, and with it the heartbeat.
+pub(crate) const MAX_FIGURE: u64 = 1_000_000_000_000;
+
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct Traffic {
+    pub hosts_reached: BTreeSet<String>,
+    pub hosts_refused: BTreeSet<String>,
+    /// A list of hosts was full, and lacks some.
+    pub hosts_truncated: bool,
+    pub models: Vec<ModelUse>,
+}
+
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct ModelUse {
+    pub name: String,
+    pub calls: u64,
+    pub input_tokens: u64,
+    pub output_tokens: u64,
+    /// Null if the model has no price.
+    pub cost_micros: Option<u64>,
+}
+
+impl Traffic {
+    pub fn note_reached(&mut self, host: String) {
+        self.hosts_truncated |= !add(&mut self.hosts_reached, host);
+    }
+
+    /// Returns whether the list had it already.
+    pub fn note_refused(&mut self, host: String) -> bool {
+        let was_listed = self.hosts_refused.contains(&host);
+        self.hosts_truncated |= !add(&mut self.hosts_refused, host);
+        was_listed
+    }
+
+    pub fn model(&mut self, name: &str) -> &mut ModelUse {
+        let is_listed = self.models.iter().any(|model| model.name == name);
+        let name = if is_listed || self.models.len() < MAX_MODELS { name } else { OTHER_MODELS };
+        let place = self.models.iter().position(|model| model.name == name).unwrap_or_else(|| {
+            self.models.push(ModelUse { name: name.into(), ..ModelUse::default() });
+            self.models.len() - 1
+        });
+        &mut self.models[place]
+    }
+
+    /// `None` until the broker has counted a call.
+    pub fn usage(&self) -> Option<Usage> {
+        let total = |figure: fn(&ModelUse) -> Option<u64>| {
+            self.models
+                .iter()
+                .filter_map(figure)
+                .reduce(u64::saturating_add)
+                .map(|total| total.min(MAX_FIGURE))
+        };
+        (!self.models.is_empty()).then(|| Usage {
+            input_tokens: total(|model| Some(model.input_tokens)),
+            output_tokens: total(|model| Some(model.output_tokens)),
+            cost_micros: total(|model| model.cost_micros),
+        })
+    }
+}
+
+/// Returns whether the list now has it.
+fn add(list: &mut BTreeSet<String>, host: String) -> bool {
+    if list.iter().chain([&host]).map(|name| name.len() + 3).sum::<usize>() > HOST_LIST_BYTES {
+        return list.contains(&host);
+    }
+    list.insert(host);
+    true
+}
