@@ -33,7 +33,7 @@ state_dir = "state-${sandbox}"
 concurrency = 2
 repositories.shop = {url = "shop", check = ["true"]}
 agents.bare-${sandbox} = {driver = "command", command = ["true"], secret_env = ["ANTHROPIC_API_KEY"], broker = true}
-agents.coding-${sandbox} = {driver = "command", command = ["touch", "new"], secret_env = ["ANTHROPIC_API_KEY"], broker = true, repositories = ["shop"]}
+agents.coding-${sandbox} = {driver = "command", command = ["cp", "f1", "f2"], secret_env = ["ANTHROPIC_API_KEY"], broker = true, repositories = ["shop"]}
 `;
 
 const server = await Server.start();

@@ -87,9 +87,12 @@ impl<'a> Checkout<'a> {
         output(launch, &[])
             .await
             .map_err(|why| Failure::for_good(format!("the diff does not apply to {commit}: {why}")))?;
-        let tree = self.git.text(&["write-tree"]).await?;
-        let names =
-            output(self.git.launch(&["diff-tree", "-r", "-z", "--name-only", commit, &tree]), &[]).await?;
+        let tree = self.git.housekeep(&["write-tree"]).await?;
+        let names = output(
+            self.git.launch_housekeeping(&["diff-tree", "-r", "-z", "--name-only", commit, &tree]),
+            &[],
+        )
+        .await?;
         let names = names.split(|byte| *byte == 0).filter(|name| !name.is_empty());
         Ok((tree, names.map(|name| String::from_utf8_lossy(name).into()).collect()))
     }

@@ -11,6 +11,7 @@ use super::checkout::BASE_LINE;
 use super::{Git, Source, output, text};
 use crate::config::Driver;
 use crate::files;
+use crate::process::Launch;
 use crate::report::Failure;
 
 impl Source<'_> {
@@ -35,7 +36,7 @@ impl Source<'_> {
             git.restore_agent_settings(&self.commit).await?;
         }
         git.restore_untouched(&self.commit).await?;
-        let tree = git.text(&["write-tree"]).await?;
+        let tree = git.housekeep(&["write-tree"]).await?;
         let flags = [
             "diff-tree",
             "--patch",
@@ -48,15 +49,14 @@ impl Source<'_> {
     }
 }
 
-impl Git<'_> {
-    async fn records(&self, arguments: &[&str]) -> Result<Vec<Vec<u8>>, String> {
-        let listed = output(self.launch(arguments), &[]).await?;
-        Ok(listed.split(|byte| *byte == 0).filter(|record| !record.is_empty()).map(Vec::from).collect())
-    }
+async fn records(launch: Launch) -> Result<Vec<Vec<u8>>, String> {
+    let listed = output(launch, &[]).await?;
+    Ok(listed.split(|byte| *byte == 0).filter(|record| !record.is_empty()).map(Vec::from).collect())
+}
 
+impl Git<'_> {
     async fn check_submodules(&self, folder: &Path) -> Result<(), Failure> {
-        for entry in self
-            .records(&["ls-files", "--stage", "-z"])
+        for entry in records(self.launch_housekeeping(&["ls-files", "--stage", "-z"]))
             .await?
             .iter()
             .filter(|entry| entry.starts_with(b"160000"))
@@ -80,7 +80,8 @@ impl Git<'_> {
     /// Scaffolding tools run `git init`. Git would record such a folder as a commit that nobody has, and not its files.
     async fn flatten_repositories(&self, folder: &Path) -> Result<(), String> {
         loop {
-            let mut nested = self.records(&["ls-files", "--others", "--exclude-standard", "-z"]).await?;
+            let mut nested =
+                records(self.launch(&["ls-files", "--others", "--exclude-standard", "-z"])).await?;
             nested.retain(|name| name.ends_with(b"/"));
             if nested.is_empty() {
                 return Ok(());
@@ -95,7 +96,9 @@ impl Git<'_> {
 
     /// Git mends the line ends of files that were committed against their attributes, even if nobody touched them.
     async fn restore_untouched(&self, commit: &str) -> Result<(), String> {
-        let changes = self.records(&["diff-index", "--cached", "--diff-filter=M", "-z", commit]).await?;
+        let changes =
+            records(self.launch_housekeeping(&["diff-index", "--cached", "--diff-filter=M", "-z", commit]))
+                .await?;
         let (mut paths, mut entries) = (Vec::new(), Vec::new());
         for [change, path] in changes.as_chunks().0 {
             let change = text(change);
@@ -113,6 +116,9 @@ impl Git<'_> {
             text(&output(self.launch(&["hash-object", "--no-filters", "--stdin-paths"]), &paths).await?);
         let untouched = entries.into_iter().zip(now.lines()).filter(|((blob, _), now)| blob == now);
         let entries: Vec<_> = untouched.flat_map(|((_, entry), _)| entry).collect();
-        output(self.launch(&["update-index", "-z", "--index-info"]), &entries).await.map(drop)
+        if !entries.is_empty() {
+            output(self.launch(&["update-index", "-z", "--index-info"]), &entries).await?;
+        }
+        Ok(())
     }
 }

@@ -60,9 +60,15 @@ impl Rules {
         if children.is_empty() {
             return self.allow(path, access);
         }
-        children.extend(fs::read_dir(path).into_iter().flatten().flatten().map(|entry| entry.path()));
+        children.retain(|child| !child.is_symlink());
         // What a link leads to is allowed or not where it really is.
-        children.retain(|child| !self.hidden.contains(child) && !child.is_symlink());
+        let entries = fs::read_dir(path).into_iter().flatten().flatten();
+        children.extend(
+            entries
+                .filter(|entry| entry.file_type().is_ok_and(|kind| !kind.is_symlink()))
+                .map(|entry| entry.path()),
+        );
+        children.retain(|child| !self.hidden.contains(child));
         children.iter().try_for_each(|child| self.allow_unhidden(child, access))
     }
 
