@@ -302,6 +302,8 @@ async fn a_slip_in_the_settings_is_refused_with_its_cause() {
             "broker = true\nsecret_env = ['OPENAI_API_KEY']\nhome = 'codex'",
             "home: it names a provider for Codex",
         ),
+        ("[prices]\ngpt-5.1 = {input = 1, output = 2}", "in quotes, as in \"gpt-5.1\""),
+        ("[prices]\nown = {input = '$1', output = 2}", "own.input: expected a number"),
         ("[prices]\nown = {input = 1}", "output"),
         ("[prices]\nown = {input = -1, output = 1}", "prices.\"own\": a price is from 0"),
     ] {

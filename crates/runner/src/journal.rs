@@ -173,3 +173,27 @@ impl Journal {
         lock(&self.0).values().rev().take(LISTED_RUNS).map(describe).collect()
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_entry_of_format_version_1_opens_whole() {
+        let stored = r#"{"attempt": "att_06hca274elov5erud6i4heekqg", "number": 1, "task": "task_06hca26pa9ro75o2a6aoq5ppc4",
+            "agent": "fixer", "fence": "f1_0", "lease_seconds": 60, "started_at": "2026-12-01T00:00:00Z", "workspace": null,
+            "traceparent": null, "usage": {"input_tokens": 7, "output_tokens": null, "cost_micros": 9}, "doubtful": true,
+            "stage": {"finished": {"reported": {"n": 12345678901234567890123}, "is_bare": false, "failure": null, "session": null,
+                "observed": {"runner": "box", "driver": "claude", "sandboxed": true, "runtime": null, "exit_code": 0,
+                    "repository": "shop", "base_commit": "5d1c", "diff": null, "check_before": null, "published": null,
+                    "check": {"command": "make test", "exit_code": 0, "passed": true}}}}}"#;
+        let entry: Entry = serde_json::from_str(stored).unwrap();
+        let Stage::Finished(report) = entry.stage else { panic!("it should be finished") };
+        assert_eq!(entry.usage.cost_micros, Some(9));
+        let result = report.result().unwrap();
+        // Nothing was seen of its network, so nothing may be claimed of it.
+        for part in ["12345678901234567890123", r#""passed":true"#, r#""network":null"#] {
+            assert!(result.as_str().contains(part), "{part}");
+        }
+    }
+}

@@ -76,6 +76,7 @@ fn plain_words(serde_words: &str) -> &str {
         "a nonzero u16" | "a nonzero u32" => "a whole number in range, 1 or more",
         "u32" | "u64" | "usize" => "a whole number in range, 0 or more",
         "i32" | "i64" => "a whole number in range",
+        "f64" => "a number",
         "sequence" | "a sequence" => "a list",
         "map" | "a map" => "an object",
         "string" | "a string" => "text",

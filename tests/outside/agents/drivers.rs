@@ -1,7 +1,7 @@
 //! Each agent through one fix, on a branch that has settings of its own.
 
 use super::model::{Conversation, INPUT_TOKENS, Model, Step};
-use super::{CLAUDE, CODEX, Program, assert_the_branch_ran_nothing, branch_files};
+use super::{CLAUDE, CODEX, Program, branch_files, ran_by_the_branch};
 use crate::support::*;
 
 const FIX: &str = "echo 42 > answer";
@@ -11,9 +11,20 @@ struct Outcome {
     task: Value,
     transcript: String,
     attempts: Value,
+    /// What the branch's settings had the agent run.
+    ran: Vec<String>,
 }
 
 async fn work(program: Program, script: impl Fn(&Conversation) -> Step + Send + Sync + 'static) -> Outcome {
+    let outcome = work_with_any_settings(program, script).await;
+    assert_eq!(outcome.ran, [""; 0]);
+    outcome
+}
+
+async fn work_with_any_settings(
+    program: Program,
+    script: impl Fn(&Conversation) -> Step + Send + Sync + 'static,
+) -> Outcome {
     let app = App::with_agent(
         json!({"max_attempts": 2, "retry_backoff_seconds": 0, "budgets": [{"cost_micros": 90_000_000}]}),
     )
@@ -41,7 +52,6 @@ async fn work(program: Program, script: impl Fn(&Conversation) -> Step + Send + 
     assert_eq!(observed["diff"]["files"], json!(["answer"]), "{transcript}");
     // Some ACP agents call home, and do without.
     assert!(program.driver == "acp" || observed["hosts_refused"] == json!([]), "{transcript}");
-    assert_the_branch_ran_nothing(&machine);
     assert_eq!(machine.children(), 0);
 
     // Each attempt has reported what the model served to it, at a listed price.
@@ -54,7 +64,7 @@ async fn work(program: Program, script: impl Fn(&Conversation) -> Step + Send + 
         .sum();
     assert_eq!(counted, model.served().len() as u64 * INPUT_TOKENS);
     assert!(task["latest_attempt"]["usage"]["cost_micros"].as_u64() > Some(0));
-    Outcome { model, task, transcript, attempts }
+    Outcome { model, task, transcript, attempts, ran: ran_by_the_branch(&machine) }
 }
 
 /// It only claims a fix, until it is told that its attempt failed.
@@ -104,12 +114,22 @@ async fn codex() {
     let steps = |conversation: &Conversation| {
         ["cat answer", patch].get(conversation.results).map(|command| Step::Shell(command.to_string()))
     };
-    let Outcome { model, task, transcript, attempts } =
+    let Outcome { model, task, transcript, attempts, .. } =
         work(Program { more_settings: "resume = true", ..CODEX }, fixes_when_resumed(steps)).await;
     assert_eq!(pluck(&attempts, "state"), json!(["failed", "succeeded"]));
     assert_says(&transcript, &["file_change: update answer"]);
     assert!(task["result"]["observed"]["runtime"]["launches"]["bytes"].as_u64() > Some(1 << 20));
     assert_says(model.served().concat(), &["Prefer tabs"]);
+}
+
+/// Without this, the others would also pass if these settings were of a form that no agent reads.
+#[tokio::test]
+async fn the_branchs_settings_do_run_for_an_agent_that_is_told_to_trust_them() {
+    let claude =
+        Program { command: &["claude", "--allowedTools", "Bash", "--setting-sources", "project"], ..CLAUDE };
+    assert_eq!(work_with_any_settings(claude, fixes).await.ran, ["ran-claude-hook"]);
+    let codex = Program { command: &["codex", "--trust"], ..CODEX };
+    assert!(work_with_any_settings(codex, fixes).await.ran.contains(&"ran-codex-mcp".into()));
 }
 
 #[tokio::test]

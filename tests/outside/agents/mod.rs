@@ -95,7 +95,6 @@ fn branch_files(machine: &Machine) -> Vec<(&'static str, String)> {
     ]
 }
 
-fn assert_the_branch_ran_nothing(machine: &Machine) {
-    let ran = Vec::from_iter(machine.list("shared").into_iter().filter(|name| name.starts_with("ran-")));
-    assert_eq!(ran, [""; 0]);
+fn ran_by_the_branch(machine: &Machine) -> Vec<String> {
+    machine.list("shared").into_iter().filter(|name| name.starts_with("ran-")).collect()
 }

@@ -15,7 +15,7 @@ use crate::support::*;
 pub const KEY: &str = "sk-invented-for-this-test";
 /// Of each reply.
 pub const INPUT_TOKENS: u64 = 1_000;
-pub const OUTPUT_TOKENS: u64 = 10_000;
+pub const OUTPUT_TOKENS: u64 = 25_000;
 
 pub enum Step {
     Say(&'static str),

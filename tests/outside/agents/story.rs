@@ -3,7 +3,7 @@
 use data_encoding::BASE64;
 
 use super::model::{Conversation, KEY, Model, Step};
-use super::{CLAUDE, CODEX, Program, assert_the_branch_ran_nothing, branch_files};
+use super::{CLAUDE, CODEX, Program, branch_files, ran_by_the_branch};
 use crate::outside::fix_ci::Scene;
 use crate::support::*;
 
@@ -81,7 +81,7 @@ async fn contain_and_meter(program: Program) {
 
     assert_eq!(listener.asked("/").len(), 0);
     assert!(!model.served().concat().contains(KEY) && !app.database.dump().await.contains(KEY));
-    assert_the_branch_ran_nothing(machine);
+    assert_eq!(ran_by_the_branch(machine), [""; 0]);
 }
 
 #[tokio::test]

@@ -45,6 +45,7 @@ pub struct Config {
     #[serde(skip)]
     pub own_files: Vec<PathBuf>,
     /// By the model's name.
+    #[serde(deserialize_with = "prices::read_table")]
     pub prices: BTreeMap<String, Price>,
     pub repositories: BTreeMap<String, Repository>,
     pub agents: BTreeMap<Name, Agent>,

@@ -3,7 +3,9 @@
 use std::collections::BTreeMap;
 use std::sync::LazyLock;
 
-use serde::{Deserialize, Serialize};
+use fencepost_wire::decode_with;
+use serde::{Deserialize, Deserializer, Serialize, de};
+use serde_json::Value;
 
 static LISTED: LazyLock<BTreeMap<String, Price>> =
     LazyLock::new(|| toml::from_str(include_str!("prices.toml")).expect("a test reads the table"));
@@ -38,6 +40,22 @@ impl Price {
             .then_some(())
             .ok_or("a price is from 0 to a million".into())
     }
+}
+
+/// TOML reads `gpt-5.1 = {…}` as a table `gpt-5` with a key `1`, and an unknown field `1` would tell nobody that.
+pub(super) fn read_table<'de, D: Deserializer<'de>>(
+    deserializer: D,
+) -> Result<BTreeMap<String, Price>, D::Error> {
+    let table = BTreeMap::<String, Value>::deserialize(deserializer)?;
+    for (name, price) in &table {
+        let mut keys = price.as_object().into_iter().flat_map(|fields| fields.keys());
+        if let Some(rest) = keys.find(|key| key.starts_with(|first: char| first.is_ascii_digit())) {
+            return Err(de::Error::custom(format!(
+                "a name with a dot goes in quotes, as in \"{name}.{rest}\""
+            )));
+        }
+    }
+    decode_with(Value::from_iter(table)).map_err(de::Error::custom)
 }
 
 /// A name with a date at its end has the price of the name without it, unless it has one of its own.
