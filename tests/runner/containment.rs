@@ -76,6 +76,20 @@ async fn landlock_confines_writes_and_hides_credentials_unless_it_is_off() {
 }
 
 #[tokio::test]
+async fn shared_memory_is_a_childs_own() {
+    let app = App::with_agent(json!({})).await;
+    let others = tempfile::NamedTempFile::new_in("/dev/shm").unwrap();
+    let own = others.path().with_extension("own");
+    let script = format!("note \"[$(ls -A /dev/shm)]\"; echo a > {0} && note $(cat {0})", own.display());
+    let machine = Machine::new(&app).await.with_script("check = 'never'", &script);
+    let _runner = machine.start();
+    for _ in 0..2 {
+        app.until_state(&app.create(machine.workspace()).await, "succeeded").await;
+    }
+    assert_eq!((machine.notes().as_str(), own.exists()), ("[] a [] a", false));
+}
+
+#[tokio::test]
 async fn a_tree_over_its_limits_is_ended() {
     let app = App::with_agent(json!({"max_attempts": 1})).await;
     let machine =

@@ -30,6 +30,7 @@ mod run;
 mod skills;
 mod state;
 mod traffic;
+mod usage;
 mod work;
 
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};

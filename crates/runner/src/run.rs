@@ -3,17 +3,16 @@
 use std::env;
 use std::ffi::OsString;
 use std::path::PathBuf;
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::atomic::AtomicUsize;
 use std::sync::{Arc, Mutex, OnceLock};
 
 use fencepost_client::Client;
 use fencepost_telemetry::{Span, SpanKind};
-use fencepost_wire::{AttemptId, BudgetLeft, Json, LogKind, Name, TaskId, Usage};
+use fencepost_wire::{AttemptId, Name, TaskId};
 use tokio::task::block_in_place;
 use tokio_util::task::TaskTracker;
 
-use crate::config::{Agent, HostRule, Network};
-use crate::gateway::Child;
+use crate::config::Agent;
 use crate::journal::{Entry, Stage};
 use crate::lease::Renewals;
 use crate::log::Log;
@@ -92,6 +91,11 @@ impl Run {
         lock(&self.entry).clone()
     }
 
+    /// Reads a part of the run's entry, without copying the rest.
+    pub fn read<T>(&self, part: impl FnOnce(&Entry) -> T) -> T {
+        part(&lock(&self.entry))
+    }
+
     /// Changes the run's entry. The journal gets the change with the next stage.
     pub fn update<T>(&self, change: impl FnOnce(&mut Entry) -> T) -> T {
         change(&mut lock(&self.entry))
@@ -115,78 +119,6 @@ impl Run {
     /// For heartbeats, so that an attempt which is cut off still shows what it reached and called.
     pub fn observed_so_far(&self) -> Option<Observed> {
         Some(Observed { traffic: lock(&self.entry).traffic.clone(), ..self.at_start.get()?.clone() })
-    }
-
-    pub fn usage(&self) -> Option<Usage> {
-        let entry = lock(&self.entry);
-        let Some(mut counted) = entry.traffic.usage() else {
-            return Some(entry.usage).filter(|usage| *usage != Usage::default());
-        };
-        // The agent may know a price that the runner lacks, as behind a gateway that renames models.
-        if entry.traffic.models.iter().any(|model| model.cost_micros.is_none()) {
-            counted.cost_micros = counted.cost_micros.max(entry.usage.cost_micros);
-        }
-        Some(counted)
-    }
-
-    /// A call that has passed a cap midway is let finish, since the server takes no usage once it has ended the attempt.
-    pub fn usage_to_report(&self) -> Option<Usage> {
-        let usage = self.usage()?;
-        let is_midway = self.open_calls.load(Ordering::SeqCst) > 0;
-        (!is_midway || !self.renewals.budget_left(usage).is_spent()).then_some(usage)
-    }
-
-    /// Takes the agent's own count.
-    pub fn hear_usage(&self, usage: Usage) {
-        let before = self.usage();
-        self.update(|entry| entry.usage = usage);
-        if self.usage() != before {
-            self.log_usage();
-        }
-    }
-
-    pub fn log_usage(&self) {
-        let usage = self.usage().unwrap_or_default();
-        let named = [
-            (usage.input_tokens, "tokens in"),
-            (usage.output_tokens, "tokens out"),
-            (usage.cost_micros, "cost_micros"),
-        ];
-        let parts =
-            Vec::from_iter(named.iter().filter_map(|(figure, name)| Some(format!("{} {name}", (*figure)?))));
-        self.log.write(LogKind::Usage, &parts.join(", "), Some(Json::of(&usage)));
-    }
-
-    pub fn budget_left(&self) -> BudgetLeft {
-        self.renewals.budget_left(self.usage().unwrap_or_default())
-    }
-
-    pub fn has_learnt(&self, host: &str) -> bool {
-        lock(&self.entry).learnt_hosts.contains(host)
-    }
-
-    /// The hosts that the file opens to a child. `None` if it shares the runner's network.
-    pub fn network_rules(&self, child: Child) -> Result<Option<Vec<HostRule>>, String> {
-        let agent = self.settings()?;
-        let repository = lock(&self.entry)
-            .workspace
-            .as_ref()
-            .and_then(|workspace| self.runner.config.repositories.get(&workspace.repository));
-        let networks =
-            Vec::from_iter(agent.network.iter().chain(repository.map(|repository| &repository.network)));
-        if !self.runner.containment.owns_network || networks.iter().any(|network| network.is_open()) {
-            return Ok(None);
-        }
-        let tool_servers = agent.tool_servers.values().filter(|_| child == Child::Agent);
-        let of_tools = tool_servers
-            .flat_map(|server| [&server.url, &server.schemapin])
-            .flatten()
-            .filter_map(|url| HostRule::for_url(url));
-        Ok(Some(networks.into_iter().flat_map(Network::rules).cloned().chain(of_tools).collect()))
-    }
-
-    pub fn is_confined(&self) -> bool {
-        !matches!(self.network_rules(Child::Agent), Ok(None))
     }
 
     /// The file may have changed since the run began.

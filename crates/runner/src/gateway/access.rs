@@ -46,7 +46,7 @@ impl Access {
         let name = destination.to_string();
         let is_allowed = destination.place() == Place::Elsewhere
             && (self.child == Child::TrustedCheck
-                || self.run.has_learnt(&name)
+                || self.run.read(|entry| entry.learnt_hosts.contains(&name))
                 || allowed_by_people(&self.run).contains(&name)
                 || self.ask(shared, destination).await);
         is_allowed.then_some(Place::Elsewhere)

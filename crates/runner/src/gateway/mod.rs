@@ -4,6 +4,7 @@
 mod access;
 mod destination;
 mod proxy;
+mod rules;
 
 use std::collections::BTreeMap;
 use std::convert::Infallible;

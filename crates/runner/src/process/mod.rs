@@ -87,6 +87,10 @@ pub(crate) enum Ending {
 }
 
 impl Ending {
+    fn for_offence(offence: String) -> Self {
+        Self::Abnormal(format!("was ended, because it {offence}"))
+    }
+
     pub fn code(&self) -> Option<i32> {
         let Self::Exited { wait_status } = self else { return None };
         ExitStatus::from_raw(*wait_status).code()
@@ -134,6 +138,7 @@ impl Launch {
     /// is dropped, the child is told to end, and [`until_gone`] waits for that.
     pub async fn run<F: Future>(self, talk: impl FnOnce(Pipes) -> F) -> Ending {
         let status_file = status_file(&self.terms.folder);
+        let limits = self.terms.limits;
         let (mut supervisor, pipes) = match self.start(&status_file) {
             Ok(started) => started,
             Err(error) => return Ending::Abnormal(format!("could not be started: {error}")),
@@ -151,6 +156,8 @@ impl Launch {
             _ = &mut talking => exit.await,
             () = &mut exit => drop(timeout(PIPE_GRACE, talking).await),
         }
+        // The kernel may have picked the supervisor when the group ran out of memory.
+        let offence = group.as_ref().zip(limits).and_then(|(group, limits)| cgroup::excess(group, limits));
         if let Some(group) = group {
             block_in_place(|| cgroup::remove(&group));
         }
@@ -163,7 +170,7 @@ impl Launch {
                 for pid in session.into_iter().flat_map(platform::session_members) {
                     let _ = kill(pid, Signal::SIGKILL);
                 }
-                Ending::Abnormal("lost its supervisor".into())
+                offence.map_or(Ending::Abnormal("lost its supervisor".into()), Ending::for_offence)
             }
         }
     }

@@ -67,6 +67,8 @@ pub(super) fn enter_network(_: &OwnNetwork) -> io::Result<()> {
     unsupported()
 }
 
+pub(super) fn separate_shared_memory(_: &Terms) {}
+
 pub(super) fn enter_cover(_: &Cover) -> io::Result<()> {
     unsupported()
 }

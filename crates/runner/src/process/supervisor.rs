@@ -61,7 +61,10 @@ fn supervise(terms: &Terms, command: &[OsString]) -> io::Result<()> {
 
 /// The child inherits the supervisor's namespaces and control group.
 fn enter(terms: &Terms) -> io::Result<()> {
-    terms.network.iter().try_for_each(platform::enter_network)?;
+    if let Some(network) = &terms.network {
+        platform::enter_network(network)?;
+        platform::separate_shared_memory(terms);
+    }
     terms.cover.iter().try_for_each(platform::enter_cover)?;
     // Its environment has the child's secrets, which the child may keep from its own children.
     super::protect_own_memory();
@@ -100,7 +103,7 @@ async fn watch(terms: &Terms, command: &[OsString], file: &File) -> io::Result<E
     // What is over a limit would only grow during a grace period.
     tree.end(Duration::from_secs(if offence.is_some() { 0 } else { terms.grace_seconds.into() })).await;
     Ok(match (offence.or_else(|| enforced(terms)), tree.wait_status) {
-        (Some(offence), _) => Ending::Abnormal(format!("was ended, because it {offence}")),
+        (Some(offence), _) => Ending::for_offence(offence),
         (None, Some(wait_status)) => Ending::Exited { wait_status },
         (None, None) => Ending::Abnormal("could not be ended".into()),
     })

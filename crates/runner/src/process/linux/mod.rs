@@ -9,7 +9,7 @@ use std::collections::HashMap;
 use std::path::PathBuf;
 use std::{fs, io};
 
-pub(super) use namespaces::{Handover, enter_cover, enter_network};
+pub(super) use namespaces::{Handover, enter_cover, enter_network, separate_shared_memory};
 use nix::sys::prctl;
 use nix::unistd::{Pid, SysconfVar, sysconf};
 pub(super) use probe::probe;

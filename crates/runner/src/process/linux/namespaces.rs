@@ -19,11 +19,12 @@ use rustix::net::{
 };
 use tokio::io::Interest;
 
-use crate::process::{Cover, OwnNetwork, real_path};
+use crate::process::{Cover, OwnNetwork, Terms, real_path};
 
 /// The kernel passes no more than this many in one message.
 const MAX_LISTENERS: usize = 253;
 const LOOPBACK_INDEX: u32 = 1;
+const SHARED_MEMORY: &str = "/dev/shm";
 
 fn failure(what: &'static str) -> impl Fn(io::Error) -> io::Error {
     move |error| io::Error::other(format!("cannot {what}: {error}"))
@@ -55,6 +56,25 @@ pub(in crate::process) fn enter_network(network: &OwnNetwork) -> io::Result<()> 
     control.push(SendAncillaryMessage::ScmRights(&descriptors));
     rustix::net::sendmsg(&runner, &[IoSlice::new(&[0])], &mut control, SendFlags::empty())?;
     Ok(())
+}
+
+/// Gives a process that has a user namespace shared memory of its own, which ends with it and holds nothing of other
+/// programs'. A container may refuse this, and then only its own programs share it.
+pub(in crate::process) fn separate_shared_memory(terms: &Terms) {
+    let _ = unshare(CloneFlags::CLONE_NEWIPC);
+    let mut needed = terms.sandbox.iter().flat_map(|sandbox| &sandbox.writable);
+    if !needed.any(|path| real_path(path).starts_with(SHARED_MEMORY))
+        && unshare(CloneFlags::CLONE_NEWNS).is_ok()
+    {
+        let size = terms.limits.map(|limits| format!("size={}m", limits.memory_mib));
+        let _ = mount(
+            Some("tmpfs"),
+            SHARED_MEMORY,
+            Some("tmpfs"),
+            MsFlags::MS_NOSUID | MsFlags::MS_NODEV,
+            size.as_deref(),
+        );
+    }
 }
 
 /// Does what `ip link set lo up` does.

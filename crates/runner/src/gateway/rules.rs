@@ -1,0 +1,29 @@
+//! What the runner's file says of one run's network.
+
+use super::Child;
+use crate::config::{HostRule, Network};
+use crate::run::Run;
+
+impl Run {
+    /// The hosts that the file opens to a child. `None` if it shares the runner's network.
+    pub(super) fn network_rules(&self, child: Child) -> Result<Option<Vec<HostRule>>, String> {
+        let agent = self.settings()?;
+        let repositories = &self.runner.config.repositories;
+        let repository = self.read(|entry| repositories.get(&entry.workspace.as_ref()?.repository));
+        let networks =
+            Vec::from_iter(agent.network.iter().chain(repository.map(|repository| &repository.network)));
+        if !self.runner.containment.owns_network || networks.iter().any(|network| network.is_open()) {
+            return Ok(None);
+        }
+        let tool_servers = agent.tool_servers.values().filter(|_| child == Child::Agent);
+        let of_tools = tool_servers
+            .flat_map(|server| [&server.url, &server.schemapin])
+            .flatten()
+            .filter_map(|url| HostRule::for_url(url));
+        Ok(Some(networks.into_iter().flat_map(Network::rules).cloned().chain(of_tools).collect()))
+    }
+
+    pub fn is_confined(&self) -> bool {
+        !matches!(self.network_rules(Child::Agent), Ok(None))
+    }
+}
