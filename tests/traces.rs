@@ -25,7 +25,8 @@ async fn one_trace_leads_from_the_webhook_through_the_run_to_the_runners_childre
         .env("OTEL_EXPORTER_OTLP_ENDPOINT", &collector.url);
     app.server = Server::start(&mut serve).await;
     app.admin = app.admin.at(&app.server.url);
-    let machine = Machine::new(&app).await.with_script("check = 'after'", "note $TRACEPARENT; echo PRIVATE > answer");
+    let machine =
+        Machine::new(&app).await.with_script("check = 'after'", "note $TRACEPARENT; echo PRIVATE > answer");
     machine.program("check", "note $TRACEPARENT; false");
     let mut runner = Process::start(machine.runner().env("OTEL_EXPORTER_OTLP_ENDPOINT", &collector.url));
 

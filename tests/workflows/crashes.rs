@@ -1,5 +1,8 @@
 //! `on_replay`: a step was in flight when its worker or its replica died.
 
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+
 use nix::sys::signal::Signal;
 
 use crate::support::*;
@@ -95,4 +98,34 @@ async fn a_retry_after_a_cancellation_does_not_make_a_call_again() {
     // A call that had been made again would have been answered by the time that a later one is.
     app.until_ended(&app.begin(&yaml, json!(null)).await, "succeeded").await;
     assert_eq!((peer.asked("/").len(), &app.reread(&run).await["state"]), (4, &json!("running")));
+}
+
+#[tokio::test]
+async fn calls_that_are_answered_while_their_run_is_cancelled_are_not_made_again() {
+    let app = App::calling_loopback().await;
+    let (release, released) = tokio::sync::watch::channel(false);
+    let calls = Arc::new(AtomicUsize::new(0));
+    let counted = calls.clone();
+    let answer = async move || {
+        counted.fetch_add(1, Ordering::SeqCst);
+        released.clone().wait_for(|is_released| *is_released).await.map(drop).unwrap();
+    };
+    let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let yaml = format!(
+        "steps: {{a: {{kind: http, url: 'http://{}', for_each: [1, 2, 3]}}}}",
+        listener.local_addr().unwrap()
+    );
+    tokio::spawn(axum::serve(listener, axum::Router::new().fallback(answer)).into_future());
+
+    let run = app.begin(&yaml, json!(null)).await;
+    eventually("all three are called", async || (calls.load(Ordering::SeqCst) == 3).then_some(())).await;
+    app.steer(&run, "cancel", json!({})).await.expect(200);
+    release.send_replace(true);
+    eventually("the answers wait", async || {
+        (app.database.count("fencepost.run_inbox").await == 3).then_some(())
+    })
+    .await;
+    app.steer(&run, "retry", json!({})).await.expect(200);
+    let ended = app.until_ended(&run, "succeeded").await;
+    assert_eq!((calls.load(Ordering::SeqCst), &ended["steps"]["a"]["items"]["done"]), (3, &json!(3)));
 }

@@ -196,8 +196,10 @@ impl<'a, 's> Walk<'a, 's> {
             );
             let (progress, items) = (self.sheet.edit(node), BTreeSet::from_iter(values.keys().copied()));
             progress.next = items.last().map_or(total, |last| last + 1);
-            let in_flight = BTreeSet::from_iter(progress.units.iter().map(|unit| unit.item));
-            progress.units.extend(items.difference(&in_flight).map(|item| fresh(*item, self.now)));
+            // An item that has only just ended is still listed as open, since its output is stored below.
+            let just_ended = ended.iter().map(|(item, _)| *item);
+            let begun = BTreeSet::from_iter(progress.units.iter().map(|unit| unit.item).chain(just_ended));
+            progress.units.extend(items.difference(&begun).map(|item| fresh(*item, self.now)));
         }
         for (unit, outcome) in self.launch(node, values).await? {
             ended.extend(self.settle(node, unit, outcome));
