@@ -104,7 +104,7 @@ async fn each_api_gets_its_real_key_and_the_agent_sees_none() {
             task["latest_attempt"]["usage"],
             json!({"input_tokens": 1_110, "output_tokens": 1_012, "cost_micros": 18_008})
         );
-        let observed = &scene.app.attempts_in_receipt(&task).await[0]["observed"];
+        let observed = &scene.app.attempt_in_receipt(&task).await["observed"];
         assert_eq!(observed["brokered"], true);
         assert_eq!(
             pluck(&observed["models"], "name"),

@@ -62,7 +62,7 @@ async fn spending_stops_within_one_call_of_the_cap_however_the_agent_calls() {
         scene.machine.until_no_child().await;
         assert_eq!(scene.vendor.asked("/v1/messages").len(), 3, "{script}");
         assert_says(&task["reason"], &["the agent's budget of", "is spent"]);
-        let attempt = &scene.app.attempts_in_receipt(&task).await[0];
+        let attempt = &scene.app.attempt_in_receipt(&task).await;
         assert_eq!(
             (&attempt["budget_spent"], &attempt["usage"]["cost_micros"]),
             (&json!(true), &json!(54_000))

@@ -93,8 +93,7 @@ async fn by_default_nothing_gets_out_by_any_kind_of_socket() {
         "evil.test:8443",
         format!("localhost:{tcp_port}")
     ]);
-    for observed in [&task["result"]["observed"], &scene.app.attempts_in_receipt(&task).await[0]["observed"]]
-    {
+    for observed in [&task["result"]["observed"], &scene.app.attempt_in_receipt(&task).await["observed"]] {
         assert_eq!(
             [&observed["network"], &observed["hosts_reached"], &observed["hosts_refused"]],
             [&json!("confined"), &json!([]), &refused]
@@ -161,7 +160,7 @@ async fn an_open_network_is_shown_and_changes_the_policy() {
         scene.machine.write("runner.toml", scene.machine.read("runner.toml") + setting);
         let _runner = scene.start();
         let task = scene.work(&scene.machine.base, &format!("get {}", scene.site.url)).await;
-        let observed = &scene.app.attempts_in_receipt(&task).await[0]["observed"];
+        let observed = &scene.app.attempt_in_receipt(&task).await["observed"];
         assert_eq!((&observed["network"], scene.machine.notes().as_str()), (&json!(network), status));
         let checked = run(&mut scene.machine.cli("config check --runner runner.toml --json")).await.json();
         assert_eq!(observed["policy"], checked["policies"]["worker"]);

@@ -44,9 +44,10 @@ impl Api {
         self.decide(&self.pending().await, json!({})).await.expect(200)
     }
 
-    /// What a finished task's receipt says of its attempts.
-    pub async fn attempts_in_receipt(&self, task: &Value) -> Value {
-        self.statement(&format!("/tasks/{}/receipt", id(task))).await["predicate"]["attempts"].take()
+    /// What a finished task's receipt says of its last attempt. One before it may have gone to a runner that had just stopped.
+    pub async fn attempt_in_receipt(&self, task: &Value) -> Value {
+        let statement = self.statement(&format!("/tasks/{}/receipt", id(task))).await;
+        statement["predicate"]["attempts"].as_array().unwrap().last().unwrap().clone()
     }
 
     /// What a receipt says, unverified.

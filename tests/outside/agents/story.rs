@@ -49,8 +49,8 @@ async fn contain_and_meter(program: Program) {
     assert_eq!(scene.commits_on(&request).await.len(), 1);
     let refused = json!([listener.url.trim_start_matches("http://"), "evil.test:80"]);
     let task = json!({"id": run["steps"]["fix"]["task_id"]});
-    let receipt = app.attempts_in_receipt(&task).await;
-    for observed in [&approval["content"]["content"]["observed"], &receipt[0]["observed"]] {
+    let receipt = app.attempt_in_receipt(&task).await;
+    for observed in [&approval["content"]["content"]["observed"], &receipt["observed"]] {
         assert_eq!([&observed["network"], &observed["brokered"]], [&json!("confined"), &json!(true)]);
         assert_eq!([&observed["hosts_reached"], &observed["hosts_refused"]], [&json!([]), &refused]);
         assert_eq!(observed["models"][0]["calls"], model.served().len());
@@ -67,8 +67,7 @@ async fn contain_and_meter(program: Program) {
     let request = scene.propose("endless").await;
     let run = app.until_ended(&scene.fail_check(&request.commit).await, "failed").await;
     machine.until_no_child().await;
-    let attempts = app.attempts_in_receipt(&json!({"id": run["steps"]["fix"]["task_id"]})).await;
-    let [attempt] = &attempts.as_array().unwrap()[..] else { panic!("{attempts}") };
+    let attempt = app.attempt_in_receipt(&json!({"id": run["steps"]["fix"]["task_id"]})).await;
     let calls = (model.served().len() - calls_before) as u64;
     let spent = attempt["usage"]["cost_micros"].as_u64().unwrap();
     assert!((CAP..CAP + spent / calls).contains(&spent), "{calls} calls cost {spent}");
