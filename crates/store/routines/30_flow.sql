@@ -84,6 +84,7 @@ declare
     v_window interval := make_interval(secs => p_agent.start_seconds);
     v_oldest timestamptz;
     v_spent record;
+    v_budgeted boolean;
     v_room record;
     v_only_delegated text;
     v_paused text;
@@ -99,18 +100,20 @@ begin
     for v_spent in select * from routines.spent_budget(p_agent.tenant_id, v_owners, p_now, true) loop
         return (0, 'budget', v_spent.detail, v_spent.resets_at, v_spent.fails)::routines.gate;
     end loop;
-    select least(min((s.budget).max_attempts - s.attempts), 1000000) into v_slots
+    select least(min((s.budget).max_attempts - s.attempts), 1000000), count(*) > 0 into v_slots, v_budgeted
     from routines.budgets_of(p_agent.tenant_id, v_owners, p_now) s;
 
-    select * into v_room from routines.room_in_budgets(p_agent.tenant_id, p_agent.name, v_owners, false, p_now);
-    if v_room.slots <= 0 then
-        v_only_delegated := v_room.detail;
-        select * into v_room from routines.room_in_budgets(p_agent.tenant_id, p_agent.name, v_owners, true, p_now);
+    if v_budgeted then
+        select * into v_room from routines.room_in_budgets(p_agent.tenant_id, p_agent.name, v_owners, false, p_now);
         if v_room.slots <= 0 then
-            return (0, 'budget', v_only_delegated, null, false)::routines.gate;
+            v_only_delegated := v_room.detail;
+            select * into v_room from routines.room_in_budgets(p_agent.tenant_id, p_agent.name, v_owners, true, p_now);
+            if v_room.slots <= 0 then
+                return (0, 'budget', v_only_delegated, null, false)::routines.gate;
+            end if;
         end if;
+        v_slots := least(v_slots, v_room.slots);
     end if;
-    v_slots := least(v_slots, v_room.slots);
 
     if p_agent.max_concurrency is not null then
         select least(v_slots, p_agent.max_concurrency - count(*)) into v_slots from fencepost.attempts
