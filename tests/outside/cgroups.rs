@@ -4,7 +4,6 @@ use std::fs;
 use std::path::PathBuf;
 
 use nix::sys::signal::Signal;
-use tokio::process::Command;
 
 use crate::support::*;
 
@@ -28,16 +27,8 @@ impl Group {
     }
 
     fn start(&self, machine: &Machine) -> Process {
-        let runner = machine.runner();
-        let runner = runner.as_std();
-        let mut shell = Command::new("/bin/sh");
-        shell
-            .args(["-c", r#"echo 0 > "$0/cgroup.procs" && exec "$@""#])
-            .arg(&self.0)
-            .arg(runner.get_program())
-            .args(runner.get_args());
-        shell.env_clear().envs(runner.get_envs().filter_map(|(name, value)| Some((name, value?))));
-        Process::start(shell.current_dir(machine.path("")).kill_on_drop(true))
+        let arguments = ["-c", r#"echo 0 > "$0/cgroup.procs" && exec "$@""#, self.0.to_str().unwrap()];
+        Process::start(&mut started_by("/bin/sh", &arguments, &machine.runner()))
     }
 
     fn subgroups(&self) -> Vec<PathBuf> {

@@ -6,19 +6,8 @@ use crate::support::*;
 
 /// The same command, on a system that has user namespaces switched off.
 fn without_namespaces(command: &Command) -> Command {
-    let command = command.as_std();
-    let unshare = std::env::split_paths(&std::env::var_os("PATH").unwrap())
-        .map(|folder| folder.join("unshare"))
-        .find(|path| path.exists());
-    let mut outer = Command::new(unshare.expect("install util-linux"));
     let script = r#"echo 0 > /proc/sys/user/max_user_namespaces && exec "$@""#;
-    outer
-        .args(["--user", "--map-root-user", "sh", "-c", script, "sh"])
-        .arg(command.get_program())
-        .args(command.get_args());
-    outer.env_clear().envs(command.get_envs().filter_map(|(name, value)| Some((name, value?))));
-    outer.current_dir(command.get_current_dir().unwrap()).kill_on_drop(true);
-    outer
+    started_by(find_tool("unshare"), &["--user", "--map-root-user", "sh", "-c", script, "sh"], command)
 }
 
 #[tokio::test]

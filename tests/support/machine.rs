@@ -15,6 +15,13 @@ const PRELUDE: &str = r#"note() { echo "$1" >> "$SHARED/notes"; }
 hang() { (set -m; (trap '' TERM; exec sleep 600) &); note "$1"; sleep 600; }
 pause() { note "$1"; until [ -e "$SHARED/go" ]; do sleep 0.05; done; }"#;
 
+/// One of this system's programs.
+pub fn find_tool(tool: &str) -> PathBuf {
+    let folders = env::var_os("PATH").unwrap();
+    let found = env::split_paths(&folders).map(|folder| folder.join(tool)).find(|path| path.is_file());
+    found.unwrap_or_else(|| panic!("install {tool}"))
+}
+
 pub struct Machine {
     directory: TempDir,
     pub relay: Relay,
@@ -43,9 +50,7 @@ impl Machine {
 
     /// Puts one of this system's programs on the machine's `PATH`.
     pub fn install(&self, tool: &str) {
-        let folders = env::var_os("PATH").unwrap();
-        let found = env::split_paths(&folders).map(|folder| folder.join(tool)).find(|path| path.is_file());
-        symlink(found.unwrap_or_else(|| panic!("install {tool}")), self.path("bin").join(tool)).unwrap();
+        symlink(find_tool(tool), self.path("bin").join(tool)).unwrap();
     }
 
     pub fn path(&self, name: &str) -> PathBuf {

@@ -1,5 +1,6 @@
 //! The binary, as a child process.
 
+use std::ffi::OsStr;
 use std::process::Stdio;
 
 use nix::sys::signal::{Signal, kill};
@@ -20,6 +21,16 @@ pub fn fencepost(arguments: &[&str]) -> Command {
         .env("FENCEPOST_LISTEN", "127.0.0.1:0");
     command.stdin(Stdio::null()).kill_on_drop(true);
     command
+}
+
+/// Has another program, with these arguments of its own, start the command in the command's environment and folder.
+pub fn started_by(program: impl AsRef<OsStr>, arguments: &[&str], command: &Command) -> Command {
+    let command = command.as_std();
+    let mut outer = Command::new(program);
+    outer.args(arguments).arg(command.get_program()).args(command.get_args());
+    outer.env_clear().envs(command.get_envs().filter_map(|(name, value)| Some((name, value?))));
+    outer.current_dir(command.get_current_dir().unwrap()).kill_on_drop(true);
+    outer
 }
 
 pub struct Finished {

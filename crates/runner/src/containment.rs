@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::{env, fs};
 
-use crate::config::{Agent, Config, Driver, SandboxMode};
+use crate::config::{Agent, Config, SandboxMode};
 use crate::process::{self, Cover, Delegated, Environment, Limits, Sandbox, Terms};
 use crate::state::StateDir;
 
@@ -196,11 +196,9 @@ impl Means {
         };
         // Without Landlock, a child could leave its network through any file that is run later.
         let own_network = landlock.clone().and_then(|()| process::can_own_network());
-        // A publisher runs nothing of an agent's.
-        let runs_agents = config.agents.values().any(|agent| agent.driver() != Driver::Publish);
         let needed = if config.needs_own_network() { &own_network } else { &landlock };
         match needed {
-            Err(why) if runs_agents && config.sandbox == SandboxMode::Required => {
+            Err(why) if config.needs_sandbox() && config.sandbox == SandboxMode::Required => {
                 Err(format!("sandbox: {why}. To run agents without it, set `sandbox = \"best_effort\"`"))
             }
             _ => Ok(Self { landlock, own_network }),

@@ -1,6 +1,6 @@
 //! What this system offers a runner, for `fencepost doctor`. Each part is tried, and nothing is changed.
 
-use crate::config::{Config, Driver, SandboxMode};
+use crate::config::{Config, SandboxMode};
 use crate::process::{self, Delegated};
 
 pub struct Probe {
@@ -37,8 +37,7 @@ pub fn probe_system(config: Option<&Config>) -> Vec<Probe> {
         Probe {
             name: "landlock",
             outcome: support.landlock.map(|version| format!("version {version} or later")),
-            is_required: strict
-                .is_some_and(|config| config.agents.values().any(|agent| agent.driver() != Driver::Publish)),
+            is_required: strict.is_some_and(Config::needs_sandbox),
         },
         Probe {
             name: "network_namespace",

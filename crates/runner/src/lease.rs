@@ -64,7 +64,8 @@ impl Renewals {
     /// Under a cap on tokens or cost, waits until the server has heard what was used so far. If that spent a budget, the
     /// lease is lost meanwhile.
     pub async fn renew_if_capped(&self) {
-        if self.budget_left(Usage::default()) != BudgetLeft::default() {
+        let is_capped = self.last.borrow().is_some_and(|last| last.budget_left.is_capped());
+        if is_capped {
             let _ = timeout(ANSWER_PATIENCE, self.renew()).await;
         }
     }

@@ -4,19 +4,21 @@ use std::sync::atomic::Ordering;
 
 use fencepost_wire::{BudgetLeft, Json, LogKind, Usage};
 
+use crate::journal::Entry;
 use crate::run::Run;
 
 impl Run {
     pub fn usage(&self) -> Option<Usage> {
-        let (traffic, own_count) = self.read(|entry| (entry.traffic.clone(), entry.usage));
-        let Some(mut counted) = traffic.usage() else {
-            return Some(own_count).filter(|usage| *usage != Usage::default());
-        };
-        // The agent may know a price that the runner lacks, as behind a gateway that renames models.
-        if traffic.models.iter().any(|model| model.cost_micros.is_none()) {
-            counted.cost_micros = counted.cost_micros.max(own_count.cost_micros);
-        }
-        Some(counted)
+        self.read(|Entry { traffic, usage: own_count, .. }| {
+            let Some(mut counted) = traffic.usage() else {
+                return Some(*own_count).filter(|usage| *usage != Usage::default());
+            };
+            // The agent may know a price that the runner lacks, as behind a gateway that renames models.
+            if traffic.models.iter().any(|model| model.cost_micros.is_none()) {
+                counted.cost_micros = counted.cost_micros.max(own_count.cost_micros);
+            }
+            Some(counted)
+        })
     }
 
     /// A call that has passed a cap midway is let finish, since the server takes no usage once it has ended the attempt.

@@ -25,6 +25,10 @@ pub struct BudgetLeft {
 }
 
 impl BudgetLeft {
+    pub fn is_capped(self) -> bool {
+        self.tokens.is_some() || self.cost_micros.is_some()
+    }
+
     pub fn is_spent(self) -> bool {
         self.tokens == Some(0) || self.cost_micros == Some(0)
     }

@@ -3,7 +3,6 @@
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
-use fencepost_wire::BudgetLeft;
 use tokio::sync::{Mutex, watch};
 
 use super::call::Call;
@@ -144,7 +143,7 @@ impl Drop for Charge {
         self.run.open_calls.fetch_sub(1, Ordering::SeqCst);
         // Others may share the budget. But a heartbeat would end an attempt that has just spent it, perhaps on its last call.
         let left = self.run.budget_left();
-        if left != BudgetLeft::default() && !left.is_spent() {
+        if left.is_capped() && !left.is_spent() {
             self.run.renewals.hurry();
         }
         self.under_way.send_modify(|all| {

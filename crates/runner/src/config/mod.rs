@@ -95,6 +95,11 @@ impl Config {
         of_repositories.chain(&agent.network).filter(|_| agent.driver() != Driver::Publish)
     }
 
+    /// A publisher alone needs no sandbox, since it runs nothing of an agent's.
+    pub(crate) fn needs_sandbox(&self) -> bool {
+        self.agents.values().any(|agent| agent.driver() != Driver::Publish)
+    }
+
     /// Whether some task could be run with a network that is not open.
     pub(crate) fn needs_own_network(&self) -> bool {
         let is_open = |name: &String| {

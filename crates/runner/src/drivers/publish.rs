@@ -6,7 +6,7 @@ use std::fs;
 use fencepost_wire::{AnnouncePush, Cover, Digest, Heartbeat, Json, Lease, Workspace, decode};
 use serde::Deserialize;
 
-use crate::git::{Checkout, Remote, Source};
+use crate::git::{Checkout, Remote, Source, TASK_TRAILER};
 use crate::journal::Stage;
 use crate::report::{Failure, Observed, Published};
 use crate::run::Run;
@@ -92,7 +92,7 @@ pub(crate) async fn publish(
             let message =
                 order.message.filter(|message| !message.trim().is_empty()).unwrap_or(task.title.clone());
             let message = format!(
-                "{}\n\nFencepost-Task: {}\nFencepost-Diff: {digest}\nFencepost-Approval: {}\n",
+                "{}\n\n{TASK_TRAILER}{}\nFencepost-Diff: {digest}\nFencepost-Approval: {}\n",
                 message.trim().replace('\0', "\u{fffd}"),
                 task.id,
                 approval.id

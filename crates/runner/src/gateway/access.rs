@@ -39,8 +39,7 @@ impl Access {
 
     /// How near the destination may turn out to be. `None` if it is refused.
     pub async fn decide(&self, shared: &Arc<Shared>, destination: &Destination) -> Option<Place> {
-        let listed = self.rules.iter().filter_map(|rule| destination.allowed_by(rule));
-        if let Some(place) = listed.reduce(|nearest, place| if place > nearest { place } else { nearest }) {
+        if let Some(place) = self.rules.iter().filter_map(|rule| destination.allowed_by(rule)).max() {
             return Some(place);
         }
         let name = destination.to_string();

@@ -63,7 +63,7 @@ impl fmt::Display for Destination {
 }
 
 /// Each needs more trust than the one before.
-#[derive(Clone, Copy, Debug, PartialEq, PartialOrd)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Place {
     Elsewhere,
     ThisMachine,

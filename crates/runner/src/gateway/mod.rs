@@ -170,8 +170,8 @@ fn name_the_proxy(launch: &mut Launch) {
     environment.extend(PROXY_VARIABLES.map(|name| (name.into(), format!("http://{GATEWAY}").into())));
     environment.extend(["NO_PROXY", "no_proxy"].map(|name| (name.into(), OWN_HOSTS.into())));
     // Node's own `fetch` reads the variables only if it is told to, and the JVM never does.
-    environment.entry("NODE_USE_ENV_PROXY".into()).or_insert("1".into());
-    let java = environment.entry("JAVA_TOOL_OPTIONS".into()).or_default();
+    launch.set_default("NODE_USE_ENV_PROXY", "1");
+    let java = launch.environment.entry("JAVA_TOOL_OPTIONS".into()).or_default();
     for scheme in ["http", "https"] {
         java.push(format!(" -D{scheme}.proxyHost={} -D{scheme}.proxyPort={}", GATEWAY.ip(), GATEWAY.port()));
     }

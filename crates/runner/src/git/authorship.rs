@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use super::{Remote, Source};
 
 /// The publisher ends each of its messages so.
-const OWN_TRAILER: &str = "Fencepost-Task: ";
+pub(crate) const TASK_TRAILER: &str = "Fencepost-Task: ";
 /// Parts of the addresses with which other agents sign, as the author or a co-author.
 const OTHER_AGENTS: [&str; 7] = [
     "noreply@anthropic.com",
@@ -73,7 +73,7 @@ impl Source<'_> {
 fn author(entry: &str) -> Author {
     // A squash indents the messages that it joins.
     let lines = || entry.lines().map(|line| line.trim_start_matches([' ', '*']));
-    if lines().any(|line| line.starts_with(OWN_TRAILER)) {
+    if lines().any(|line| line.starts_with(TASK_TRAILER)) {
         return Author::Publisher;
     }
     let lowered = lines().map(str::to_lowercase).enumerate();

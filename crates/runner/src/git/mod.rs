@@ -12,6 +12,7 @@ use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 
+pub(crate) use authorship::TASK_TRAILER;
 pub(crate) use checkout::Checkout;
 use fencepost_domain::digest;
 use fencepost_wire::{Workspace, limits};
