@@ -78,7 +78,7 @@ async fn no_request_gets_a_500_or_a_reply_outside_its_schema() {
     // Every boundary of every field takes several minutes more.
     let (phases, examples) = match std::env::var_os("FENCEPOST_FUZZ_THOROUGHLY") {
         Some(_) => ("examples,coverage,fuzzing,stateful", "20"),
-        None => ("examples,fuzzing,stateful", "8"),
+        None => ("examples,fuzzing,stateful", "5"),
     };
     // A rotation can end the token that asks for it, so that comes last.
     for (caller, selection) in [

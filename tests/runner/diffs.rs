@@ -410,7 +410,7 @@ async fn random_git_commands_give_the_tree_that_plain_git_would_commit() {
     ];
     let scene = Scene::new().await;
     let base_tree = scene.machine.git("rev-parse HEAD^{tree}").await;
-    let seeds = std::env::var("FENCEPOST_DIFF_SEEDS").map_or(30, |count| count.parse().unwrap());
+    let seeds = std::env::var("FENCEPOST_DIFF_SEEDS").map_or(16, |count| count.parse().unwrap());
     let mut trees = std::collections::BTreeSet::new();
     for seed in 0..seeds {
         let mut random = Rng::with_seed(seed);

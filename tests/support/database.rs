@@ -8,9 +8,9 @@ use std::sync::{LazyLock, Mutex};
 use fencepost_localdb::{LocalPostgres, Options};
 use sqlx::{AssertSqlSafe, Connection, PgConnection, raw_sql};
 use tokio::runtime::Runtime;
-use tokio::sync::{Semaphore, SemaphorePermit};
+use tokio::sync::{OnceCell, Semaphore, SemaphorePermit};
 
-use super::eventually;
+use super::{eventually, fencepost, run};
 
 /// Keeps the connections within Postgres's limit, however many cores run tests.
 static TESTS_AT_ONCE: Semaphore = Semaphore::const_new(6);
@@ -103,8 +103,26 @@ impl Database {
             .unwrap()
     }
 
-    /// Creates a database whose URL names a superuser.
+    /// Creates an empty database whose URL names a superuser.
     pub async fn create() -> Self {
+        Self::copy_of("template1").await
+    }
+
+    /// Creates one that already has the schema, since a copy is quicker than the migrations.
+    pub async fn create_migrated() -> Self {
+        static MIGRATED: OnceCell<()> = OnceCell::const_new();
+        let migrate = async || {
+            on_cluster("create database migrated").await;
+            let url = POSTGRES.url("migrated");
+            run(&mut fencepost(&["migrate", "--database-url", &url]))
+                .await
+                .ok();
+        };
+        MIGRATED.get_or_init(migrate).await;
+        Self::copy_of("migrated").await
+    }
+
+    async fn copy_of(template: &str) -> Self {
         static NEXT: AtomicU32 = AtomicU32::new(0);
         let turn = TESTS_AT_ONCE.acquire().await.unwrap();
         let name = format!("test_{}", NEXT.fetch_add(1, Ordering::Relaxed));
@@ -112,7 +130,10 @@ impl Database {
         if let Some(spent) = spent {
             on_cluster(&format!("drop database if exists {spent} with (force)")).await;
         }
-        on_cluster(&format!("create database {name} strategy file_copy")).await;
+        on_cluster(&format!(
+            "create database {name} template {template} strategy file_copy"
+        ))
+        .await;
         Self {
             url: POSTGRES.url(&name),
             name,

@@ -58,7 +58,7 @@ impl App {
     }
 
     pub async fn start_with(flags: &[&str]) -> Self {
-        Self::start_on(Database::create().await, flags).await
+        Self::start_on(Database::create_migrated().await, flags).await
     }
 
     pub async fn start_on(database: Database, flags: &[&str]) -> Self {
