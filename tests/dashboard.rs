@@ -311,3 +311,117 @@ async fn deliveries_can_be_listed_by_outcome() {
         assert_eq!(pluck(&listed["items"], "outcome"), json!([outcome]));
     }
 }
+
+#[tokio::test]
+async fn a_queue_says_what_holds_it() {
+    let app =
+        App::with_agent(json!({"budgets": [{"attempts": 1, "window_seconds": 31_536_000}]})).await;
+    app.agent("empty", json!({})).await;
+    let held = async |agent: &str| {
+        app.get(&format!("/queues/{agent}")).await.expect(200)["blocked_by"].clone()
+    };
+    assert_eq!(held("worker").await, Value::Null);
+    app.succeed(&app.new_lease().await).await.expect(200);
+    app.create(json!({})).await;
+    let block = held("worker").await;
+    assert!(
+        block["kind"] == "budget" && block["until"].is_string(),
+        "{block}"
+    );
+    for (ready, agent) in [(true, "worker"), (false, "empty")] {
+        let listed = app.all(&format!("/queues?ready={ready}&limit=1")).await;
+        assert_eq!(pluck(&listed, "agent"), json!([agent]));
+    }
+
+    app.operator()
+        .post("/tenants/default/pause", "")
+        .await
+        .expect(200);
+    assert_says(held("empty").await, &["paused the tenant"]);
+}
+
+#[tokio::test]
+async fn the_hooks_that_have_failed_lately_are_listed() {
+    let app = App::with_agent(json!({})).await;
+    let route = json!({"agent": "worker", "title": "{{ body.missing.field }}"});
+    for name in ["broken", "old", "quiet", "refusing"] {
+        let hook = json!({"scheme": "bearer", "routes": [route]});
+        app.put(&format!("/hooks/{name}"), hook).await.expect(201);
+    }
+    let send = async |api: &Api, name: &str| {
+        Reply::of(
+            api.request(Method::POST, &format!("/hooks/default/{name}"))
+                .body("{}"),
+        )
+        .await
+    };
+    for name in ["broken", "old"] {
+        send(&app, name).await;
+    }
+    send(&app.with_token("wrong"), "refusing").await.expect(401);
+    app.database
+        .execute("update fencepost.deliveries set received_at = now() - interval '25 hours' where hook = 'old'")
+        .await;
+    let failures = app.all("/hook-failures?limit=1").await;
+    assert_eq!(pluck(&failures, "hook"), json!(["broken", "refusing"]));
+    assert_says(&failures[0]["detail"], &["title"]);
+}
+
+#[tokio::test]
+async fn the_log_is_searched_by_text_id_actor_and_time() {
+    let app = App::with_agent(json!({})).await;
+    let bot = app
+        .mint(json!({"subject": "Bot-50%", "scopes": ["tasks:write"]}))
+        .await;
+    let first = app.create(json!({})).await;
+    let second = bot.create(json!({})).await;
+    let run = app.begin("steps: {wait: {kind: signal}}", json!({})).await;
+    bot.steer(&run, "cancel", json!({})).await.expect(200);
+    assert_eq!(
+        app.until_ended(&run, "cancelled").await["cancelled_by"]["subject"],
+        "Bot-50%"
+    );
+
+    let tasks = async |filter: &str| {
+        pluck(
+            &app.all(&format!("/events?type=task.*&{filter}")).await,
+            "task_id",
+        )
+    };
+    for filter in ["search=bot-50%25", "search=%25", "actor=Bot-50%25"] {
+        assert_eq!(tasks(filter).await, json!([second["id"]]), "{filter}");
+    }
+    assert_eq!(tasks("actor=Bot").await, json!([]));
+    assert_eq!(
+        tasks(&format!("search={}", id(&first))).await,
+        json!([first["id"]])
+    );
+    let before = second["created_at"].as_str().unwrap();
+    assert_eq!(
+        tasks(&format!("before={before}")).await,
+        json!([first["id"]])
+    );
+    let of_run = app.all(&format!("/events?search={}", id(&run))).await;
+    assert_says(pluck(&of_run, "type"), &["run.created", "run.cancelled"]);
+    app.get("/events?search=%00")
+        .await
+        .refused(400, "malformed_request", "search");
+}
+
+#[tokio::test]
+async fn a_failed_for_each_points_at_the_item_that_failed() {
+    let app = App::with_agent(json!({"max_attempts": 1})).await;
+    let yaml = "steps: {each: {kind: task, agent: worker, for_each: '{{ input }}', input: '{{ item }}', on_error: continue, max_parallel: 2}}";
+    let run = app.begin(yaml, json!(["bad", "good", "last"])).await;
+    let failing = app.next_lease().await;
+    app.fail(&failing).await.expect(200);
+    app.work(json!(1)).await;
+    app.work(json!(2)).await;
+    let step = app.until_step(&run, "each", "failed").await;
+    assert_eq!(step["task_id"], failing["task"]["id"]);
+    let step = app
+        .get(&format!("/runs/{}/steps/each", id(&run)))
+        .await
+        .expect(200);
+    assert_eq!(step["input"], "bad");
+}

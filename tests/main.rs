@@ -20,6 +20,7 @@ mod mcp;
 mod outside;
 #[cfg(feature = "outside-tests")]
 mod projects;
+mod repositories;
 mod retention;
 mod runner;
 mod schedules;

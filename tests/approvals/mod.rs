@@ -1,5 +1,6 @@
 //! Tests of approvals and questions.
 
+mod context;
 mod decisions;
 mod prepare;
 mod questions;

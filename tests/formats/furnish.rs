@@ -177,7 +177,10 @@ pub async fn furnish() -> (App, Kept) {
     // This task's receipt waits for the worker's last report.
     app.agent("slow", json!({"lease_seconds": 3_600, "a2a": true}))
         .await;
-    let unsigned = app.create(json!({"agent": "slow"})).await;
+    let workspace = json!({"repository": "acme/shop", "commit": "a".repeat(40)});
+    let unsigned = app
+        .create(json!({"agent": "slow", "workspace": workspace}))
+        .await;
     let asking = app
         .command(&unsigned, "attempts", json!({}))
         .await
@@ -235,7 +238,7 @@ pub async fn furnish() -> (App, Kept) {
         ),
     ];
     let lists = "/agents /hooks /issuers /secrets /schedules /schedules/own/history /skills /skills/own/versions /workflows \
-        /memory/_tenant/own /budgets?agent=worker /events?limit=200";
+        /memory/_tenant/own /budgets?agent=worker /repositories/sums /events?limit=200";
     let mut replies = BTreeMap::new();
     for path in lists.split(' ').map(String::from).chain(own_paths) {
         replies.insert(path.clone(), app.get(&path).await.expect(200));

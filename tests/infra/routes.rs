@@ -211,6 +211,10 @@ let operator = &["operator"];
         ("PUT /api/v1/budgets", Token(write_config, OwnTenant), r#"{"budgets": [{"attempts": 1}]}"#),
         ("GET /api/v1/usage", Token(read, OwnTenant), ""),
         ("GET /api/v1/stats", Token(read, OwnTenant), ""),
+        ("GET /api/v1/repositories/work", Token(read, OwnTenant), ""),
+        ("GET /api/v1/repositories/sums", Token(read, OwnTenant), ""),
+        ("GET /api/v1/hook-failures", Token(read, OwnTenant), ""),
+        ("GET /api/v1/approvals/{id}/context", Token(read, NotFound), ""),
         ("GET /api/v1/events", Token(events, OwnTenant), ""),
         ("GET /api/v1/events/stream", Token(events, OwnTenant), ""),
         // These come last, since they give the stranger things of the same names.
@@ -348,6 +352,10 @@ impl Things {
             ("{digest}", sha256("PRIVATE")),
             ("{slug}", "default".into()),
             ("{rest}", "a/b".into()),
+            (
+                "repositories/work",
+                "repositories/work?repository=acme/shop".into(),
+            ),
         ]
         .iter()
         .fold(path.to_owned(), |path, (pattern, real)| {

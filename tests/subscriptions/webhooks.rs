@@ -389,3 +389,20 @@ async fn tasks_that_replace_each_other_are_no_sign_of_a_worker() {
     .await;
     assert_eq!(app.database.count("fencepost.attempts").await, 0);
 }
+
+#[tokio::test]
+async fn a_replay_sends_the_calls_that_wait_for_a_pause() {
+    let (app, peer) = start().await;
+    peer.answer_once("/out", 429, &[("retry-after", "3600")], "");
+    peer.answer("/out", 200, "");
+    subscribe(&app, &peer, "out", json!({})).await.expect(201);
+    app.create(json!({})).await;
+    eventually("it is paused", async || {
+        let subscription = app.get("/subscriptions/out").await.expect(200);
+        subscription["paused_until"].as_str().map(drop)
+    })
+    .await;
+    let replayed = app.post("/subscriptions/out/replay", "").await.expect(200);
+    assert_eq!(replayed["count"], 1);
+    until_log(&app, "out", json!(["delivered"])).await;
+}

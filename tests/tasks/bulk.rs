@@ -141,3 +141,47 @@ async fn a_filter_is_required_and_stays_within_the_tokens_reach() {
         .expect(200);
     assert_eq!(cancelled["task_ids"], json!([own["id"]]));
 }
+
+#[tokio::test]
+async fn a_dry_run_lists_the_tasks_and_their_ids_spare_later_ones() {
+    let app = App::with_agent(json!({})).await;
+    app.create_many(1_001).await;
+    let filter = json!({"agent": "worker"});
+    let cancel = async |request: Value| app.post("/bulk/cancel", request).await;
+    let first = cancel(json!({"filter": filter, "dry_run": true}))
+        .await
+        .expect(200);
+    let rest = json!({"filter": filter, "dry_run": true, "cursor": first["next_cursor"]});
+    let rest = cancel(rest).await.expect(200);
+    let listed = first["task_ids"].as_array().unwrap();
+    assert_eq!((listed.len(), &rest["next_cursor"]), (1_000, &Value::Null));
+    assert_eq!(app.all("/tasks?state=cancelled").await, json!([]));
+
+    // The oldest task is no longer ready, so the filter's state still spares it.
+    app.create(json!({"title": "later"})).await;
+    app.next_lease().await;
+    let ids = [&listed[..99], rest["task_ids"].as_array().unwrap()].concat();
+    let done = cancel(json!({"filter": {"state": "ready", "ids": ids}}))
+        .await
+        .expect(200);
+    assert_eq!(done["task_ids"], json!(listed[..99]));
+    assert_eq!(
+        pluck(&app.all("/tasks?state=cancelled").await, "id"),
+        done["task_ids"]
+    );
+
+    for (request, phrase) in [
+        (json!({"filter": {"ids": listed[..101]}}), "filter.ids"),
+        (json!({"filter": {"ids": []}}), "is empty"),
+        (
+            json!({"filter": {"ids": ids, "labels": {"a": "b"}}}),
+            "`labels`",
+        ),
+        (
+            json!({"filter": {"ids": ids}, "cursor": first["next_cursor"]}),
+            "`filter.ids`",
+        ),
+    ] {
+        assert_says(cancel(request).await.expect(422), &[phrase]);
+    }
+}

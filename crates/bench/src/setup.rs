@@ -72,13 +72,13 @@ impl Tenant {
         // one's.
         let filter = BulkFilter {
             agent: Some(name(AGENT)?),
-            state: None,
-            labels: Default::default(),
+            ..BulkFilter::default()
         };
         let leftovers = BulkCancel {
             filter,
             reason: None,
             cursor: None,
+            dry_run: false,
         };
         while !admin.cancel_tasks(&leftovers).await?.task_ids.is_empty() {}
         Ok(Self { slug, admin, token })

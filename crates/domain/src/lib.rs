@@ -10,6 +10,7 @@ pub mod forges;
 pub mod hooks;
 pub mod infra;
 pub mod leases;
+pub mod repositories;
 pub mod schedules;
 pub mod subscriptions;
 pub mod tasks;

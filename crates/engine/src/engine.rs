@@ -49,6 +49,8 @@ use crate::leases::runners::Runners;
 use crate::leases::steering::Steering;
 use crate::monitoring::forge_checks::ForgeChecker;
 use crate::monitoring::status::Monitoring;
+use crate::repositories::keeping::RepositoryKeeper;
+use crate::repositories::reading::Repositories;
 use crate::retention::pruning::Pruner;
 use crate::schedules::settings::Schedules;
 use crate::schedules::ticks::Ticks;
@@ -113,6 +115,8 @@ pub struct Engine {
     dispatcher: Arc<Dispatcher>,
     triggers: Arc<Triggers>,
     pub decisions: Arc<Decisions>,
+    repository_keeper: Arc<RepositoryKeeper>,
+    pub repositories: Arc<Repositories>,
     pub hooks: Arc<Hooks>,
     pub deliveries: Arc<Deliveries>,
     forge_watcher: Arc<ForgeWatcher>,
@@ -186,6 +190,8 @@ impl Engine {
         let dispatcher = Dispatcher::new(&infra, &executor);
         let triggers = Triggers::new(&infra, &executor);
         let decisions = Decisions::new(&infra, &executor);
+        let repository_keeper = RepositoryKeeper::new(&infra, &run_reader);
+        let repositories = Repositories::new(&infra, &events, &repository_keeper);
         let hooks = Hooks::new(&infra, &definitions, &secrets, &forge_access);
         let deliveries = Deliveries::new(
             &infra,
@@ -282,6 +288,8 @@ impl Engine {
             dispatcher,
             triggers,
             decisions,
+            repository_keeper,
+            repositories,
             hooks,
             deliveries,
             forge_watcher,
@@ -310,6 +318,7 @@ impl Engine {
         background.start(&self.attempts);
         background.start(&self.events);
         background.start(&self.reports);
+        background.start(&self.repository_keeper);
         background.start(&self.reviews);
         background.start(&self.dispatcher);
         background.start(&self.triggers);

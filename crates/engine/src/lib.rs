@@ -17,6 +17,7 @@ mod hooks;
 mod infra;
 mod leases;
 mod monitoring;
+mod repositories;
 mod retention;
 mod schedules;
 mod subscriptions;

@@ -161,6 +161,14 @@ begin
         perform routines.delete_tasks(p_tenant, v_tasks);
     end if;
     tasks := cardinality(v_tasks);
+    -- This does not go by what was just deleted, since an earlier release may have deleted work too.
+    delete from fencepost.repository_work where ctid = any (array(
+        select ctid from fencepost.repository_work w
+        where tenant_id = p_tenant and created_at < v_before
+            and not exists (select from fencepost.runs r where r.id = w.work_id offset 0)
+            and not exists (select from fencepost.tasks t where t.id = w.work_id offset 0)
+        order by created_at limit 5 * p_limit
+    ));
     -- `due_at > '-infinity'` selects the index `receipts_due_by_time`.
     wants_signing := exists (select from fencepost.receipts_due where due_at > '-infinity' and due_at = now() and tenant_id = p_tenant);
     -- A tenant that is refused makes no events, so only this check notices that the tenant has room

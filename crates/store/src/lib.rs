@@ -15,6 +15,7 @@ pub mod events;
 pub mod forges;
 pub mod hooks;
 pub mod leases;
+pub mod repositories;
 pub mod retention;
 pub mod schedules;
 pub mod subscriptions;

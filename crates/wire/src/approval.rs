@@ -88,6 +88,9 @@ pub struct Approval {
     pub requested_by: Actor,
     pub created_at: DateTime<Utc>,
     pub expires_at: DateTime<Utc>,
+    /// When a pending approval stops waiting: at `expires_at`, or sooner if its attempt or its run times out. It is given
+    /// only when an approval is read or listed.
+    pub deadline: Option<DateTime<Utc>>,
     pub decided_by: Option<Actor>,
     pub decided_at: Option<DateTime<Utc>>,
     pub note: Option<String>,
@@ -95,6 +98,30 @@ pub struct Approval {
     /// Why it is void or expired.
     pub reason: Option<String>,
     pub drift: Vec<Drift>,
+}
+
+/// What helps the caller to decide an approval.
+#[derive(Serialize, Deserialize, ToSchema)]
+pub struct ApprovalContext {
+    /// Why the caller may not approve. Null if it may.
+    pub cannot_approve: Option<String>,
+    /// Why the caller may not reject. Null if it may.
+    pub cannot_reject: Option<String>,
+    /// The first 100 places in a step's `content` that look like a runner's result.
+    pub evidence: Vec<QuotedEvidence>,
+    /// What the topmost run or task that led to the approval has cost so far, with all that it made. Null for a
+    /// token with an `agent`.
+    pub cost_micros: Option<u64>,
+}
+
+/// An object with `reported` and `observed`. An agent can write that shape too.
+#[derive(Serialize, Deserialize, ToSchema)]
+pub struct QuotedEvidence {
+    /// The keys that lead to it from `content`. A list's index is written as text.
+    pub path: Vec<String>,
+    /// The task of the run whose worker recorded this very `observed`. Null if none did.
+    pub task_id: Option<TaskId>,
+    pub attempt_id: Option<AttemptId>,
 }
 
 /// A part that is not what was asked for or approved. Null stands for a part that is absent.
@@ -124,7 +151,7 @@ pub struct Decide {
     pub decision: Verdict,
     /// Of the approval that was read.
     pub digest: Digest,
-    #[schema(max_length = 2000)]
+    #[schema(max_length = 32000)]
     pub note: Option<String>,
     pub answer: Option<Json>,
 }

@@ -15,6 +15,10 @@ pub struct BulkFilter {
     pub agent: Option<Name>,
     #[serde(default)]
     pub labels: BTreeMap<String, String>,
+    /// Only these tasks, as a dry run listed them. It cannot go with `labels` or a `cursor`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schema(min_items = 1, max_items = 100)]
+    pub ids: Option<Vec<TaskId>>,
 }
 
 #[derive(Serialize, Deserialize, ToSchema)]
@@ -26,6 +30,9 @@ pub struct BulkCancel {
     pub reason: Option<LossyText>,
     /// The `next_cursor` of the call before.
     pub cursor: Option<String>,
+    /// Only lists the tasks that the call would change.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub dry_run: bool,
 }
 
 #[derive(Serialize, Deserialize, ToSchema)]
@@ -35,11 +42,14 @@ pub struct BulkRetry {
     pub filter: BulkFilter,
     /// The `next_cursor` of the call before.
     pub cursor: Option<String>,
+    /// Only lists the tasks that the call would change.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub dry_run: bool,
 }
 
 #[derive(Debug, Default, Serialize, Deserialize, ToSchema)]
 pub struct BulkOutcome {
-    /// The tasks that were changed, newest first.
+    /// The tasks that were changed, or that would be. The newest is first.
     pub task_ids: Vec<TaskId>,
     /// Those that fit the filter and had to be left alone.
     pub skipped: Vec<Skipped>,

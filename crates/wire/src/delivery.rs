@@ -135,6 +135,14 @@ pub struct HookRefusal {
     pub detail: String,
 }
 
+/// The latest delivery of a hook that ended in an error, or the latest request that it refused.
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
+pub struct HookFailure {
+    pub hook: Name,
+    pub at: DateTime<Utc>,
+    pub detail: Option<String>,
+}
+
 #[derive(Clone, Debug, Default, Serialize, Deserialize, IntoParams)]
 #[serde(deny_unknown_fields)]
 #[into_params(parameter_in = Query)]

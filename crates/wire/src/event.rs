@@ -77,6 +77,13 @@ pub struct EventQuery {
     /// One type, or a family such as `task.*`.
     #[serde(rename = "type")]
     pub kind: Option<String>,
+    /// The subject of whoever acted.
+    pub actor: Option<String>,
+    /// An id that the event is about, or a part of its type, actor, agent, subject, request id or data. Case is ignored.
+    pub search: Option<String>,
+    /// Only events from before this time.
+    #[serde(default, deserialize_with = "crate::time::optional")]
+    pub before: Option<DateTime<Utc>>,
     /// Which come first. With `newest`, reading goes back from the cursor. It is not for a stream.
     #[param(inline)]
     pub order: Option<EventOrder>,

@@ -23,6 +23,11 @@ fn parse(prefix: &str, text: &str) -> Option<Uuid> {
     Uuid::from_slice(&bytes).ok()
 }
 
+/// Reads an id with any prefix.
+pub fn parse_any_id(text: &str) -> Option<Uuid> {
+    parse("", text.split_once('_')?.1)
+}
+
 macro_rules! id {
     ($name:ident, $prefix:literal) => {
         #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]

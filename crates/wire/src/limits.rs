@@ -56,6 +56,8 @@ pub const MEMORY_KEYS: usize = 10_000;
 
 pub const TITLE_CHARS: usize = 200;
 pub const DESCRIPTION_CHARS: usize = 2_000;
+/// A decision's note has room for a review's comments on many lines.
+pub const NOTE_CHARS: usize = 32_000;
 pub const REASON_CHARS: usize = 4_000;
 /// Limits subjects, references, label values and keys of every kind.
 pub const KEY_CHARS: usize = 255;
@@ -64,6 +66,7 @@ pub const LABELS: usize = 32;
 pub const JSON_DEPTH: usize = 128;
 
 pub const BATCH_ITEMS: usize = 1_000;
+pub const BULK_IDS: usize = 100;
 pub const WAIT_SECONDS: u32 = 60;
 pub const PAGE_DEFAULT: u32 = 50;
 pub const PAGE_MAX: u32 = 200;

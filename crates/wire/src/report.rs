@@ -4,7 +4,7 @@ use chrono::{DateTime, NaiveDate, Utc};
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 
-use crate::Name;
+use crate::{BlockedBy, Name};
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize, IntoParams)]
 #[serde(deny_unknown_fields)]
@@ -133,7 +133,22 @@ pub struct Backlog {
 pub struct Queue {
     pub agent: Name,
     pub paused: bool,
+    /// Why none of its tasks can start now: a pause, a budget or one of its limits.
+    pub blocked_by: Option<BlockedBy>,
     pub backlog: Backlog,
     /// When a worker last began a claim, even one that got nothing. It can be a few seconds behind.
     pub worker_seen_at: Option<DateTime<Utc>>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize, IntoParams)]
+#[serde(deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
+pub struct QueueQuery {
+    /// Only the agents that have a ready task, or with `false` those that have none.
+    pub ready: Option<bool>,
+    /// The most items to return.
+    #[param(minimum = 1, maximum = 200, default = 50)]
+    pub limit: Option<u32>,
+    /// The `next_cursor` of the page before.
+    pub cursor: Option<String>,
 }

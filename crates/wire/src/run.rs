@@ -97,6 +97,8 @@ pub struct Run {
     /// Why it failed or was cancelled.
     pub reason: Option<String>,
     pub created_by: Actor,
+    /// Who cancelled it, unless another run was the cause. Null in lists.
+    pub cancelled_by: Option<Actor>,
     pub run_at: Option<DateTime<Utc>>,
     /// It fails then, if it has not ended.
     pub timeout_at: Option<DateTime<Utc>>,
@@ -138,7 +140,7 @@ pub struct RunStep {
     #[serde(default, skip_serializing_if = "Option::is_none", with = "present")]
     pub output: Option<Json>,
     pub reason: Option<String>,
-    /// The last that it made.
+    /// The last that it made. In a `for_each`, that of an item that is uncertain, or of the first that failed.
     pub task_id: Option<TaskId>,
     /// The same.
     pub run_id: Option<RunId>,
@@ -148,6 +150,8 @@ pub struct RunStep {
     pub url: Option<String>,
     /// From 1, and one more each time that it is done again.
     pub round: u32,
+    /// Of a step with `repeat_until`: how many more rounds it may start.
+    pub rounds_left: Option<u32>,
     /// Of a `for_each`.
     pub items: Option<ItemCounts>,
     pub started_at: Option<DateTime<Utc>>,

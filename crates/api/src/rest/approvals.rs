@@ -3,8 +3,8 @@
 use axum::Json;
 use fencepost_engine::permission::{DecideApprovals, ReadOwnWork, ReadTasks, Work, WriteTasks};
 use fencepost_wire::{
-    Approval, ApprovalId, ApprovalQuery, AskQuestion, AttemptId, CreateTask, Decide, Page,
-    Prepared, WaitQuery,
+    Approval, ApprovalContext, ApprovalId, ApprovalQuery, AskQuestion, AttemptId, CreateTask,
+    Decide, Page, Prepared, WaitQuery,
 };
 use utoipa_axum::routes;
 
@@ -18,6 +18,7 @@ pub(super) fn routes() -> Routes {
         .routes(routes!(prepare_task))
         .routes(routes!(list_approvals))
         .routes(routes!(get_approval))
+        .routes(routes!(get_approval_context))
         .routes(routes!(decide_approval))
         .routes(routes!(ask_question))
 }
@@ -56,6 +57,18 @@ async fn get_approval(
     Params(query): Params<WaitQuery>,
 ) -> Reply<Json<Approval>> {
     Ok(Json(engine.approvals.get(&caller, id, &query).await?))
+}
+
+/// Read what helps to decide an approval
+///
+/// It says whether the caller may decide, which worker recorded the evidence, and what the work has cost.
+#[utoipa::path(get, path = "/api/v1/approvals/{id}/context", tag = "approvals", security(("bearer" = ["tasks:read"])),
+    params(("id" = ApprovalId, Path)), responses((status = 200, description = "The context.", body = ApprovalContext)))]
+async fn get_approval_context(
+    Auth(engine, caller): Auth<ReadTasks>,
+    Target(id): Target<ApprovalId>,
+) -> Reply<Json<ApprovalContext>> {
+    Ok(Json(engine.decisions.context(&caller, id).await?))
 }
 
 /// Approve or reject

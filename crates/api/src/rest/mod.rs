@@ -9,6 +9,7 @@ mod hooks;
 mod leases;
 mod monitoring;
 pub(crate) mod openapi;
+mod repositories;
 mod schedules;
 mod subscriptions;
 mod tasks;
@@ -41,6 +42,7 @@ pub(crate) fn all() -> Routes {
         leases::messages::routes,
         monitoring::metrics::routes,
         tasks::receipts::routes,
+        repositories::routes,
         leases::runners::routes,
         workflows::runs::routes,
         schedules::routes,

@@ -3,7 +3,7 @@
 use axum::Json;
 use fencepost_engine::permission::{ReadStatus, ReadTasks, WriteConfig};
 use fencepost_wire::{
-    BudgetQuery, BudgetStatuses, Name, Page, PageQuery, Queue, Stats, StatsQuery, TenantBudgets,
+    BudgetQuery, BudgetStatuses, Name, Page, Queue, QueueQuery, Stats, StatsQuery, TenantBudgets,
     UsageQuery, UsageReport,
 };
 use utoipa_axum::routes;
@@ -68,11 +68,11 @@ async fn get_stats(
 }
 
 /// List the agents' queues
-#[utoipa::path(get, path = "/api/v1/queues", tag = "usage", security(("bearer" = ["tasks:read"])), params(PageQuery),
+#[utoipa::path(get, path = "/api/v1/queues", tag = "usage", security(("bearer" = ["tasks:read"])), params(QueueQuery),
     responses((status = 200, description = "By the agent's name.", body = Page<Queue>)))]
 async fn list_queues(
     Auth(engine, caller): Auth<ReadTasks>,
-    Params(query): Params<PageQuery>,
+    Params(query): Params<QueueQuery>,
 ) -> Reply<Json<Page<Queue>>> {
     Ok(Json(engine.queues.list(&caller, &query).await?))
 }

@@ -68,7 +68,7 @@ pub fn decide(
     request
         .note
         .iter()
-        .try_for_each(|note| check::short_text("note", note, limits::DESCRIPTION_CHARS))?;
+        .try_for_each(|note| check::short_text("note", note, limits::NOTE_CHARS))?;
     check::json("answer", request.answer.as_ref(), limits::REPORT_BYTES)?;
     check_decider(approval, policy, decider, request.decision)?;
     let state = match request.decision {
@@ -108,7 +108,7 @@ pub fn decide(
     }
 }
 
-fn check_decider(
+pub fn check_decider(
     approval: &Approval,
     policy: &ApprovalPolicy,
     decider: &Decider<'_>,

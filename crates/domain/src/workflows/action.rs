@@ -24,6 +24,7 @@ use crate::tasks::{task, task_template};
 pub(super) const MAX_SECONDS: u32 = 3_650 * 86_400;
 const DEFAULT_CALL_SECONDS: u32 = 30;
 const DEFAULT_DELEGATION_SECONDS: u32 = 86_400;
+const DEFAULT_MAX_ROUNDS: u32 = 3;
 const MAX_BACKOFF: Duration = Duration::from_secs(86_400);
 
 /// Why a try failed.
@@ -275,6 +276,17 @@ pub struct MemoryStep {
 }
 
 impl Node {
+    pub(super) fn max_rounds(&self) -> u32 {
+        self.step.max_rounds.unwrap_or(DEFAULT_MAX_ROUNDS)
+    }
+
+    /// Returns how many more rounds a step with `repeat_until` may start, once it has made
+    /// `repeats` repeats.
+    pub fn rounds_left(&self, repeats: u32) -> Option<u32> {
+        let left = self.max_rounds().saturating_sub(repeats + 1);
+        self.step.repeat_until.is_some().then_some(left)
+    }
+
     /// Renders the step into an action. An error starts with the field's name.
     pub fn render(
         &self,

@@ -139,6 +139,28 @@ impl StepProgress {
         }
     }
 
+    /// Returns the task that tells most about the step, which is an uncertain one if there is any.
+    pub fn shown_task(&self) -> Option<TaskId> {
+        let uncertain = self.items.iter().find_map(|item| match item.wait {
+            Wait::Task {
+                id,
+                is_uncertain: true,
+            } => Some(id),
+            _ => None,
+        });
+        uncertain.or(self.task_id)
+    }
+
+    /// Makes what an item waits for the step's task, child run or approval.
+    pub fn point_at(&mut self, wait: Wait) {
+        match wait {
+            Wait::Task { id, .. } => self.task_id = Some(id),
+            Wait::Approval { id, .. } => self.approval_id = Some(id),
+            Wait::Run(id) => self.run_id = Some(id),
+            _ => {}
+        }
+    }
+
     fn spoils(&self, node: &Node) -> bool {
         self.is_tainted
             || self.state == StepState::Cancelled

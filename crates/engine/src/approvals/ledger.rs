@@ -56,6 +56,7 @@ pub(crate) async fn open(
         requested_by: request.requested_by,
         created_at: now,
         expires_at: now + TimeDelta::seconds(policy.expiry_seconds.into()),
+        deadline: None,
         decided_by: None,
         decided_at: None,
         note: None,

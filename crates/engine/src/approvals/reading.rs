@@ -43,6 +43,25 @@ pub(crate) async fn agent_policy(tx: &mut Tx, agent: Option<&Name>) -> Result<Ap
         .unwrap_or_default())
 }
 
+/// Gives each pending approval its `deadline`.
+async fn add_deadlines(tx: &mut Tx, approvals: &mut [Approval]) -> Result<()> {
+    let mut pending = Vec::from_iter(
+        approvals
+            .iter_mut()
+            .filter(|approval| approval.state == ApprovalState::Pending),
+    );
+    if pending.is_empty() {
+        return Ok(());
+    }
+    let ids = Vec::from_iter(pending.iter().map(|approval| approval.id));
+    let timeouts = store::approvals::timeouts(tx, &ids).await?;
+    for approval in &mut pending {
+        let timeout = timeouts.get(&approval.id).unwrap_or(&approval.expires_at);
+        approval.deadline = Some(approval.expires_at.min(*timeout));
+    }
+    Ok(())
+}
+
 /// Reads approvals. `decisions` decides them.
 pub struct Approvals {
     db: Database,
@@ -68,13 +87,10 @@ impl Approvals {
     ) -> Result<Approval> {
         let wait = paging::wait(query.wait_seconds)?;
         self.reviews.catch_up(caller).await;
-        let found = read_approval(
-            &mut self.db.read(caller.tenant()).await?,
-            caller,
-            id,
-            Detail::Full,
-        )
-        .await?;
+        let mut tx = self.db.read(caller.tenant()).await?;
+        let mut found = read_approval(&mut tx, caller, id, Detail::Full).await?;
+        add_deadlines(&mut tx, std::slice::from_mut(&mut found)).await?;
+        drop(tx);
         if !caller.has(Scope::TasksRead)
             && (found.attempt_id.is_none() || found.requested_by != *caller.actor())
         {
@@ -99,6 +115,9 @@ impl Approvals {
                 Some(later) => Approval {
                     content: found.content,
                     report: found.report,
+                    deadline: found
+                        .deadline
+                        .filter(|_| later.state == ApprovalState::Pending),
                     ..later
                 },
                 None => found,
@@ -124,13 +143,10 @@ impl Approvals {
             run: query.run_id,
             agent_scope: caller.agent_scope(),
         };
-        let found = store::approvals::list(
-            &mut self.db.read(caller.tenant()).await?,
-            &filter,
-            paging.after.unwrap_or_default(),
-            paging.fetch(),
-        )
-        .await?;
+        let mut tx = self.db.read(caller.tenant()).await?;
+        let before = paging.after.unwrap_or_default();
+        let mut found = store::approvals::list(&mut tx, &filter, before, paging.fetch()).await?;
+        add_deadlines(&mut tx, &mut found).await?;
         Ok(paging.page(found, |approval| Position {
             at: approval.created_at,
             id: approval.id.0,

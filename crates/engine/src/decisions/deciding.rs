@@ -5,7 +5,7 @@ use std::sync::Arc;
 use fencepost_domain::approvals::approval::{self, Decider};
 use fencepost_store::Detail;
 use fencepost_store::events::Author;
-use fencepost_wire::{Approval, ApprovalId, Decide, Result, Scope};
+use fencepost_wire::{Approval, ApprovalId, ApprovalPolicy, Decide, Result, Scope};
 
 use crate::access::caller::Caller;
 use crate::access::idempotency::{IdempotencyKey, Replayable};
@@ -20,8 +20,8 @@ use crate::workflows::session::RunSession;
 
 /// Records people's decisions on approvals.
 pub struct Decisions {
-    db: Database,
-    executor: Arc<Executor>,
+    pub(super) db: Database,
+    pub(super) executor: Arc<Executor>,
 }
 
 impl Decisions {
@@ -60,14 +60,8 @@ impl Decisions {
     ) -> Result<Replayable<Approval>> {
         let mut session = self.executor.session(&mut tx);
         let approval = lock_and_read(&mut session, caller, id).await?;
-        let policy = match approval.run_id.zip(approval.step.as_ref()) {
-            Some((run, step)) => session.policy_of(run, step).await?,
-            None => agent_policy(session.tx, approval.agent.as_ref()).await?,
-        };
-        let decider = Decider {
-            actor: caller.actor(),
-            minters: caller.minters(),
-        };
+        let policy = policy_of(&mut session, &approval).await?;
+        let decider = decider(caller);
         let Some(state) = approval::decide(&approval, &policy, &decider, &request)? else {
             return Ok(Replayable::replay(approval));
         };
@@ -87,6 +81,23 @@ impl Decisions {
         tx.wake_workers(decided.agent.as_ref());
         tx.commit_with_outcome(&()).await?;
         Ok(Replayable::fresh(decided))
+    }
+}
+
+pub(super) async fn policy_of(
+    session: &mut RunSession<'_>,
+    approval: &Approval,
+) -> Result<ApprovalPolicy> {
+    match approval.run_id.zip(approval.step.as_ref()) {
+        Some((run, step)) => session.policy_of(run, step).await,
+        None => agent_policy(session.tx, approval.agent.as_ref()).await,
+    }
+}
+
+pub(super) fn decider(caller: &Caller) -> Decider<'_> {
+    Decider {
+        actor: caller.actor(),
+        minters: caller.minters(),
     }
 }
 

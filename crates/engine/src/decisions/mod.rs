@@ -1,3 +1,4 @@
 //! Deciding approvals. A decision needs both tasks and runs, so this module is above them.
 
+mod context;
 pub(crate) mod deciding;

@@ -7,7 +7,8 @@ use fencepost_domain::infra::check;
 use fencepost_store::events::{EventFilter, Published, event_id, event_position};
 use fencepost_store::{self as store, Connection, INSTALLATION};
 use fencepost_wire::{
-    Code, Error, Event, EventId, EventOrder, EventPage, EventQuery, Result, Scope, TenantId, limits,
+    Code, Error, Event, EventId, EventOrder, EventPage, EventQuery, Result, Scope, TenantId,
+    limits, parse_any_id,
 };
 use tokio::time::{sleep, timeout};
 
@@ -18,7 +19,7 @@ use crate::infra::Infra;
 use crate::infra::background::{Background, BackgroundTask, Pass};
 use crate::infra::batcher::{BatchOperation, Batcher};
 use crate::infra::database::Database;
-use crate::infra::paging::{bad_cursor, bad_query, page_limit};
+use crate::infra::paging::{bad_cursor, bad_query, in_query, page_limit};
 use crate::infra::wakeups::{Signal, Topic, Wakeups};
 
 /// Lets a burst of commits share one publication.
@@ -158,6 +159,11 @@ fn filter(caller: &Caller, query: &EventQuery) -> Result<EventFilter> {
             "expected a type such as `task.failed`, or a family such as `task.*`",
         ));
     }
+    for (name, text) in [("actor", &query.actor), ("search", &query.search)] {
+        if let Some(text) = text {
+            check::line(name, text, limits::KEY_CHARS).map_err(in_query)?;
+        }
+    }
     let kind_prefix = query
         .kind
         .as_deref()
@@ -168,6 +174,10 @@ fn filter(caller: &Caller, query: &EventQuery) -> Result<EventFilter> {
         agent: caller.agent_to_read(query.agent.as_ref())?.cloned(),
         kind: query.kind.clone().filter(|_| kind_prefix.is_none()),
         kind_prefix,
+        actor: query.actor.clone(),
+        search: query.search.clone(),
+        search_id: query.search.as_deref().and_then(parse_any_id),
+        before: query.before,
         newest_first: query.order == Some(EventOrder::Newest),
         work_only: !caller.has(Scope::AuditRead),
     })

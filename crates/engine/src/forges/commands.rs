@@ -41,7 +41,7 @@ impl Visit<'_> {
         note: Option<String>,
     ) -> Outcome<Result<(), String>> {
         let caller = Caller::of_commenter(self.hook.tenant, self.person(login));
-        let note = note.map(|note| check::truncate_for_storage(&note, limits::DESCRIPTION_CHARS));
+        let note = note.map(|note| check::truncate_for_storage(&note, limits::NOTE_CHARS));
         let request = Decide {
             decision,
             digest: approval.digest,

@@ -1,9 +1,10 @@
 //! Paging by key. A cursor is the last item's key behind a marker, so that stray text is not taken
 //! for one.
 
-use std::fmt::Display;
+use std::fmt::{self, Display};
 use std::str::FromStr;
 
+use data_encoding::BASE64URL_NOPAD;
 use fencepost_domain::infra::check;
 use fencepost_domain::tasks::task;
 use fencepost_wire::{Code, Error, Page, PageQuery, Result, limits};
@@ -55,6 +56,26 @@ impl<K: FromStr + Display> Paging<K> {
             .filter(|_| more)
             .map(|last| Self::cursor(key(last)));
         Page { items, next_cursor }
+    }
+}
+
+/// A key of several texts. It is encoded, since users write such texts and a cursor goes into a URL.
+pub(crate) struct TextsKey<const N: usize>(pub [String; N]);
+
+impl<const N: usize> Display for TextsKey<N> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&BASE64URL_NOPAD.encode(self.0.join("\0").as_bytes()))
+    }
+}
+
+impl<const N: usize> FromStr for TextsKey<N> {
+    type Err = ();
+
+    fn from_str(text: &str) -> Result<Self, ()> {
+        let bytes = BASE64URL_NOPAD.decode(text.as_bytes()).map_err(drop)?;
+        let text = String::from_utf8(bytes).map_err(drop)?;
+        let parts = Vec::from_iter(text.split('\0').map(String::from));
+        parts.try_into().map(Self).map_err(drop)
     }
 }
 

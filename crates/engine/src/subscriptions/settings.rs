@@ -198,6 +198,7 @@ impl Subscriptions {
             return Ok(Replayable::replay(Replayed { count }));
         }
         find_enabled(&mut tx, caller, name).await?;
+        store::subscriptions::resume_outbox(&mut tx, name).await?;
         let count = store::subscriptions::replay_dispatches(&mut tx, name, request.id).await?;
         if count == 0 && request.id.is_some() {
             return Err(Error::not_found("delivery"));

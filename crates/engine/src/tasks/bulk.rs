@@ -10,7 +10,8 @@ use fencepost_store::infra::idempotency::BoundKey;
 use fencepost_store::tasks::{LockedTaskSummary, TaskFilter};
 use fencepost_store::{self as store, Position, Tx};
 use fencepost_wire::{
-    BulkCancel, BulkFilter, BulkOutcome, BulkRetry, Error, Name, Result, Skipped, TaskState, limits,
+    BulkCancel, BulkFilter, BulkOutcome, BulkRetry, Error, Name, Page, Result, Skipped, TaskId,
+    TaskState, limits,
 };
 
 use super::Tasks;
@@ -56,10 +57,20 @@ impl BulkCommand {
         let (allowed, by_default) = self.states();
         task::check_labels(&filter.labels)
             .map_err(|error| Error::new(error.code, format!("filter.{error}")))?;
+        if let Some(ids) = &filter.ids {
+            check::count("filter.ids", ids.len(), limits::BULK_IDS)?;
+            if ids.is_empty() {
+                return Err(Error::invalid("filter.ids", "is empty"));
+            }
+            if !filter.labels.is_empty() {
+                return Err(Error::invalid("filter.ids", "cannot go with `labels`"));
+            }
+        }
+        let is_empty = filter.agent.is_none() && filter.labels.is_empty() && filter.ids.is_none();
         match &filter.state {
-            None if filter.agent.is_none() && filter.labels.is_empty() => Err(Error::invalid(
+            None if is_empty => Err(Error::invalid(
                 "filter",
-                "needs one of `state`, `agent` and `labels`",
+                "needs one of `state`, `agent`, `labels` and `ids`",
             )),
             None => Ok(&allowed[..by_default]),
             Some(state) if allowed.contains(state) => Ok(std::slice::from_ref(state)),
@@ -74,6 +85,12 @@ impl BulkCommand {
     }
 }
 
+struct Selection {
+    filter: BulkFilter,
+    cursor: Option<String>,
+    dry_run: bool,
+}
+
 impl Tasks {
     pub async fn cancel_many(
         &self,
@@ -83,14 +100,12 @@ impl Tasks {
     ) -> Result<Replayable<BulkOutcome>> {
         let key = key.bind(caller, "cancel_tasks", &request);
         let command = BulkCommand::Cancel(check::reason(request.reason.as_ref()));
-        self.bulk(
-            caller,
-            key,
-            command,
-            &request.filter,
-            request.cursor.as_deref(),
-        )
-        .await
+        let selection = Selection {
+            filter: request.filter,
+            cursor: request.cursor,
+            dry_run: request.dry_run,
+        };
+        self.bulk(caller, key, command, selection).await
     }
 
     pub async fn retry_many(
@@ -100,14 +115,12 @@ impl Tasks {
         key: IdempotencyKey,
     ) -> Result<Replayable<BulkOutcome>> {
         let key = key.bind(caller, "retry_tasks", &request);
-        self.bulk(
-            caller,
-            key,
-            BulkCommand::Retry,
-            &request.filter,
-            request.cursor.as_deref(),
-        )
-        .await
+        let selection = Selection {
+            filter: request.filter,
+            cursor: request.cursor,
+            dry_run: request.dry_run,
+        };
+        self.bulk(caller, key, BulkCommand::Retry, selection).await
     }
 
     async fn bulk(
@@ -115,55 +128,51 @@ impl Tasks {
         caller: &Caller,
         key: Option<BoundKey>,
         command: BulkCommand,
-        filter: &BulkFilter,
-        cursor: Option<&str>,
+        selection: Selection,
     ) -> Result<Replayable<BulkOutcome>> {
-        let labels: Vec<_> = filter
+        let labels: Vec<_> = selection
+            .filter
             .labels
             .iter()
             .map(|(name, value)| (name.as_str(), value.as_str()))
             .collect();
         let filter = TaskFilter {
-            states: command.check(filter)?,
-            agent: caller.agent_to_read(filter.agent.as_ref())?,
+            states: command.check(&selection.filter)?,
+            agent: caller.agent_to_read(selection.filter.agent.as_ref())?,
             labels: &labels,
         };
-        let paging = Paging::<Position>::fixed(command.page_size(), cursor)?;
+        let page_size = if selection.dry_run {
+            limits::BATCH_ITEMS as u32
+        } else {
+            command.page_size()
+        };
+        let paging = Paging::<Position>::fixed(page_size, selection.cursor.as_deref())?;
         let mut tx = self.db.begin(caller.tenant()).await?;
         if let Some(outcome) = tx.replay(key).await? {
             return Ok(Replayable::replay(outcome));
         }
-        let found = store::tasks::list_positions(
-            &mut tx,
-            &filter,
-            paging.after.unwrap_or_default(),
-            paging.fetch(),
-        )
-        .await?;
-        // A deleted agent may still have tasks, so its name is a mistake only if it has none.
-        if let Some(agent) = filter
-            .agent
-            .filter(|_| found.is_empty() && cursor.is_none())
-        {
-            store::catalog::find_agent(&mut tx, agent)
-                .await?
-                .ok_or_else(|| agent::unknown("filter.agent", agent))?;
-        }
-        let page = paging.page(found, |position| *position);
-        let ids: Vec<_> = page
-            .items
-            .iter()
-            .map(|position| position.id.into())
-            .collect();
+        let page = match selection.filter.ids.clone() {
+            Some(_) if paging.after.is_some() => {
+                return Err(Error::invalid("cursor", "cannot go with `filter.ids`"));
+            }
+            Some(items) => Page {
+                items,
+                next_cursor: None,
+            },
+            None => find_matching(&mut tx, &filter, &paging).await?,
+        };
 
         let mut tasks =
-            store::tasks::lock_all(&mut tx.lock_tenant().await?, &ids, filter.agent).await?;
+            store::tasks::lock_all(&mut tx.lock_tenant().await?, &page.items, filter.agent).await?;
         // Some tasks may have changed state before they were locked.
         tasks.retain(|task| filter.states.contains(&task.facts.state));
         let outcome = BulkOutcome {
             next_cursor: page.next_cursor,
             ..partition_eligible(&mut tx, caller, &command, &tasks).await?
         };
+        if selection.dry_run {
+            return Ok(Replayable::fresh(outcome));
+        }
         match &command {
             BulkCommand::Cancel(reason) => {
                 store::tasks::stop(
@@ -193,6 +202,33 @@ impl Tasks {
         tx.commit_with_outcome(&outcome).await?;
         Ok(Replayable::fresh(outcome))
     }
+}
+
+async fn find_matching(
+    tx: &mut Tx,
+    filter: &TaskFilter<'_>,
+    paging: &Paging<Position>,
+) -> Result<Page<TaskId>> {
+    let before = paging.after.unwrap_or_default();
+    let found = store::tasks::list_positions(tx, filter, before, paging.fetch()).await?;
+    // A deleted agent may still have tasks, so its name is a mistake only if it has none.
+    if let Some(agent) = filter
+        .agent
+        .filter(|_| found.is_empty() && paging.after.is_none())
+    {
+        store::catalog::find_agent(tx, agent)
+            .await?
+            .ok_or_else(|| agent::unknown("filter.agent", agent))?;
+    }
+    let page = paging.page(found, |position| *position);
+    Ok(Page {
+        items: page
+            .items
+            .iter()
+            .map(|position| position.id.into())
+            .collect(),
+        next_cursor: page.next_cursor,
+    })
 }
 
 /// Sorts locked tasks into those that the command applies to, and those that it must skip.

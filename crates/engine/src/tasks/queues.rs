@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use fencepost_store::{self as store, Tx};
-use fencepost_wire::{Agent, Error, Name, Page, PageQuery, Queue, Result, TenantId};
+use fencepost_wire::{Agent, Error, Name, Page, Queue, QueueQuery, Result, TenantId};
 
 use crate::access::permission::{Can, ReadTasks};
 use crate::infra::Infra;
@@ -38,14 +38,17 @@ impl Queues {
         describe(&mut tx, agent).await
     }
 
-    pub async fn list(&self, caller: &Can<ReadTasks>, query: &PageQuery) -> Result<Page<Queue>> {
-        let paging = Paging::of(query)?;
+    pub async fn list(&self, caller: &Can<ReadTasks>, query: &QueueQuery) -> Result<Page<Queue>> {
+        let paging = Paging::new(query.limit, query.cursor.as_deref())?;
         self.record_workers().await?;
         let mut tx = self.db.begin(caller.tenant()).await?;
-        let agents = match caller.agent_scope() {
-            Some(own) => Vec::from_iter(store::catalog::find_agent(&mut tx, own).await?),
-            None => {
-                store::catalog::list_agents(&mut tx, paging.after.as_ref(), paging.fetch()).await?
+        let after = paging.after.as_ref();
+        let agents = match (caller.agent_scope(), query.ready) {
+            (Some(own), _) => Vec::from_iter(store::catalog::find_agent(&mut tx, own).await?),
+            (None, None) => store::catalog::list_agents(&mut tx, after, paging.fetch()).await?,
+            (None, Some(ready)) => {
+                store::catalog::list_agents_by_readiness(&mut tx, ready, after, paging.fetch())
+                    .await?
             }
         };
         let page = paging.page(agents, |agent| agent.name.clone());
@@ -53,6 +56,11 @@ impl Queues {
         for agent in page.items {
             items.push(describe(&mut tx, agent).await?);
         }
+        items.retain(|queue| {
+            query
+                .ready
+                .is_none_or(|ready| ready == (queue.backlog.ready > 0))
+        });
         Ok(Page {
             items,
             next_cursor: page.next_cursor,
@@ -80,6 +88,7 @@ async fn describe(tx: &mut Tx, Agent { name, paused, .. }: Agent) -> Result<Queu
     Ok(Queue {
         backlog: store::usage::backlog(tx, Some(&name)).await?,
         worker_seen_at: store::tasks::worker_seen_at(tx, &name).await?,
+        blocked_by: store::tasks::agent_blocked_by(tx, &name).await?,
         agent: name,
         paused,
     })

@@ -1,18 +1,15 @@
 //! Usage and statistics. Both are read from sums that a pass keeps of the event log, so no task
 //! pays for them.
 
-use std::fmt;
-use std::str::FromStr;
 use std::sync::Arc;
 use std::time::Duration;
 
 use chrono::Days;
-use data_encoding::BASE64URL_NOPAD;
 use fencepost_domain::infra::check;
 use fencepost_domain::tasks::task;
 use fencepost_domain::usage::stats::{self, Period};
 use fencepost_store as store;
-use fencepost_store::usage::{LabelScope, UsageKey, UsageSelection};
+use fencepost_store::usage::{LabelScope, UsageSelection};
 use fencepost_wire::{Result, Stats, StatsQuery, TenantId, UsageGroup, UsageQuery, UsageReport};
 
 use crate::access::caller::Caller;
@@ -20,7 +17,7 @@ use crate::access::permission::{Can, ReadTasks};
 use crate::events::log::Events;
 use crate::infra::background::{BackgroundTask, Pass};
 use crate::infra::database::{Database, UnitOfWork};
-use crate::infra::paging::{Paging, bad_query, in_query, label_filter};
+use crate::infra::paging::{Paging, TextsKey, bad_query, in_query, label_filter};
 use crate::infra::{Infra, tenant_turns};
 
 const ROLL_UP_BATCH: u32 = 10_000;
@@ -42,7 +39,7 @@ impl Reports {
     }
 
     pub async fn usage(&self, caller: &Can<ReadTasks>, query: &UsageQuery) -> Result<UsageReport> {
-        let paging = Paging::<UsageCursor>::new(query.limit, query.cursor.as_deref())?;
+        let paging = Paging::<TextsKey<3>>::new(query.limit, query.cursor.as_deref())?;
         let grouping = Grouping::of(&query.group_by)?;
         let agent = caller.agent_to_read(query.agent.as_ref())?;
         let only = match query.label.as_deref().map(label_filter).transpose()? {
@@ -97,7 +94,7 @@ impl Reports {
             paging.fetch(),
         )
         .await?;
-        let page = paging.page(groups, UsageCursor::of);
+        let page = paging.page(groups, cursor_of);
         Ok(UsageReport {
             from,
             to,
@@ -181,36 +178,10 @@ impl<'a> Grouping<'a> {
     }
 }
 
-/// The cursor is encoded, since a label is the user's text and a cursor goes into a URL.
-struct UsageCursor(UsageKey);
-
-impl UsageCursor {
-    fn of(group: &UsageGroup) -> Self {
-        let day = group.day.map(|day| day.to_string());
-        let agent = group.agent.as_ref().map(ToString::to_string);
-        Self([day, agent, group.label.clone()].map(Option::unwrap_or_default))
-    }
-}
-
-impl fmt::Display for UsageCursor {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&BASE64URL_NOPAD.encode(self.0.join("\0").as_bytes()))
-    }
-}
-
-impl FromStr for UsageCursor {
-    type Err = ();
-
-    fn from_str(text: &str) -> Result<Self, ()> {
-        let text = String::from_utf8(BASE64URL_NOPAD.decode(text.as_bytes()).map_err(drop)?)
-            .map_err(drop)?;
-        text.split('\0')
-            .map(String::from)
-            .collect::<Vec<_>>()
-            .try_into()
-            .map(Self)
-            .map_err(drop)
-    }
+fn cursor_of(group: &UsageGroup) -> TextsKey<3> {
+    let day = group.day.map(|day| day.to_string());
+    let agent = group.agent.as_ref().map(ToString::to_string);
+    TextsKey([day, agent, group.label.clone()].map(Option::unwrap_or_default))
 }
 
 impl BackgroundTask for Reports {

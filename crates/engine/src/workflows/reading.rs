@@ -130,7 +130,7 @@ impl RunReader {
         let graph = self.graphs.of_run(&mut tx, &record.run).await?;
         let node = graph.node(step).ok_or_else(|| Error::not_found("step"))?;
         let progress = progress.of(node);
-        let input = match (progress.task_id, progress.run_id, progress.approval_id) {
+        let input = match (progress.shown_task(), progress.run_id, progress.approval_id) {
             (Some(task), ..) => store::tasks::find(&mut tx, task, None, Detail::Full)
                 .await?
                 .and_then(|task| task.input),
@@ -204,12 +204,13 @@ impl RunReader {
                 needs: node.needs.clone(),
                 output: outputs.remove(&node.id).unwrap_or(Some(Json::null())),
                 reason: progress.reason.clone(),
-                task_id: progress.task_id,
+                task_id: progress.shown_task(),
                 run_id: progress.run_id,
                 approval_id: progress.approval_id,
                 url: (callback_urls == CallbackUrls::Shown && node.kind == StepKind::Callback)
                     .then(|| self.callbacks.url(run.id, &graph, node, progress)),
                 round: progress.cycle + 1,
+                rounds_left: node.rounds_left(progress.repeats),
                 items: progress.total.map(|total| ItemCounts {
                     total,
                     done: progress.done,
@@ -222,6 +223,7 @@ impl RunReader {
         let steps = graph.nodes.iter().map(describe).collect();
         let RunPayloads { input, output } = store::workflows::run_payloads(tx, run.id).await?;
         Ok(Run {
+            cancelled_by: record.cancelled_by,
             steps: Some(steps),
             input: Some(input),
             output: Some(output.unwrap_or_else(Json::null)),

@@ -174,6 +174,7 @@ impl RunSession<'_> {
             parent_run_id: parent.map(|(parent, _)| parent),
             reason: None,
             created_by: author.actor.clone(),
+            cancelled_by: None,
             run_at: request
                 .run_at
                 .max(debounce.map(|seconds| now + TimeDelta::seconds(seconds.into()))),

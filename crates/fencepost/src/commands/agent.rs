@@ -35,7 +35,7 @@ pub async fn run(
         Action::List(paging) => {
             output.page(
                 &client.agents(&paging.into()).await?,
-                ["NAME", "PAUSED", "UPDATED"],
+                ["NAME", "HELD BY", "UPDATED"],
                 |agent| {
                     [
                         agent.name.to_string(),
@@ -76,9 +76,10 @@ pub async fn run(
 fn row(
     Queue {
         agent,
-        paused,
+        blocked_by,
         backlog,
         worker_seen_at,
+        ..
     }: &Queue,
 ) -> [String; 7] {
     let [waiting, ready, active, uncertain] = [
@@ -90,7 +91,7 @@ fn row(
     .map(|count| count.to_string());
     [
         agent.to_string(),
-        or_dash(paused.then_some("yes")),
+        or_dash(blocked_by.as_ref().map(|block| block.kind)),
         waiting,
         ready,
         active,

@@ -97,7 +97,7 @@ pub async fn run(
                         one.state.to_string(),
                         or_dash(one.agent.as_ref()),
                         one.requested_by.subject.to_string(),
-                        time(one.expires_at),
+                        time(one.deadline.unwrap_or(one.expires_at)),
                         one.title.clone(),
                     ]
                 },
@@ -287,10 +287,7 @@ fn summary(approval: &Approval) -> String {
                 approval.requested_by.subject
             )),
         ),
-        (
-            "expires",
-            (approval.state == ApprovalState::Pending).then(|| time(approval.expires_at)),
-        ),
+        ("expires", approval.deadline.map(time)),
         (
             "decided",
             decided.map(|(by, at)| format!("{} by {}", time(at), by.subject)),

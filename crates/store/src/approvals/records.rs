@@ -47,6 +47,8 @@ struct ApprovalFields {
     requested_by: Actor,
     created_at: DateTime<Utc>,
     expires_at: DateTime<Utc>,
+    #[serde(skip)]
+    deadline: Option<DateTime<Utc>>,
     decided_by: Option<Actor>,
     decided_at: Option<DateTime<Utc>>,
     note: Option<String>,
@@ -138,6 +140,19 @@ pub async fn list_settled(tx: &mut Tx, ids: &[ApprovalId]) -> Result<Vec<Approva
         "select record from (select * from fencepost.approvals where id = any ($1) offset 0) a where state <> 'pending'"
     ));
     read_all(tx, select.bind(each(ids, |id| id.0))).await
+}
+
+/// Lists the approvals of a run or a task, and of all that is below it.
+pub async fn list_in_tree(tx: &mut Tx, root: Uuid) -> Result<Vec<Approval>> {
+    let select = query(sql!(
+        "select a.record from ",
+        routine!("tree_of($1) tree(id)"),
+        ", lateral (
+            select record from fencepost.approvals where task_id = tree.id
+            union all select record from fencepost.approvals where run_id = tree.id offset 0
+         ) a"
+    ));
+    read_all(tx, select.bind(root)).await
 }
 
 pub async fn count_for_task(tx: &mut Tx, task: TaskId) -> Result<u64> {

@@ -152,6 +152,30 @@ pub async fn list_agents(tx: &mut Tx, after: Option<&Name>, limit: u32) -> Resul
     tx.all_as::<AgentRow, _>(select).await
 }
 
+/// Lists the agents that have a ready task, or those that have none.
+pub async fn list_agents_by_readiness(
+    tx: &mut Tx,
+    ready: bool,
+    after: Option<&Name>,
+    limit: u32,
+) -> Result<Vec<Agent>> {
+    // `version > 0` is always true, and selects the partial index `tasks_by_agent`.
+    let select = query(sql!(
+        "select ",
+        agent_columns!(),
+        " from fencepost.agents a where tenant_id = $1 and name > $2 and $4 = exists (
+            select from fencepost.tasks t where t.version > 0 and t.tenant_id = $1 and t.agent = a.name and t.state = 'ready'
+            order by t.created_at, t.id limit 1 offset 0
+         )
+         order by name limit $3"
+    ))
+    .bind(tx.tenant().0)
+    .bind(bind::name(after).unwrap_or(""))
+    .bind(bind::int(limit))
+    .bind(ready);
+    tx.all_as::<AgentRow, _>(select).await
+}
+
 /// Lists the other agents that may delegate to this agent.
 pub async fn delegators_of(tx: &mut Tx, name: &Name) -> Result<Vec<Name>> {
     let select = query(sql!(

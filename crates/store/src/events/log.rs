@@ -95,6 +95,12 @@ pub struct EventFilter {
     pub agent: Option<Name>,
     pub kind: Option<String>,
     pub kind_prefix: Option<String>,
+    pub actor: Option<String>,
+    /// A part of one of the event's texts.
+    pub search: Option<String>,
+    /// The id that `search` spells, if it does. An event about this id matches too.
+    pub search_id: Option<Uuid>,
+    pub before: Option<DateTime<Utc>>,
     /// Leave out what only an auditor may read: all but tasks, attempts, runs, approvals and
     /// deliveries.
     pub work_only: bool,
@@ -133,6 +139,10 @@ macro_rules! select_events {
                 and ($5::text is null or agent = $5) and ($6::text is null or type = $6)
                 and ($7::text is null or starts_with(type, $7))
                 and (not $8 or task_id is not null or split_part(type, '.', 1) in ('delivery', 'run', 'approval'))
+                and ($10::text is null or actor_subject = $10) and ($11::timestamptz is null or at < $11)
+                and ($12::text is null or $13::uuid in (task_id, subject_id) or strpos(
+                    lower(concat_ws(' ', type, actor_issuer, actor_subject, agent, subject_name, request_id, data)), lower($12)
+                ) > 0)
              order by position ", $direction, " limit $9"
         )
     };
@@ -227,7 +237,11 @@ pub async fn list(
         .bind(&filter.kind)
         .bind(&filter.kind_prefix)
         .bind(filter.work_only)
-        .bind(bind::int(limit));
+        .bind(bind::int(limit))
+        .bind(&filter.actor)
+        .bind(filter.before)
+        .bind(&filter.search)
+        .bind(filter.search_id);
     tx.all_as::<EventRow, _>(select).await
 }
 

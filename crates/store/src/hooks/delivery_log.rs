@@ -2,8 +2,8 @@
 
 use chrono::{DateTime, Utc};
 use fencepost_wire::{
-    Delivery, DeliveryId, DeliveryOutcome, HookRefusal, HookRefusals, Json, Miss, Name, RunId,
-    TaskId,
+    Delivery, DeliveryId, DeliveryOutcome, HookFailure, HookRefusal, HookRefusals, Json, Miss,
+    Name, RunId, TaskId,
 };
 use sqlx::FromRow;
 
@@ -189,6 +189,62 @@ pub async fn hook_refusals(tx: &mut Tx, hook: &Name) -> Result<HookRefusals> {
             recent: row.recent.0,
         })
         .unwrap_or_default())
+}
+
+/// A hook's latest error and latest refusal, however old.
+pub struct LatestFailures {
+    pub hook: Name,
+    pub failures: Vec<HookFailure>,
+}
+
+#[derive(FromRow)]
+struct LatestFailuresRow {
+    hook: Name,
+    error_at: Option<DateTime<Utc>>,
+    error_detail: Option<String>,
+    refusal: Option<Parsed<HookRefusal>>,
+}
+
+impl From<LatestFailuresRow> for LatestFailures {
+    fn from(row: LatestFailuresRow) -> Self {
+        let error = row.error_at.map(|at| (at, row.error_detail));
+        let refusal = row.refusal.map(|Parsed(one)| (one.at, Some(one.detail)));
+        let failures = error
+            .into_iter()
+            .chain(refusal)
+            .map(|(at, detail)| HookFailure {
+                hook: row.hook.clone(),
+                at,
+                detail,
+            });
+        Self {
+            failures: failures.collect(),
+            hook: row.hook,
+        }
+    }
+}
+
+/// Lists the hooks that have had an error or have refused a request, by name.
+pub async fn latest_failures(
+    tx: &mut Tx,
+    after: Option<&Name>,
+    limit: u32,
+) -> Result<Vec<LatestFailures>> {
+    let select = query(sql!(
+        "select h.name as hook, e.received_at as error_at, e.detail as error_detail, r.recent[1] as refusal
+         from fencepost.definitions h
+         left join lateral (
+            select received_at, detail from fencepost.deliveries d where d.tenant_id = $1 and d.hook = h.name and d.outcome = 'error'
+            order by received_at desc, id desc limit 1
+         ) e on true
+         left join lateral (select recent from fencepost.hook_refusals r where r.tenant_id = $1 and r.hook = h.name offset 0) r on true
+         where h.tenant_id = $1 and h.kind = 'hook' and h.name > $2 and (e.received_at is not null or r.recent is not null)
+         order by h.name limit $3"
+    ))
+    .bind(tx.tenant().0)
+    .bind(bind::name(after).unwrap_or(""))
+    .bind(bind::int(limit));
+    tx.all_as::<LatestFailuresRow, _>(select).await
 }
 
 pub async fn forget_hook_refusals(tx: &mut Tx, hook: &Name) -> Result<()> {

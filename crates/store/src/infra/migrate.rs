@@ -40,6 +40,10 @@ pub const MIGRATIONS: &[Migration] = &[
         text: include_str!("../../../../migrations/0005_forges_and_steering.sql"),
         needs: 1,
     },
+    Migration {
+        text: include_str!("../../../../migrations/0006_repository_work.sql"),
+        needs: 1,
+    },
 ];
 pub const SCHEMA_VERSION: usize = MIGRATIONS.len();
 

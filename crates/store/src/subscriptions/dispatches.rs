@@ -174,7 +174,7 @@ pub async fn replay_dispatches(
         sql!(
             "with replayed as (
             update fencepost.dispatches set state = 'pending', next_try_at = now(), tries_before = tries
-            where state <> '' and tenant_id = $1 and subscription = $2 and coalesce(id = $3, state = 'failed')
+            where state <> '' and tenant_id = $1 and subscription = $2 and coalesce(id = $3, state in ('failed', 'pending'))
             returning 1
          )
          select count(*) from replayed"

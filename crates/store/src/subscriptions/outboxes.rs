@@ -81,6 +81,15 @@ pub async fn open_outbox(tx: &mut Tx, name: &Name, work_only: bool) -> Result<()
     tx.execute(statement).await.map(drop)
 }
 
+/// Ends a pause that was made for the receiver's sake.
+pub async fn resume_outbox(tx: &mut Tx, name: &Name) -> Result<()> {
+    let update = sql!(
+        "update fencepost.outboxes set paused_until = null where tenant_id = $1 and subscription = $2 and paused_until is not null"
+    );
+    let statement = of_subscription(tx, update, name);
+    tx.execute(statement).await.map(drop)
+}
+
 pub async fn delete_outbox(tx: &mut Tx, name: &Name) -> Result<()> {
     // The outbox goes first, because deleting it waits for its lock. The next statements then see
     // all that the holder wrote. `state <> ''` is always true, and selects the partial index

@@ -1,6 +1,6 @@
 //! Reading and listing tasks.
 
-use fencepost_wire::{Name, Task, TaskId, TaskState};
+use fencepost_wire::{BlockedBy, Name, Task, TaskId, TaskState};
 use sqlx::FromRow;
 use uuid::Uuid;
 
@@ -128,6 +128,18 @@ pub async fn list_children(
         .into_iter()
         .map(|row| row.into_task(Detail::Summary))
         .collect())
+}
+
+/// Returns why none of the agent's tasks can start now, if that is so.
+pub async fn agent_blocked_by(tx: &mut Tx, agent: &Name) -> Result<Option<BlockedBy>> {
+    let select = query(sql!(
+        "select json_build_object('kind', gate.kind, 'detail', gate.detail, 'until', gate.until)::text from fencepost.agents a, ",
+        routine!("gate_of(a, clock_timestamp()) gate"),
+        " where a.tenant_id = $1 and a.name = $2 and gate.slots = 0"
+    ))
+    .bind(tx.tenant().0)
+    .bind(agent.as_str());
+    tx.optional_record(select).await
 }
 
 pub async fn family_of(tx: &mut Tx, id: TaskId) -> Result<Family> {

@@ -44,6 +44,8 @@ struct RunFields {
     parent_run_id: Option<RunId>,
     reason: Option<String>,
     created_by: Actor,
+    #[serde(skip)]
+    cancelled_by: Option<Actor>,
     run_at: Option<DateTime<Utc>>,
     timeout_at: Option<DateTime<Utc>>,
     created_at: DateTime<Utc>,

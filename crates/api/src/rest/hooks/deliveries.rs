@@ -10,7 +10,7 @@ use fencepost_engine::Incoming;
 use fencepost_engine::permission::{ReadConfig, ReadTasks, WriteTasks};
 use fencepost_wire::{
     Accepted, Delivery, DeliveryId, DeliveryOutcome, DeliveryQuery, DryRun, Error, Forecast,
-    HookRefusals, Name, NoFields, Page, limits,
+    HookFailure, HookRefusals, Name, NoFields, Page, PageQuery, limits,
 };
 use serde::Deserialize;
 use utoipa_axum::routes;
@@ -31,6 +31,7 @@ pub(crate) fn routes() -> Routes {
         .routes(routes!(replay_delivery))
         .routes(routes!(dry_run_hook))
         .routes(routes!(get_hook_refusals))
+        .routes(routes!(list_hook_failures))
         .routes(routes!(deliver))
         .route(&format!("{INGRESS}/"), post(deliver))
         .route(&format!("{INGRESS}/{{*rest}}"), post(deliver))
@@ -98,6 +99,18 @@ async fn get_hook_refusals(
     Target(name): Target<Name>,
 ) -> Reply<Json<HookRefusals>> {
     Ok(Json(engine.deliveries.refusals(&caller, &name).await?))
+}
+
+/// List the hooks that have failed within the last day
+///
+/// A page can be empty while there is a `next_cursor`.
+#[utoipa::path(get, path = "/api/v1/hook-failures", tag = "hooks", security(("bearer" = ["tasks:read"])), params(PageQuery),
+    responses((status = 200, description = "Each hook's latest failure, by the hook's name.", body = Page<HookFailure>)))]
+async fn list_hook_failures(
+    Auth(engine, caller): Auth<ReadTasks>,
+    Params(query): Params<PageQuery>,
+) -> Reply<Json<Page<HookFailure>>> {
+    Ok(Json(engine.deliveries.failures(&caller, &query).await?))
 }
 
 #[derive(Deserialize)]

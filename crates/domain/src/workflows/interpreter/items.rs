@@ -293,9 +293,14 @@ impl<'g> Interpreter<'g> {
             step.unfinished.insert(item.index, child);
         }
         if step.total.is_some() {
-            step.reason.get_or_insert_with(|| {
-                stored_reason(&format!("item {}: {}", item.index, error.reason))
-            });
+            if step.reason.is_none() {
+                let reason = format!("item {}: {}", item.index, error.reason);
+                step.reason = Some(stored_reason(&reason));
+                step.task_id = None;
+                step.run_id = None;
+                step.approval_id = None;
+                step.point_at(item.wait);
+            }
         } else {
             step.reason
                 .get_or_insert_with(|| stored_reason(&error.reason));

@@ -11,7 +11,6 @@ use super::{
 use crate::workflows::{Fate, Node, StepItem, Wait};
 
 const DEFAULT_MAX_PARALLEL: u32 = 10;
-const DEFAULT_MAX_ROUNDS: u32 = 3;
 
 impl<'g> Interpreter<'g> {
     /// Takes the step as far as it can go, or up to its next question.
@@ -167,14 +166,12 @@ impl<'g> Interpreter<'g> {
 
     fn wait_for(&mut self, node: &Node, mut item: StepItem, wait: Wait) {
         let step = self.progress.edit(node);
-        match wait {
-            Wait::Task { id, .. } => step.task_id = Some(id),
-            Wait::Approval { id, .. } => step.approval_id = Some(id),
-            Wait::Run(id) => {
-                step.run_id = Some(id);
-                step.unfinished.remove(&item.index);
-            }
-            _ => {}
+        // Once an item has failed, the step goes on pointing at that one.
+        if step.reason.is_none() {
+            step.point_at(wait);
+        }
+        if let Wait::Run(_) = wait {
+            step.unfinished.remove(&item.index);
         }
         // Polling an outside agent's task is part of the try that delegated it.
         if item.remote.is_none() {
@@ -214,7 +211,7 @@ impl<'g> Interpreter<'g> {
                 let state = step.state;
                 return self.close(node, state);
             }
-            Ok(false) if rounds < node.step.max_rounds.unwrap_or(DEFAULT_MAX_ROUNDS) => {
+            Ok(false) if rounds < node.max_rounds() => {
                 self.announce(Announcement::StepRepeated(node));
                 self.keep_round(node);
                 self.progress.renew(&node.round);

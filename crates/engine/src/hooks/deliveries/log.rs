@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use chrono::TimeDelta;
 use data_encoding::BASE64;
 use fencepost_domain::hooks;
 use fencepost_domain::infra::digest;
@@ -10,7 +11,7 @@ use fencepost_store::hooks::{KeptRequest, NewDelivery};
 use fencepost_store::{self as store, Position};
 use fencepost_wire::{
     Accepted, Actor, Delivery, DeliveryId, DeliveryOutcome, DeliveryQuery, DryRun, Error, Forecast,
-    HookRefusals, HookSpec, Name, Page, Result, Scheme,
+    HookFailure, HookRefusals, HookSpec, Name, Page, PageQuery, Result, Scheme,
 };
 use http::{HeaderMap, HeaderName, HeaderValue};
 
@@ -283,6 +284,35 @@ impl Deliveries {
         self.definitions.get::<HookSpec>(caller, hook).await?;
         self.refusals.write_hook_refusals().await?;
         Ok(store::hooks::hook_refusals(&mut self.db.read(caller.tenant()).await?, hook).await?)
+    }
+
+    /// Lists the hooks that have failed within the last day. A hook belongs to no single agent, so a
+    /// token that is bound to an agent sees none.
+    pub async fn failures(
+        &self,
+        caller: &Can<ReadTasks>,
+        query: &PageQuery,
+    ) -> Result<Page<HookFailure>> {
+        let paging = Paging::of(query)?;
+        self.refusals.write_hook_refusals().await?;
+        let mut tx = self.db.begin(caller.tenant()).await?;
+        let since = tx.now().await? - TimeDelta::days(1);
+        let hooks = match caller.agent_scope() {
+            Some(_) => Vec::new(),
+            None => {
+                store::hooks::latest_failures(&mut tx, paging.after.as_ref(), paging.fetch())
+                    .await?
+            }
+        };
+        let page = paging.page(hooks, |latest| latest.hook.clone());
+        let latest = page
+            .items
+            .into_iter()
+            .filter_map(|latest| latest.failures.into_iter().max_by_key(|failure| failure.at));
+        Ok(Page {
+            items: latest.filter(|failure| failure.at > since).collect(),
+            next_cursor: page.next_cursor,
+        })
     }
 }
 

@@ -33,6 +33,7 @@ impl Selection {
             state: self.state,
             agent: self.agent,
             labels: label_map(self.labels)?,
+            ids: None,
         };
         let mut all = BulkOutcome::default();
         let failure = loop {

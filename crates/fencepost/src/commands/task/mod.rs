@@ -192,6 +192,7 @@ pub async fn run(
                         filter,
                         reason: reason.clone().map(LossyText),
                         cursor,
+                        dry_run: false,
                     })
                     .await
             };
@@ -202,8 +203,15 @@ pub async fn run(
         }
         Action::Retry(Selection { id: Some(id), .. }) => client.retry_task(id).await?,
         Action::Retry(selection) => {
-            let retry =
-                async |filter, cursor| client.retry_tasks(&BulkRetry { filter, cursor }).await;
+            let retry = async |filter, cursor| {
+                client
+                    .retry_tasks(&BulkRetry {
+                        filter,
+                        cursor,
+                        dry_run: false,
+                    })
+                    .await
+            };
             return selection.for_all(output, "Retried", retry).await;
         }
         Action::Resolve {
