@@ -17,7 +17,7 @@ test("markup stays text, and an artifact downloads instead of rendering", async 
   await expect(page.getByRole("table")).toContainText(MARKUP);
   await open(`#/tasks/${worker.task.id}`);
   await expect(heading(page)).toHaveText(MARKUP);
-  for (const view of ["Input", "Log", "Transcript", "Result"]) {
+  for (const view of ["Input", "Log", "Conversation", "Result"]) {
     await link(page, view).click();
     await expect(card(page, view)).toContainText(MARKUP);
     await expect(page.locator("#injected, main img")).toHaveCount(0);
@@ -47,8 +47,8 @@ test("an approval shows invisible characters, and every line of a diff for what 
   await expect(heading(page)).toHaveText("SafeU+2066?");
   await expect(card(page, "Content")).toContainText('"to": "aU+200Bb"');
   await expect(card(page, "Content")).toContainText("Not hidden");
-  await expect(page.locator(".removed .text")).toHaveText("--- a comment");
-  await expect(page.locator(".added .text")).toHaveText("+++ adminU+202E onlyU+000D");
+  await expect(page.locator(".removed .text")).toHaveText("-- a comment");
+  await expect(page.locator(".added .text")).toHaveText("++ adminU+202E onlyU+000D");
   await expect(card(page, "Diff")).toContainText("after the hunk");
 });
 

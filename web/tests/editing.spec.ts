@@ -1,6 +1,8 @@
 import { spawn } from "node:child_process";
+import { createServer } from "node:http";
+import type { Schema } from "../src/api/client";
 import { button, card, expect, heading, link, state, submit, test } from "./support/fixtures";
-import { stop } from "./support/server";
+import { listen, stop } from "./support/server";
 import { HOOK_SECRET, Tenant } from "./support/tenant";
 
 test("an agent is created, edited without losing what the form does not show, and deleted", async ({
@@ -19,16 +21,19 @@ test("an agent is created, edited without losing what the form does not show, an
   await expect(card(page, "Policy")).toContainText("Lease2m");
 
   await button(page, "Edit").click();
-  const meanwhile = { submitters: ["ops"], start_rate: { limit: 5, per_seconds: 60 } };
-  await tenant.agent("fixer", meanwhile);
-  await expect(card(page, "Policy")).toContainText("5 in 1m");
-  await submit(page, "Save", { Description: "Would overwrite" });
-  await expect(alert).toBeVisible();
-  await submit(page, "Close");
-
-  await button(page, "Edit").click();
+  const meanwhile = { submitters: ["ops"], start_rate: { limit: 5, per_seconds: 60 }, max_attempts: 7 };
+  await tenant.agent("fixer", { ...meanwhile, description: "Theirs" });
   await page.getByLabel("Take tasks over A2A").check();
   await submit(page, "Save", { Description: "Fixes checks", Topics: "builds\nreleases" });
+  await expect(alert).toContainText("Someone else has changed this");
+  await expect(page.getByRole("dialog")).not.toContainText("If-Match");
+  const changes = page.locator(".changes li");
+  await expect(changes.filter({ hasText: "Description" })).toHaveText(
+    "Description: empty is now Theirs. Your edit would replace that.",
+  );
+  await expect(changes.filter({ hasText: "Attempts" })).toHaveText("Attempts: 3 is now 7. That stays.");
+  await expect(changes.filter({ hasText: "Submitters" })).toContainText("ops");
+  await submit(page, "Save");
   await expect(page.locator(".page-title")).toContainText("Fixes checks");
   expect(await tenant.call("GET", "/agents/fixer")).toMatchObject({
     ...meanwhile,
@@ -123,8 +128,23 @@ test("a token is created, reissued with other scopes and revoked, and the audit 
   await submit(page, "Revoke");
   await expect(old).toContainText("Revoked");
 
+  const scopes: Schema<"Scope">[] = [
+    "tasks:read",
+    "tasks:write",
+    "tasks:work",
+    "approvals:decide",
+    "config:read",
+    "config:write",
+    "audit:read",
+  ];
+  const { id } = await tenant.call<Schema<"MintedToken">>("POST", "/tokens", { subject: "wide", scopes });
+  await page.setViewportSize({ width: 375, height: 700 });
+  const wide = page.getByRole("row").filter({ hasText: id });
+  for (const scope of scopes) await expect(wide.getByText(scope)).toBeInViewport({ ratio: 1 });
+
   await open("#/audit?type=token.*");
   await expect(page.locator("tbody .row-link")).toHaveText([
+    "token.created",
     "token.revoked",
     "token.created",
     "token.created",
@@ -145,7 +165,9 @@ test("the commands on empty pages fill those pages", async ({ page, tenant, open
   await follow("#/agents", "No agents yet");
   await follow("#/tasks", "No tasks yet");
   await follow("#/approvals", "Nothing is waiting");
+  await follow("#/workflows", "No workflows yet");
   await follow("#/runs", "No runs yet");
+  await follow("#/skills", "No skills yet");
   await follow("#/hooks", "No hooks yet");
   await follow("#/hooks/inbox", "No deliveries yet");
   await follow("#/schedules", "No schedules yet");
@@ -168,4 +190,17 @@ test("the commands on empty pages fill those pages", async ({ page, tenant, open
   } finally {
     await stop(runner);
   }
+});
+
+test("a hook shows its forge, and drops it with a sender that has none", async ({ page, tenant, open }) => {
+  const { host, origin } = new URL(await listen(createServer((_, response) => response.writeHead(503).end())));
+  await tenant.call("PUT", "/secrets/token", { value: "invented", hosts: [host] });
+  const forge = { url: origin, secret_name: "token", repositories: ["acme/shop"] };
+  await tenant.call("PUT", "/hooks/ci", { scheme: "gitea", secret_names: ["token"], forge });
+  await open("#/hooks/ci");
+  await expect(card(page, "Forge")).toContainText("acme/shop");
+  await button(page, "Edit").click();
+  await page.getByLabel("Sender").selectOption("bearer");
+  await submit(page, "Save");
+  await expect(card(page, "Forge")).toHaveCount(0);
 });

@@ -2,7 +2,7 @@ import { spawn } from "node:child_process";
 import { writeFileSync } from "node:fs";
 import { join } from "node:path";
 import type { Schema } from "../src/api/client";
-import { button, card, expect, link, state, submit, test } from "./support/fixtures";
+import { button, card, expect, heading, link, state, submit, test } from "./support/fixtures";
 import { BINARY, stop } from "./support/server";
 import { HOOK_SECRET } from "./support/tenant";
 
@@ -43,6 +43,7 @@ test("a signed webhook leads through a real runner to an approval, and on to a r
         needs: ["fix"],
         title: "Push this fix?",
         workspace,
+        content: "{{ steps.fix.output }}",
         artifacts: ["{{ steps.fix.output.observed.diff.digest }}"],
       },
     },
@@ -80,6 +81,7 @@ test("a signed webhook leads through a real runner to an approval, and on to a r
   await link(page, /^Push this fix/).click();
   await expect(card(page, "Diff").locator(".added")).toContainText("+total=900");
   await expect(card(page, "Diff")).toContainText("Matches its digest");
+  await expect(card(page, "Failing output, before the change").getByRole("group")).toHaveText("total is 899");
   const approval = await tenant.call<Schema<"Approval">>("GET", `/approvals/${page.url().split("/").pop() ?? ""}`);
   await expect(card(page, "Your decision")).toContainText(approval.digest);
   await page.getByLabel("Note").fill("Looks right");
@@ -89,7 +91,7 @@ test("a signed webhook leads through a real runner to an approval, and on to a r
   await link(page, /^run_/).click();
   await expect(state(page)).toHaveText("Succeeded");
   await link(page, "Receipt").click();
-  await expect(card(page, "Receipt")).toContainText("Approved byreviewer");
+  await expect(card(page, "Receipt")).toContainText(/Verified in this browser.*Approved byreviewer/);
   await tenant.shell(await card(page, "Receipt").locator("pre").innerText(), folder);
   const [download] = await Promise.all([page.waitForEvent("download"), button(page, "Download").click()]);
   await tenant.shell(`fencepost receipt verify '${await download.path()}'`, folder);
@@ -119,4 +121,23 @@ test("a run is retried from a step, and keeps what came before", async ({ page, 
   await expect(link(page, /^build/)).toContainText("Succeeded");
   await work("second try");
   await expect(card(page, "Step output")).toContainText("second try");
+});
+
+test("a failed for_each shows the item that failed", async ({ page, tenant, open }) => {
+  await tenant.agent("builder", { max_attempts: 1 });
+  const each = {
+    kind: "task",
+    agent: "builder",
+    for_each: ["broken", "sound"],
+    input: "{{ item }}",
+    title: "Build {{ item }}",
+  };
+  const { id } = await tenant.begin("build", { steps: { each } });
+  const workers = [await tenant.claim("builder"), await tenant.claim("builder")];
+  for (const worker of workers)
+    await worker.complete({ outcome: worker.task.input === "broken" ? "failed" : "succeeded" });
+  await open(`#/runs/${id}`);
+  await expect(card(page, "Failed item’s input").getByRole("group")).toHaveText("broken");
+  await card(page, "Step each").getByRole("link").click();
+  await expect(heading(page)).toHaveText("Build broken");
 });

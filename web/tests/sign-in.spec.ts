@@ -164,3 +164,15 @@ test("an outside issuer's token is pasted with its tenant", async ({ page, tenan
   await expect(page.getByRole("banner")).toContainText("omar");
   await expect(page.getByText("Nothing needs you")).toBeVisible();
 });
+
+test("a token that is bound to an agent is told what it does not see", async ({ page, tenant, open }) => {
+  await tenant.agent("fixer");
+  const { token } = await tenant.call<Schema<"MintedToken">>("POST", "/tokens", {
+    subject: "bot",
+    scopes: ["tasks:read"],
+    agent: "fixer",
+  });
+  await open("#/runs", token);
+  await expect(page.getByRole("main")).toContainText(/only the tasks of fixer.*No access/);
+  await expect(page.getByRole("link", { name: /Runs|Repositories/ })).toHaveCount(0);
+});

@@ -1,5 +1,6 @@
 import type { Schema } from "../src/api/client";
 import { button, card, expect, link, state, submit, test } from "./support/fixtures";
+import { COMMIT, LOG } from "./support/fixing";
 
 test("the list filters by its URL, pages, and cancels and retries in bulk", async ({ page, tenant, open }) => {
   await tenant.agent("fixer");
@@ -38,7 +39,7 @@ test("the list filters by its URL, pages, and cancels and retries in bulk", asyn
   await open("#/tasks?label=team:cart");
   await link(page, "Cancelled").click();
   await button(page, "Retry matching").click();
-  await submit(page, "Retry tasks");
+  await submit(page, "Retry task");
   await expect(page.getByText("Retried 1 task.")).toBeVisible();
   await expect(page.getByText("No tasks match")).toBeVisible();
 });
@@ -58,7 +59,7 @@ test("a task that is not running says why", async ({ page, tenant, open }) => {
   const flaky = await make("flaky");
   await (await tenant.claim("flaky")).complete({ outcome: "failed" });
   const reasons = {
-    "Agent paused": await make("paused"),
+    "Paused:": await make("paused"),
     "Behind a concurrency key": await behindAnother("keyed", "main"),
     "Budget spent": await behindAnother("capped"),
     "Backing off": flaky,
@@ -69,7 +70,7 @@ test("a task that is not running says why", async ({ page, tenant, open }) => {
   }
 });
 
-test("a running task shows its lease, log and transcript as they change", async ({ page, tenant, open }) => {
+test("a running task shows its lease and its log as they change", async ({ page, tenant, open }) => {
   await tenant.agent("fixer", { lease_seconds: 600 });
   const { id } = await tenant.task({ agent: "fixer", title: "Fix" });
   await open(`#/tasks/${id}`);
@@ -81,13 +82,12 @@ test("a running task shows its lease, log and transcript as they change", async 
 
   await worker.log({ text: "\x1b[32mone li" }, { text: "ne\x1b[0m\r\n" }, { kind: "message", text: "Looking at it" });
   await expect(page.locator(".line .text")).toHaveText(["one line", "Looking at it"]);
-  await link(page, "Transcript").click();
-  await expect(card(page, "Transcript").getByRole("listitem")).toHaveText(["AgentLooking at it"]);
+
   await worker.complete({ outcome: "succeeded", usage: { input_tokens: 18_200, cost_micros: 70_000 } });
   await expect(card(page, "Usage")).toContainText(/18,200.*0\.07/);
 });
 
-test("a 10 MB log and a long diff keep few rows in the page", async ({ page, tenant, open }) => {
+test("a 10 MB log keeps few rows in the page", async ({ page, tenant, open }) => {
   await tenant.agent("fixer", { lease_seconds: 600 });
   const { id } = await tenant.task({ agent: "fixer", title: "Noisy" });
   const worker = await tenant.claim("fixer");
@@ -96,7 +96,6 @@ test("a 10 MB log and a long diff keep few rows in the page", async ({ page, ten
   for (let from = 0; from < 100_000; from += 10_000) {
     await worker.log(...Array.from({ length: 100 }, (_, index) => ({ text: lines(from + index * 100, 100) })));
   }
-  await worker.upload("changes.diff", `--- a/big\n+++ b/big\n@@ -0,0 +1,20000 @@\n${lines(0, 20_000)}`);
 
   await open(`#/tasks/${id}`);
   await expect(card(page, "Log")).toContainText("100,000 lines");
@@ -104,9 +103,66 @@ test("a 10 MB log and a long diff keep few rows in the page", async ({ page, ten
   expect(await page.locator(".line").count()).toBeLessThan(100);
   await page.getByRole("group", { name: "Log lines" }).evaluate((frame) => frame.scrollTo(0, frame.scrollHeight / 2));
   await expect(page.getByText("+line 50000 ")).toBeInViewport();
+});
 
-  await link(page, "Result").click();
-  await expect(card(page, "Diff")).toContainText("+20000");
-  await expect(card(page, "Diff")).toContainText("Only part of these");
-  expect(await page.locator(".line").count()).toBeLessThan(100);
+test("a bulk action takes the filter that was just typed, and changes exactly the tasks that it counted", async ({
+  page,
+  tenant,
+  open,
+}) => {
+  await tenant.agent("fixer");
+  const make = (length: number, repo: string) =>
+    tenant.call("POST", "/batch/tasks", {
+      items: Array.from({ length }, () => ({ agent: "fixer", title: repo, labels: { repo } })),
+    });
+  const count = async (state: string) =>
+    (await tenant.call<Schema<"Page_Task">>("GET", `/tasks?state=${state}&limit=200`)).items.length;
+  await make(71, "shop");
+  await make(76, "docs");
+
+  await open("#/tasks?state=ready");
+  await page.getByLabel("Label").fill("repo:shop");
+  // As a tap does, this leaves the focus in the box.
+  await button(page, "Cancel matching").dispatchEvent("click");
+  await expect(page.getByRole("dialog")).toContainText("Cancel 71 tasks?");
+  await make(5, "shop");
+  await submit(page, "Cancel tasks");
+  await expect(page.getByText("Cancelled 71 tasks.")).toBeVisible();
+  expect([await count("cancelled"), await count("ready")]).toEqual([71, 81]);
+
+  await tenant.call("POST", "/bulk/cancel", { filter: { labels: { repo: "docs" } } });
+  await open("#/tasks?state=cancelled");
+  await page.getByLabel("Label").fill("repo:shop");
+  await button(page, "Retry matching").click();
+  await expect(page.getByRole("dialog")).toContainText("Retry 71 tasks?");
+  await submit(page, "Retry tasks");
+  await expect(page.getByText("Retried 71 tasks.")).toBeVisible();
+  expect(await count("cancelled")).toBe(76);
+});
+
+test("a running agent's conversation reads as one, and a person steers it", async ({ page, tenant, open }) => {
+  await tenant.agent("fixer", { lease_seconds: 600 });
+  const workspace = { repository: "acme/shop", commit: COMMIT };
+  const { id } = await tenant.task({ agent: "fixer", title: "Fix", instruction: "Fix the total.", workspace });
+  const worker = await tenant.claim("fixer");
+  await worker.log(...LOG.slice(0, 8));
+  await open(`#/tasks/${id}`);
+  await page.getByLabel("Message to the agent").fill("Keep the old name.");
+  await button(page, "Send").click();
+  await expect(page.getByLabel("Message to the agent")).toBeEmpty();
+
+  const read = (after: number) => worker.fenced<Schema<"SteeringMessages">>("steering", { after });
+  expect((await read(0)).items).toMatchObject([{ text: "Keep the old name." }]);
+  await read(1);
+  await worker.log({ kind: "message", text: "I will keep it." });
+  const turns = page.locator(".conversation > li");
+  await expect(turns).toHaveText([
+    /ops.*Fix the total/,
+    /fixer.*The check fails/,
+    /2 steps · update src/,
+    /ops.*· ReadKeep the old name/,
+    /I will keep it/,
+  ]);
+  await turns.getByText("2 steps").click();
+  await expect(turns.nth(2)).toContainText('Read {"file_path"');
 });

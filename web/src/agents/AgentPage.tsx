@@ -4,19 +4,31 @@ import { can } from "../api/session";
 import { BudgetList } from "../budgets/BudgetList";
 import { EditButtons } from "../forms/editor";
 import { commands } from "../lib/commands";
-import { actor, seconds, words } from "../lib/format";
+import { seconds, sentence, words } from "../lib/format";
 import type { PageProps } from "../lib/location";
 import { TaskTable } from "../tasks/TaskTable";
-import { Await, Card, Empty, Facts, Page, Split } from "../ui/layout";
-import { Time } from "../ui/values";
+import { Await, Card, Empty, Facts, Failure, Notice, Page, Split } from "../ui/layout";
+import { callers, Time } from "../ui/values";
 import { ValueCard } from "../viewers/Value";
 import { agentEditor } from "./editor";
-import { queueState } from "./queue";
+import { holdOf, queueState, type Queue } from "./queue";
 import { useStall } from "./stall";
 import { StallNotice } from "./StallNotice";
 
-const callers = (list?: Schema<"Submitter">[] | null) =>
-  list && (list.map((caller) => (typeof caller === "string" ? caller : actor(caller))).join(", ") || "Nobody");
+function HoldNotice({ queue }: { queue: Queue }) {
+  const hold = holdOf(queue);
+  if (!hold) return null;
+  return (
+    <Notice tone="warn">
+      <strong>It starts no task.</strong> {sentence(hold.detail)}{" "}
+      {hold.until && (
+        <>
+          That ends <Time at={hold.until} />.
+        </>
+      )}
+    </Notice>
+  );
+}
 
 function Policy({ agent }: { agent: Schema<"Agent"> }) {
   return (
@@ -34,6 +46,7 @@ function Policy({ agent }: { agent: Schema<"Agent"> }) {
           Approvers: callers(agent.approval.approvers),
           Submitters: callers(agent.submitters),
           "Delegates to": agent.delegates_to.join(", "),
+          Memory: can("tasks:read") && <a href={`#/memory?agent=${agent.name}`}>What it remembers</a>,
           Topics: agent.topics.join(", "),
           A2A: agent.a2a && "On, with a public card",
           "Wake URL": agent.wake_url,
@@ -47,7 +60,8 @@ function Policy({ agent }: { agent: Schema<"Agent"> }) {
 export function AgentPage({ id: name }: PageProps) {
   const loaded = useGet("/agents/{name}", { path: { name } });
   const reads = can("tasks:read");
-  const queue = useGet("/queues/{agent}", reads ? { path: { agent: name } } : null).data;
+  const queueLoaded = useGet("/queues/{agent}", reads ? { path: { agent: name } } : null);
+  const queue = queueLoaded.data;
   const stall = useStall(queue);
   const tasks = usePaged("/tasks", reads ? { query: { agent: name, limit: 15 } } : null);
   return (
@@ -60,6 +74,8 @@ export function AgentPage({ id: name }: PageProps) {
           about={agent.description}
           actions={<EditButtons editor={agentEditor} resource={agent} />}
         >
+          <Failure of={queueLoaded} />
+          {queue && <HoldNotice queue={queue} />}
           {queue && stall && <StallNotice queue={queue} stall={stall} />}
           <Split
             aside={

@@ -2,18 +2,19 @@ import type { ComponentChildren } from "preact";
 import { usePaged } from "../api/queries";
 import { NewButton } from "../forms/editor";
 import { commands } from "../lib/commands";
-import { Card, Empty, Page } from "../ui/layout";
+import { Card, Empty, Failure, Page } from "../ui/layout";
 import { State } from "../ui/State";
 import { Named, PagedTable } from "../ui/Table";
 import { Time } from "../ui/values";
 import { agentEditor } from "./editor";
-import { backlogCount, queueState, type Queue } from "./queue";
+import { backlogCount, holdOf, queueState, type Queue } from "./queue";
 import { stallNote, useStalls } from "./stall";
 import { useQueues } from "./useQueues";
 
 export function Agents() {
   const page = usePaged("/agents", {});
-  const queues = useQueues(page.data?.items.map(({ name }) => name) ?? []);
+  const queuesLoaded = useQueues(page.data?.items.map(({ name }) => name) ?? []);
+  const queues = queuesLoaded.data;
   const { stalls } = useStalls([...(queues?.values() ?? [])]);
   const ofQueue = (show: (queue: Queue) => ComponentChildren) => (agent: { name: string }) => {
     const queue = queues?.get(agent.name);
@@ -21,6 +22,7 @@ export function Agents() {
   };
   return (
     <Page title="Agents" about="An agent is a named queue with a policy." actions={<NewButton editor={agentEditor} />}>
+      <Failure of={queuesLoaded} />
       <Card flush>
         <PagedTable
           page={page}
@@ -31,7 +33,13 @@ export function Agents() {
               main: true,
               cell: ({ name, description }) => {
                 const stall = stalls.get(name);
-                return <Named name={name} note={(stall && stallNote(stall)) ?? description} />;
+                const queue = queues?.get(name);
+                return (
+                  <Named
+                    name={name}
+                    note={(queue && holdOf(queue)?.detail) ?? (stall && stallNote(stall)) ?? description}
+                  />
+                );
               },
             },
             {

@@ -1,4 +1,5 @@
 import { api, type Schema } from "../api/client";
+import { budgetsField } from "../budgets/field";
 import { withoutRecord, type Editor } from "../forms/editor";
 
 export const agentEditor: Editor<Schema<"Agent">, Schema<"AgentSpec">> = {
@@ -15,14 +16,10 @@ export const agentEditor: Editor<Schema<"Agent">, Schema<"AgentSpec">> = {
     { key: "requires_approval", label: "Each task needs an approval", kind: "flag" },
     { key: "a2a", label: "Take tasks over A2A", kind: "flag", hint: "Its name and description are then public." },
     { key: "topics", label: "Topics", kind: "lines", hint: "One on each line. It gets the messages sent to these." },
-    {
-      key: "budgets",
-      label: "Budgets",
-      kind: "json",
-      placeholder: '[{"cost_micros": 50000000, "window_seconds": 86400}]',
-    },
+    budgetsField(),
   ],
   defaults: { on_expiry: "retry" },
+  load: (path) => api.get("/agents/{name}", { path }),
   read: withoutRecord,
   save: (target, body) => api.put("/agents/{name}", { ...target, body }),
   remove: (target) => api.delete("/agents/{name}", target),

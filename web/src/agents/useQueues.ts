@@ -7,7 +7,7 @@ async function findQueues(names: string[], signal: AbortSignal) {
   const found = new Map<string, Queue>();
   let cursor: string | undefined;
   do {
-    const page = await api.get("/queues", { query: { cursor }, signal });
+    const page = await api.get("/queues", { query: { cursor, limit: 100 }, signal });
     for (const queue of page.items) found.set(queue.agent, queue);
     cursor = page.next_cursor ?? undefined;
   } while (cursor && !names.every((name) => found.has(name)));
@@ -17,5 +17,5 @@ async function findQueues(names: string[], signal: AbortSignal) {
 /** These agents' queues. Their list has no filter, so it is read by its own cursors until all have turned up. */
 export function useQueues(names: string[]) {
   const key = can("tasks:read") && names.length ? names.join() : null;
-  return useLoad(key, (signal) => findQueues(names, signal), { events: WORK }).data;
+  return useLoad(key, (signal) => findQueues(names, signal), { events: ["tenant.", ...WORK] });
 }

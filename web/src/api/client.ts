@@ -1,6 +1,7 @@
 import { syncClock } from "../lib/clock";
 import { dig, readJson, writeJson } from "../lib/json";
 import { Store } from "../lib/store";
+import { idempotency } from "./idempotency";
 import type { components, paths } from "./schema";
 import { forgetSession, session } from "./session";
 
@@ -33,7 +34,7 @@ export type Reply<M extends Method, P extends keyof Api> = Api[P][M] extends { r
 
 interface AnyOptions extends Extras {
   path?: Record<string, string>;
-  query?: Record<string, string | number | string[] | null | undefined>;
+  query?: Record<string, string | number | boolean | string[] | null | undefined>;
   body?: unknown;
 }
 
@@ -45,7 +46,23 @@ export class ApiError extends Error {
   ) {
     super(detail);
   }
+
+  /** The same request may well work in a moment. */
+  get isTransient() {
+    return this.status === 0 || this.status === 429 || this.status >= 500;
+  }
 }
+
+/** What is to be written over has changed since it was read. */
+export class Conflict extends ApiError {
+  constructor(detail = "Someone else has changed this meanwhile.") {
+    super(412, detail);
+  }
+}
+
+const unreachable = () => {
+  throw new ApiError(0, "The server cannot be reached.");
+};
 
 /** Counts this tab's writes, so that what is on show can follow them at once. */
 export const writes = new Store(0);
@@ -68,14 +85,18 @@ async function send(method: Method, template: string, options: AnyOptions): Prom
   const body = options.body === undefined ? undefined : writeJson(options.body);
   if (body) headers.set("Content-Type", "application/json");
 
+  const url = urlOf(template, options);
+
   const request = { method: method.toUpperCase(), headers, body, signal: options.signal, cache: "no-store" } as const;
-  const response = await fetch(urlOf(template, options), request).catch(() => {
-    throw new ApiError(0, "The server cannot be reached.");
-  });
+  const response = await fetch(url, request).catch(unreachable);
   syncClock(response.headers.get("Date"));
   if (response.ok) return response;
 
   if (response.status === 401 && caller === session.value) forgetSession("Your session has ended. Sign in again.");
+  if (response.status === 412)
+    throw new Conflict(
+      headers.has("If-None-Match") ? "That name is taken. Choose another, or edit what has it." : undefined,
+    );
   // A proxy's error is not the API's JSON.
   const detail = dig(await response.json().catch(() => null), "detail");
   throw new ApiError(response.status, typeof detail === "string" ? detail : `The server answered ${response.status}.`);
@@ -83,9 +104,17 @@ async function send(method: Method, template: string, options: AnyOptions): Prom
 
 function verb<M extends Method>(method: M) {
   return async <P extends PathOf<M>>(path: P, options: Options<M, P>): Promise<Reply<M, P>> => {
+    const given = options as AnyOptions;
+    const once =
+      method === "post" && !given.as ? idempotency(urlOf(path, given).pathname, writeJson(given.body)) : undefined;
+    const headers = { ...given.headers, ...(once && { "Idempotency-Key": once.key }) };
     try {
-      const text = await (await send(method, path, options as AnyOptions)).text();
+      const text = await (await send(method, path, { ...given, headers })).text().catch(unreachable);
+      once?.answered();
       return (text ? readJson(text) : undefined) as Reply<M, P>;
+    } catch (error) {
+      if (error instanceof ApiError && !error.isTransient && error.status !== 401) once?.answered();
+      throw error;
     } finally {
       // A refused write often means that the page is out of date too.
       if (method !== "get") writes.set(writes.value + 1);

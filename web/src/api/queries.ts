@@ -6,6 +6,8 @@ import { onChange } from "./live";
 export interface Loaded<T> {
   data?: T;
   error?: string;
+  /** Reads it again at once. */
+  retry?: () => void;
 }
 
 interface Freshness {
@@ -53,7 +55,7 @@ export function useLoad<T>(
     return () => controller.abort();
   }, [key]);
 
-  const events = freshness?.events.join();
+  const events = freshness && JSON.stringify(freshness.events);
   const pollMs = freshness?.pollMs ?? 15_000;
   useEffect(() => {
     if (events === undefined) return;
@@ -61,14 +63,18 @@ export function useLoad<T>(
       if (!document.hidden) latest.current.reload();
     };
     const timer = setInterval(reload, pollMs);
-    const unsubscribe = onChange(events.split(","), reload);
+    const unsubscribe = onChange(JSON.parse(events) as string[], reload);
     return () => {
       clearInterval(timer);
       unsubscribe();
     };
   }, [events, pollMs]);
 
-  return state.key === key ? state : {};
+  const retry = () => {
+    setState((old) => ({ ...old, error: undefined }));
+    latest.current.reload();
+  };
+  return state.key === key ? { ...state, retry } : {};
 }
 
 export const WORK = ["task.", "attempt.", "approval.", "agent."];
@@ -77,10 +83,12 @@ export const WORK = ["task.", "attempt.", "approval.", "agent."];
 const CHANGED_BY: Record<string, string[]> = {
   tasks: WORK,
   attempts: WORK,
-  queues: WORK,
+  queues: ["tenant.", ...WORK],
   stats: WORK,
   usage: WORK,
   runs: ["run.", ...WORK],
+  // These sums are too dear to follow a busy tenant's events, so they are only polled.
+  repositories: [],
   approvals: ["approval."],
   agents: ["agent."],
   hooks: ["hook.", "delivery."],
@@ -88,7 +96,13 @@ const CHANGED_BY: Record<string, string[]> = {
   runners: ["runner."],
   schedules: ["schedule."],
   tokens: ["token."],
+  workflows: ["workflow."],
+  skills: ["skill."],
+  secrets: ["secret."],
+  issuers: ["issuer."],
 };
+
+const changesOf = (path: string) => CHANGED_BY[path.split("/")[1] ?? ""] ?? [""];
 
 type Get = PathOf<"get">;
 
@@ -97,7 +111,7 @@ export function useGet<P extends Get>(path: P, options: Options<"get", P> | null
   return useLoad<Reply<"get", P>>(
     options ? path + JSON.stringify(options) : null,
     (signal) => api.get(path, { ...(options as Options<"get", P>), signal }),
-    { events: CHANGED_BY[path.split("/")[1] ?? ""] ?? [""], pollMs },
+    { events: changesOf(path), pollMs },
   );
 }
 
@@ -130,4 +144,32 @@ export function usePaged<P extends Get>(path: P, options: Options<"get", P> | nu
     next_cursor: string | null;
   }>;
   return { ...page, ...controls(page.data?.next_cursor) };
+}
+
+/** Every item of a list, however many pages that takes. */
+export async function readAll<P extends Get>(path: P, options: Options<"get", P>): Promise<ItemOf<P>[]> {
+  const items: ItemOf<P>[] = [];
+  let cursor: string | null | undefined;
+  do {
+    const query = { ...options.query, limit: 200, cursor };
+    const page = (await api.get(path, { ...options, query })) as { items: ItemOf<P>[]; next_cursor: string | null };
+    items.push(...page.items);
+    cursor = page.next_cursor;
+  } while (cursor);
+  return items;
+}
+
+/** All of a list, kept current. With null for `options`, nothing is read. */
+export function useAll<P extends Get>(path: P, options: Options<"get", P> | null) {
+  return useLoad(
+    options ? path + JSON.stringify(options) : null,
+    (signal) => readAll(path, { ...(options as Options<"get", P>), signal }),
+    { events: changesOf(path) },
+  );
+}
+
+/** The first error of several loads, with a retry of all that have failed. */
+export function failureOf(...loads: Loaded<unknown>[]): Loaded<never> {
+  const failed = loads.filter(({ error }) => error);
+  return { error: failed[0]?.error, retry: () => failed.forEach(({ retry }) => retry?.()) };
 }

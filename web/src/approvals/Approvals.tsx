@@ -28,7 +28,7 @@ export function Approvals({ query }: PageProps) {
             { title: "Kind", minor: true, cell: ({ kind }) => words(kind) },
             { title: "Asked by", minor: true, cell: ({ requested_by }) => actor(requested_by) },
             pending
-              ? { title: "Expires", minor: true, right: true, cell: ({ expires_at }) => <Time at={expires_at} /> }
+              ? { title: "Deadline", minor: true, right: true, cell: ({ deadline }) => <Time at={deadline} /> }
               : { title: "Decided by", minor: true, cell: ({ decided_by }) => decided_by && actor(decided_by) },
             { title: "Asked", right: true, cell: ({ created_at }) => <Time at={created_at} /> },
           ]}

@@ -1,10 +1,7 @@
 import type { Schema } from "../api/client";
 import { words } from "../lib/format";
 import { ambiguousSource, dig, isObject } from "../lib/json";
-import { Card, Empty, Facts, Notice } from "../ui/layout";
-import { workspaceFacts } from "../ui/values";
-import { Artifact } from "../viewers/Artifact";
-import { isRunnerResult } from "../viewers/Evidence";
+import { Card, Empty, Notice } from "../ui/layout";
 import { Folded, ValueCard } from "../viewers/Value";
 import { QuotedEvidence } from "./QuotedEvidence";
 import { pinsOf, SkillFiles } from "./SkillFiles";
@@ -16,13 +13,19 @@ const SHOWN_ELSEWHERE = ["title", "workspace", "artifacts", "agent"];
 
 const isEmptyList = (value: unknown) => Array.isArray(value) && !value.length;
 
-/** Everything that the digest binds. */
-export function Content({ approval, onShown }: { approval: Approval; onShown: (digest: string) => void }) {
-  const { kind, state, content, workspace, artifacts, task_id, run_id, answer_schema } = approval;
+interface Props {
+  approval: Approval;
+  evidence: Schema<"QuotedEvidence">[];
+  onShown: (digest: string, isShown: boolean) => void;
+}
+
+/** Everything that the digest binds, but for the workspace and the artifacts. */
+export function Content({ approval, evidence, onShown }: Props) {
+  const { kind, state, content, artifacts, task_id, answer_schema } = approval;
   // The server composes a task's or a step's content from known parts. A worker's is its own, and is shown whole.
   const composed = (kind === "task" || approval.step != null) && !approval.attempt_id && isObject(content);
   const result = dig(content, "content");
-  const summarised = kind === "step" && isRunnerResult(result);
+  const summarised = evidence[0]?.path.join() === "content" && isObject(result);
   // A result that has nothing besides its two halves would only repeat its summary.
   const omitted = summarised && Object.keys(result).length === 2 ? [...SHOWN_ELSEWHERE, "content"] : SHOWN_ELSEWHERE;
   const parts = Object.entries(composed ? { ...content, answer_schema } : { content, answer_schema }).filter(
@@ -41,15 +44,9 @@ export function Content({ approval, onShown }: { approval: Approval; onShown: (d
           <ValueCard title="Original" value={source} />
         </>
       )}
-      {workspace && (
-        <Card title="Workspace">
-          <Facts of={workspaceFacts(workspace)} />
-        </Card>
-      )}
-      {artifacts.map((digest) => (
-        <Artifact key={digest} digest={digest} onShown={state === "pending" ? onShown : undefined} />
+      {evidence.map((quote) => (
+        <QuotedEvidence key={quote.path.join()} approval={approval} quote={quote} alone={evidence.length === 1} />
       ))}
-      {summarised && run_id && <QuotedEvidence approval={approval} runId={run_id} result={result} />}
       {parts.map(([name, value]) => (
         <ValueCard key={name} title={words(name)} value={value} />
       ))}

@@ -1,13 +1,17 @@
 import { useState } from "preact/hooks";
-import { api, type Schema } from "../api/client";
+import { api, ApiError, type Schema } from "../api/client";
+import { noteWith, written } from "../diff/comments";
 import { Control } from "../forms/Control";
-import { fromDraft, type Field } from "../forms/fields";
-import { messageOf } from "../lib/format";
-import { asText, dig, readJson, writeJson } from "../lib/json";
-import { Action } from "../ui/Action";
-import { Card, Notice } from "../ui/layout";
+import type { Field } from "../forms/fields";
+import { messageOf, plural, sentence } from "../lib/format";
+import { Action, useBusy } from "../ui/Action";
+import { Card, Failure, Notice } from "../ui/layout";
+import { Folded } from "../viewers/Value";
+import { answerField } from "./answer";
+import { useUnsent } from "./useUnsent";
 
 type Decide = Schema<"Decide">;
+type Verdict = Schema<"Verdict">;
 
 const NOTE: Field<Decide> = {
   key: "note",
@@ -17,67 +21,101 @@ const NOTE: Field<Decide> = {
   hint: "Whoever asked will see it. It is not posted on a pull request or in chat.",
 };
 
-/** A choice for an enum or a boolean, a box for a string, and JSON for anything else. */
-function answerField(schema: unknown): [Field<Decide>, (draft: string) => unknown] {
-  const field: Field<Decide> = { key: "answer", label: "Answer" };
-  const choices = dig(schema, "type") === "boolean" ? [true, false] : dig(schema, "enum");
-  if (Array.isArray(choices)) {
-    const texts = choices.every((option) => typeof option === "string");
-    const options = ["", ...choices.map((option) => (texts ? asText(option) : writeJson(option)))];
-    return [{ ...field, options }, (draft) => (draft === "" ? undefined : texts ? draft : readJson(draft))];
-  }
-  const typed: Field<Decide> =
-    dig(schema, "type") === "string"
-      ? { ...field, kind: "prose" }
-      : { ...field, kind: "json", hint: "JSON that fits the answer’s schema." };
-  return [typed, (draft) => fromDraft(typed, draft)];
+export function goToDecision() {
+  const card = document.querySelector("[aria-label='Your decision']");
+  card?.scrollIntoView({ block: "center" });
+  card?.querySelector("textarea")?.focus({ preventScroll: true });
 }
 
-/** `complete` says that all the content is on the page. Until then the approval can only be rejected. */
-export function Decision({
-  approval: { id, digest, answer_schema },
-  complete,
-}: {
+interface Props {
   approval: Schema<"Approval">;
+  context: Schema<"ApprovalContext">;
+  /** All the content is on the page. Until then the approval can only be rejected. */
   complete: boolean;
-}) {
-  const [note, setNote] = useState("");
-  const [draft, setDraft] = useState("");
-  const [error, setError] = useState("");
-  const [field, readAnswer] = answerField(answer_schema);
+  /** The workflow will not go round again. */
+  isLastRound: boolean;
+}
 
-  const decide = async (decision: Decide["decision"]) => {
-    setError("");
-    try {
-      const answer = decision === "approve" ? readAnswer(draft) : undefined;
-      await api.post("/approvals/{id}/decision", {
-        path: { id },
-        body: { decision, digest, answer, note: note.trim() || undefined },
-      });
-      scrollTo(0, 0);
-    } catch (refusal) {
-      setError(messageOf(refusal));
-    }
+export function Decision({ approval: { id, kind, digest, answer_schema }, context, complete, isLastRound }: Props) {
+  const unsent = useUnsent(id);
+  const [failure, setFailure] = useState<{ error: string; unanswered?: Verdict }>();
+  const { unlessBusy } = useBusy();
+  if (context.cannot_reject) {
+    return (
+      <Notice tone="idle">
+        <strong>You cannot decide this.</strong> {sentence(context.cannot_reject)}
+      </Notice>
+    );
+  }
+  const isQuestion = kind === "question";
+  const [field, readAnswer] = answerField(answer_schema);
+  const comments = written(unsent.comments);
+  const note = noteWith(unsent.note, comments);
+
+  const send = async (decision: Verdict) => {
+    const isAnswered = isQuestion && decision === "approve";
+    const answer = isAnswered ? readAnswer(unsent.answer) : undefined;
+    if (isAnswered && answer === undefined) throw new Error("Give an answer first.");
+    await api.post("/approvals/{id}/decision", {
+      path: { id },
+      body: { decision, digest, answer, note: note || undefined },
+    });
+    unsent.discard();
+    scrollTo(0, 0);
+    // The button that has the focus is about to go.
+    document.querySelector("main")?.focus({ preventScroll: true });
   };
+  const decide = (decision: Verdict) =>
+    unlessBusy(async () => {
+      setFailure(undefined);
+      await send(decision).catch((error: unknown) => {
+        setFailure({
+          error: messageOf(error),
+          unanswered: error instanceof ApiError && error.isTransient ? decision : undefined,
+        });
+      });
+    });
+  // Another try sends what is in the boxes now, and approves only what could be approved now.
+  const again = failure?.unanswered === "approve" && !complete ? undefined : failure?.unanswered;
+  const [reject, approve] = isQuestion ? ["Decline", "Send answer"] : ["Reject", "Approve"];
   return (
     <Card title="Your decision">
-      {answer_schema != null && <Control field={field} draft={draft} onDraft={setDraft} />}
-      <Control field={NOTE} draft={note} onDraft={setNote} />
+      {isQuestion && !context.cannot_approve && (
+        <Control field={field} draft={unsent.answer} onDraft={(answer) => unsent.write({ answer })} />
+      )}
+      <Control field={NOTE} draft={unsent.note} onDraft={(note) => unsent.write({ note })} />
+      {comments.length > 0 && (
+        <Folded title={`The note goes with your ${plural(comments.length, "comment")}`} value={note} />
+      )}
       <p class="muted">
         It holds for exactly this content: <code class="digest">{digest}</code>
       </p>
-      {error && <Notice tone="bad">{error}</Notice>}
+      {isLastRound && (
+        <Notice tone="warn">
+          <strong>This is the last round.</strong> After a rejection, the agent does not try again.
+        </Notice>
+      )}
+      <Failure of={{ error: failure?.error, retry: again && (() => void decide(again)) }} />
+      {context.cannot_approve ? (
+        <Notice tone="idle">
+          <strong>You cannot {isQuestion ? "answer" : "approve"} this.</strong> {sentence(context.cannot_approve)}
+        </Notice>
+      ) : (
+        !complete && (
+          <p class="muted">“{approve}” waits until all of it has loaded, and you have accepted what cannot be shown.</p>
+        )
+      )}
       <div class="verdicts">
         <Action tone="danger" run={() => decide("reject")}>
-          Reject
+          {reject}
         </Action>
-        {complete ? (
+        {context.cannot_approve ? null : complete ? (
           <Action tone="primary" run={() => decide("approve")}>
-            Approve
+            {approve}
           </Action>
         ) : (
-          <button class="button primary" disabled title="Not all of the content has been shown or accepted">
-            Approve
+          <button class="button primary" disabled>
+            {approve}
           </button>
         )}
       </div>

@@ -1,55 +1,41 @@
-import { api, type Schema } from "../api/client";
-import { useLoad } from "../api/queries";
-import { dig, sameJson } from "../lib/json";
+import type { Schema } from "../api/client";
+import { dig, follow } from "../lib/json";
 import { Notice } from "../ui/layout";
 import { Evidence } from "../viewers/Evidence";
+import { FailingOutput } from "./FailingOutput";
 
-/** An attempt has no room for a long list of files, which the diff's digest stands for. */
-function isRecordedAs(observed: unknown, recorded: unknown): boolean {
-  if (dig(recorded, "diff.files") !== null) return sameJson(recorded, observed);
-  return sameJson(recorded, { ...(observed as object), diff: { ...(dig(observed, "diff") as object), files: null } });
-}
+type Approval = Schema<"Approval">;
+type Quote = Schema<"QuotedEvidence">;
 
-/** The task of the run whose own attempt has exactly this `observed`, or null. */
-async function findWitness(runId: string, observed: unknown, signal: AbortSignal) {
-  const { steps } = await api.get("/runs/{id}", { path: { id: runId }, signal });
-  for (const { task_id: id, output } of Object.values(steps ?? {})) {
-    if (!id || !sameJson(dig(output, "observed"), observed)) continue;
-    const { latest_attempt: attempt } = await api.get("/tasks/{id}", { path: { id }, signal });
-    if (attempt?.observed != null && isRecordedAs(observed, attempt.observed)) return id;
-  }
-  return null;
-}
+export const observedIn = ({ content }: Approval, { path }: Quote) => dig(follow(content, path), "observed");
 
-interface Props {
-  approval: Schema<"Approval">;
-  runId: string;
-  result: unknown;
-}
-
-/** Evidence that a workflow copied into an approval. An agent can write the same shape, so it is looked up first. */
-export function QuotedEvidence({ approval: { digest, artifacts }, runId, result }: Props) {
-  const observed = dig(result, "observed");
+/** Evidence that a workflow copied into an approval. An agent can write the same shape, so the server has looked it up. */
+export function QuotedEvidence({ approval, quote, alone }: { approval: Approval; quote: Quote; alone: boolean }) {
+  const { task_id: taskId, attempt_id: attemptId } = quote;
+  const observed = observedIn(approval, quote);
   const diff = dig(observed, "diff.digest");
-  const otherDiff = artifacts.length > 0 && !artifacts.some((artifact) => artifact === diff);
-  const { data: taskId, error } = useLoad(digest, (signal) => findWitness(runId, observed, signal));
-  const unconfirmed = taskId === null || error !== undefined;
-  const verdict = unconfirmed ? "Unconfirmed" : "Checking…";
+  const isOfOtherDiff = approval.artifacts.length > 0 && !approval.artifacts.some((artifact) => artifact === diff);
+  const hasFailed = (check: string) => dig(observed, `${check}.passed`) === false;
+  const failed = hasFailed("check") ? "after" : hasFailed("check_before") && "before";
   return (
     <>
-      {unconfirmed && (
+      {!alone && <h2 class="mono">{quote.path.join(".")}</h2>}
+      {!taskId && (
         <Notice tone="warn">
-          <strong>This evidence is unconfirmed, so an agent may have written it.</strong>{" "}
-          {error ?? "It is not what a worker last recorded for any step of this run."}
+          <strong>This evidence is unconfirmed, so an agent may have written it.</strong> No worker of this run has
+          recorded it.
         </Notice>
       )}
-      {taskId && otherDiff && (
+      {taskId && isOfOtherDiff && (
         <Notice tone="warn">This evidence is not about any of the artifacts that are shown here.</Notice>
       )}
+      {alone && failed && taskId && attemptId && (
+        <FailingOutput key={attemptId} taskId={taskId} attemptId={attemptId} when={failed} />
+      )}
       <Evidence
-        reported={dig(result, "reported")}
+        reported={dig(follow(approval.content, quote.path), "reported")}
         observed={observed}
-        origin={taskId ? <a href={`#/tasks/${taskId}`}>What the worker saw</a> : verdict}
+        origin={taskId ? <a href={`#/tasks/${taskId}`}>What the worker saw</a> : "Unconfirmed"}
       />
     </>
   );

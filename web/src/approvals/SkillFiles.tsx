@@ -1,9 +1,10 @@
-import { useEffect } from "preact/hooks";
+import { useEffect, useState } from "preact/hooks";
 import { api, type Schema } from "../api/client";
 import { useLoad } from "../api/queries";
 import { dig } from "../lib/json";
+import { SkillContent } from "../skills/SkillContent";
 import { Await } from "../ui/layout";
-import { Folded } from "../viewers/Value";
+import { Unshown } from "../viewers/Unshown";
 
 type Pin = Schema<"SkillPin">;
 
@@ -20,27 +21,31 @@ async function readPinned(id: string, { name, digest }: Pin, signal: AbortSignal
 interface Props {
   taskId: string;
   pins: Pin[];
-  onShown: (digest: string) => void;
+  onShown: (digest: string, isShown: boolean) => void;
 }
 
 /** The files of the skills that a waiting task would run. */
 export function SkillFiles({ taskId, pins, onShown }: Props) {
   const skills = useLoad(taskId, (signal) => Promise.all(pins.map((pin) => readPinned(taskId, pin, signal))));
   const { data } = skills;
-  useEffect(() => data?.forEach(({ outline }) => onShown(outline.digest)), [data, onShown]);
+  const binary = data?.flatMap(({ outline, bundle }) =>
+    outline.files
+      .filter(({ path }) => bundle.files?.[path] === undefined)
+      .map(({ path }) => `${outline.name}/${path} is binary`),
+  );
+  const [accepted, setAccepted] = useState(false);
+  const isShown = accepted || !binary?.length;
+  useEffect(() => data?.forEach(({ outline }) => onShown(outline.digest, isShown)), [data, isShown, onShown]);
   return (
     <Await for={skills}>
-      {(all) =>
-        all.flatMap(({ outline, bundle }) =>
-          outline.files.map(({ path, digest }) => (
-            <Folded
-              key={`${outline.name}/${path}`}
-              title={`${outline.name}/${path}`}
-              value={bundle.files?.[path] ?? `Not text: ${digest}`}
-            />
-          )),
-        )
-      }
+      {(all) => (
+        <>
+          <Unshown parts={binary ?? []} accepted={accepted} onAccept={setAccepted} />
+          {all.map((skill) => (
+            <SkillContent key={skill.outline.name} skill={skill} prefix={`${skill.outline.name}/`} />
+          ))}
+        </>
+      )}
     </Await>
   );
 }

@@ -1,8 +1,8 @@
-import { api, type Schema } from "../api/client";
+import { api, type Options, type Schema } from "../api/client";
 import { useCursors, useLoad } from "../api/queries";
 import { actor, dateTime } from "../lib/format";
 import type { PageProps } from "../lib/location";
-import { closeDialog, openDialog } from "../ui/Dialog";
+import { showDialog } from "../ui/Dialog";
 import { Filter } from "../ui/filters";
 import { Card, Empty, Page } from "../ui/layout";
 import { State } from "../ui/State";
@@ -16,7 +16,7 @@ const PAGE = 50;
 /** The server looks through a bounded stretch of the log for each request, so a rare type takes several. */
 const MOST_REQUESTS = 10;
 
-async function newest(filter: { type?: string; agent?: string }, from: string | undefined, signal: AbortSignal) {
+async function newest(filter: Options<"get", "/events">["query"], from: string | undefined, signal: AbortSignal) {
   const items: Event[] = [];
   let cursor = from;
   for (let request = 0; request < MOST_REQUESTS && items.length < PAGE; request++) {
@@ -32,17 +32,12 @@ async function newest(filter: { type?: string; agent?: string }, from: string | 
 }
 
 function inspect(event: Event) {
-  openDialog(
+  showDialog(
     event.type,
     <>
       <p class="muted">{dateTime(event.at)}</p>
       <div class="card">
         <Value label="Event" value={event} />
-      </div>
-      <div class="form-actions">
-        <button class="button" onClick={closeDialog}>
-          Close
-        </button>
       </div>
     </>,
   );
@@ -58,14 +53,27 @@ function Target({ event: { subject, task_id, type } }: { event: Event }) {
   return task_id ? <IdLink to="tasks" id={task_id} /> : <>{subject}</>;
 }
 
+/** The moment at which a day such as 2030-01-31 ends in the reader's time zone. */
+function endOf(day: string | null): string | undefined {
+  const end = new Date(`${day ?? ""}T24:00`);
+  return Number.isNaN(end.getTime()) ? undefined : end.toISOString();
+}
+
 export function Audit({ query }: PageProps) {
-  const filter = { type: query.get("type") ?? undefined, agent: query.get("agent") ?? undefined };
+  const given = (name: string) => query.get(name) ?? undefined;
+  const filter = {
+    search: given("search"),
+    type: given("type"),
+    actor: given("actor"),
+    agent: given("agent"),
+    before: endOf(query.get("until")),
+  };
   const { cursor, controls } = useCursors(JSON.stringify(filter));
-  // Only the first page can change.
+  // Only the first page can change, and a search is too dear to repeat at each event.
   const loaded = useLoad(
     JSON.stringify([filter, cursor]),
     (signal) => newest(filter, cursor, signal),
-    cursor ? undefined : { events: [""] },
+    (cursor ?? filter.search ?? filter.actor ?? filter.before) ? undefined : { events: [""] },
   );
   return (
     <Page
@@ -76,9 +84,12 @@ export function Audit({ query }: PageProps) {
         </>
       }
     >
-      <div class="toolbar">
+      <div class="toolbar filters">
+        <Filter name="search" query={query} placeholder="an id, a name or any text" />
         <Filter name="type" query={query} placeholder="task.*" />
+        <Filter name="actor" query={query} placeholder="anyone" />
         <Filter name="agent" query={query} placeholder="any" />
+        <Filter name="until" query={query} type="date" />
       </div>
       <Card flush>
         <PagedTable

@@ -2,9 +2,10 @@ import type { ComponentChildren } from "preact";
 import type { Options, Schema } from "../api/client";
 import { useGet } from "../api/queries";
 import { compact, cost, count, seconds } from "../lib/format";
-import { Await, Card } from "../ui/layout";
+import { Await, Card, Failure } from "../ui/layout";
 import { State } from "../ui/State";
 import { Meter, Time } from "../ui/values";
+import { windowName } from "./field";
 
 const CAPS = [
   ["cost_micros", "Cost", cost],
@@ -17,7 +18,7 @@ function Budget({ status: { budget, used, spent, resets_at } }: { status: Schema
   return (
     <div class="budget">
       <div class="row">
-        <strong>{budget.window_seconds ? `Every ${seconds(budget.window_seconds)}` : "For life"}</strong>
+        <strong>{windowName(budget.window_seconds)}</strong>
         {resets_at && (
           <span class="muted">
             resets <Time at={resets_at} />
@@ -49,13 +50,14 @@ interface Props {
   title?: string;
   /** Without this, having no budgets shows nothing. */
   empty?: ComponentChildren;
+  actions?: ComponentChildren;
 }
 
-export function BudgetList({ of, title = "Budgets", empty }: Props) {
+export function BudgetList({ of, title = "Budgets", empty, actions }: Props) {
   const loaded = useGet("/budgets", { query: of });
-  if (!empty && !loaded.data?.items.length) return null;
+  if (!empty && !loaded.data?.items.length) return <Failure of={loaded} />;
   return (
-    <Card title={title}>
+    <Card title={title} actions={actions}>
       <Await for={loaded}>
         {({ items }) => (items.length ? items.map((status, index) => <Budget key={index} status={status} />) : empty)}
       </Await>

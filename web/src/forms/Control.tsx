@@ -29,6 +29,7 @@ function Checks<T>({ field, draft, onDraft }: Props<T>) {
 export function Control<T>({ field, draft, onDraft }: Props<T>) {
   const id = useId();
   const { kind, label, hint, options, required, placeholder } = field;
+  if (field.custom) return <field.custom.Control label={label} draft={draft} onDraft={onDraft} />;
   if (kind === "checks") return <Checks field={field} draft={draft} onDraft={onDraft} />;
 
   const described = { id, "aria-describedby": hint && `${id}-hint` };
@@ -55,8 +56,21 @@ export function Control<T>({ field, draft, onDraft }: Props<T>) {
         </select>
       );
     if (kind === "number") return <input {...typed} type="number" />;
+    if (kind === "decimal") return <input {...typed} type="number" step="any" min={0} />;
     if (kind === "secret") return <input {...typed} type="password" />;
-    if (!kind) return <input {...typed} />;
+    if (!kind)
+      return (
+        <>
+          <input {...typed} list={field.suggestions && `${id}-list`} />
+          {field.suggestions && (
+            <datalist id={`${id}-list`}>
+              {field.suggestions.map((suggestion) => (
+                <option key={suggestion} value={suggestion} />
+              ))}
+            </datalist>
+          )}
+        </>
+      );
     const rows = Math.min(16, Math.max(2, (draft || (placeholder ?? "")).split("\n").length));
     return <textarea {...typed} class={kind === "prose" ? undefined : "mono"} rows={rows} />;
   };

@@ -1,5 +1,7 @@
-import { basedOn } from "../api/client";
-import { can } from "../api/session";
+import { ApiError, basedOn, Conflict } from "../api/client";
+import { can, type Scope } from "../api/session";
+import { CLOCK_ERROR_MS, now } from "../lib/clock";
+import { writeJson } from "../lib/json";
 import { go } from "../lib/location";
 import { Action } from "../ui/Action";
 import { toast } from "../ui/Toasts";
@@ -14,19 +16,27 @@ interface Target {
 interface Stored {
   name: string;
   version: number;
+  created_at: string;
 }
 
-/** How to create, edit and delete one kind of named thing. */
-export interface Editor<Resource extends Stored, Values> {
+/** How to delete one kind of named thing. */
+export interface Deleter<Resource extends Stored, Values> {
   noun: string;
-  fields: Field<Values>[];
-  defaults: Partial<Values>;
+  /** What changing it needs, if not `config:write`. */
+  scope?: Scope;
+  load: (path: Target["path"]) => Promise<Resource>;
   /** The form's values for what is stored. */
   read: (resource: Resource) => Values;
-  save: (target: Target, values: Values) => Promise<unknown>;
   remove: (target: Target) => Promise<unknown>;
   /** What deleting it means. */
   warning: string;
+}
+
+/** How to create and edit it too. */
+export interface Editor<Resource extends Stored, Values> extends Deleter<Resource, Values> {
+  fields: Field<Values>[];
+  defaults: Partial<Values>;
+  save: (target: Target, values: Values) => Promise<unknown>;
 }
 
 export function omit<T extends object, K extends keyof T>(object: T, ...keys: K[]): Omit<T, K> {
@@ -34,10 +44,19 @@ export function omit<T extends object, K extends keyof T>(object: T, ...keys: K[
 }
 
 /** Leaves out what the server sets on every named thing. */
-export const withoutRecord = <T extends Stored & { created_at: string; updated_at: string }>(resource: T) =>
+export const withoutRecord = <T extends Stored & { updated_at: string }>(resource: T) =>
   omit(resource, "name", "version", "created_at", "updated_at");
 
-const targetOf = (resource: Stored): Target => ({ path: { name: resource.name }, headers: basedOn(resource) });
+const targetOf = (name: string, seen?: Stored): Target => ({ path: { name }, headers: basedOn(seen) });
+
+export const mayEdit = ({ scope = "config:write" }: { scope?: Scope }) => can(scope);
+
+/** What is stored now, or undefined if it has been deleted. */
+export const unlessGone = <T,>(reading: Promise<T>) =>
+  reading.catch((error: unknown) => {
+    if (error instanceof ApiError && error.status === 404) return undefined;
+    throw error;
+  });
 
 export function NewButton<R extends Stored, V extends object>({ editor }: { editor: Editor<R, V> }) {
   type Named = V & { name: string };
@@ -47,60 +66,110 @@ export function NewButton<R extends Stored, V extends object>({ editor }: { edit
     required: true,
     hint: "Lower-case letters, digits, - and _.",
   };
-  const open = () =>
+  const open = () => {
+    // A create that got no answer may have taken effect. Sent again, it finds its own work, and must not fail on that.
+    let unanswered: { values: string; at: number } | undefined;
+    const isOwnWork = async (all: Named) =>
+      unanswered?.values === writeJson(all) &&
+      Date.parse((await editor.load({ name: all.name })).created_at) >= unanswered.at;
     openForm<Named, string>({
       title: `New ${editor.noun}`,
       fields: [name, ...(editor.fields as Field<Named>[])],
       initial: editor.defaults as Partial<Named>,
       submit: "Create",
-      async onSubmit({ name, ...values }) {
-        await editor.save({ path: { name }, headers: basedOn() }, values as V);
+      async onSubmit(all) {
+        const { name, ...values } = all;
+        const at = now() - CLOCK_ERROR_MS;
+        try {
+          await editor.save(targetOf(name), values as V);
+        } catch (error) {
+          if (error instanceof Conflict && (await isOwnWork(all))) return name;
+          if (error instanceof ApiError && error.isTransient)
+            unanswered = { values: writeJson(all), at: unanswered?.at ?? at };
+          throw error;
+        }
         return name;
       },
       onDone: (name) => go(`#/${editor.noun}s/${name}`),
     });
-  return can("config:write") ? (
+  };
+  return mayEdit(editor) ? (
     <Action tone="primary" run={open}>
       New {editor.noun}
     </Action>
   ) : null;
 }
 
-export function EditButtons<R extends Stored & { paused?: boolean }, V extends object>({
-  editor,
-  resource,
-}: {
+/** Saves what is stored now with these changes, so that they undo nobody's edit. */
+export async function saveWith<R extends Stored, V>(editor: Editor<R, V>, name: string, changes: object) {
+  const current = await editor.load({ name });
+  await editor.save(targetOf(name, current), { ...editor.read(current), ...changes });
+}
+
+interface ButtonProps<R extends Stored, V> {
   editor: Editor<R, V>;
   resource: R;
-}) {
-  if (!can("config:write")) return null;
-  const { name, paused } = resource;
-  const edit = () =>
+}
+
+function EditButton<R extends Stored, V extends object>({ editor, resource }: ButtonProps<R, V>) {
+  const { name } = resource;
+  const edit = () => {
+    let seen: R | undefined = resource;
     openForm({
       title: `Edit ${name}`,
       fields: editor.fields,
       initial: editor.read(resource),
       submit: "Save",
-      onSubmit: (values: V) => editor.save(targetOf(resource), values),
+      onSubmit: (values: V) => editor.save(targetOf(name, seen), values),
+      async reread() {
+        seen = await unlessGone(editor.load({ name }));
+        return seen && editor.read(seen);
+      },
       onDone: () => toast(`Saved ${name}.`),
     });
-  const remove = () =>
+  };
+  return <Action run={edit}>Edit</Action>;
+}
+
+export function DeleteButton<R extends Stored, V extends object>({
+  editor,
+  resource,
+}: {
+  editor: Deleter<R, V>;
+  resource: R;
+}) {
+  const { name } = resource;
+  const remove = () => {
+    let seen = resource;
     openForm({
       title: `Delete ${name}?`,
       about: editor.warning,
+      initial: editor.read(resource),
       submit: "Delete",
       tone: "danger",
-      onSubmit: () => editor.remove(targetOf(resource)),
+      onSubmit: () => unlessGone(editor.remove(targetOf(name, seen))),
+      reread: async () => editor.read((seen = await editor.load({ name }))),
       onDone: () => go(`#/${editor.noun}s`),
     });
-  const togglePause = () => editor.save(targetOf(resource), { ...editor.read(resource), paused: !paused });
+  };
+  return mayEdit(editor) ? (
+    <Action tone="danger" run={remove}>
+      Delete
+    </Action>
+  ) : null;
+}
+
+export function EditButtons<R extends Stored & { paused?: boolean }, V extends object>(props: ButtonProps<R, V>) {
+  const { editor, resource } = props;
+  if (!mayEdit(editor)) return null;
+  const { name, paused } = resource;
   return (
     <>
-      {paused !== undefined && <Action run={togglePause}>{paused ? "Resume" : "Pause"}</Action>}
-      <Action run={edit}>Edit</Action>
-      <Action tone="danger" run={remove}>
-        Delete
-      </Action>
+      {paused !== undefined && (
+        <Action run={() => saveWith(editor, name, { paused: !paused })}>{paused ? "Resume" : "Pause"}</Action>
+      )}
+      <EditButton {...props} />
+      <DeleteButton {...props} />
     </>
   );
 }

@@ -3,14 +3,14 @@ import { useGet, usePaged } from "../api/queries";
 import { can } from "../api/session";
 import { EditButtons } from "../forms/editor";
 import { commands } from "../lib/commands";
-import { plural } from "../lib/format";
+import { plural, seconds } from "../lib/format";
 import { choice, type PageProps } from "../lib/location";
 import { Command } from "../ui/Copy";
 import { Tabs } from "../ui/filters";
-import { Await, Card, Empty, Page } from "../ui/layout";
+import { Await, Card, Empty, Facts, Failure, Page } from "../ui/layout";
 import { State } from "../ui/State";
 import { Named, PagedTable, Table } from "../ui/Table";
-import { Time, WorkLink } from "../ui/values";
+import { Chips, Time, WorkLink } from "../ui/values";
 import { ValueCard } from "../viewers/Value";
 import { hookEditor } from "./editor";
 import { routeName, routeTaken } from "./Routing";
@@ -55,8 +55,9 @@ function Deliveries({ hook: { name, scheme }, errors }: { hook: Hook; errors: bo
 }
 
 function Refusals({ name }: { name: string }) {
-  const { data } = useGet("/hooks/{name}/refusals", { path: { name } });
-  if (!data?.count) return null;
+  const loaded = useGet("/hooks/{name}/refusals", { path: { name } });
+  const { data } = loaded;
+  if (!data?.count) return <Failure of={loaded} />;
   return (
     <Card
       title={plural(data.count, "refused request")}
@@ -70,6 +71,22 @@ function Refusals({ name }: { name: string }) {
           { title: "Why", main: true, cell: ({ detail }) => detail },
           { title: "When", right: true, cell: ({ at }) => <Time at={at} /> },
         ]}
+      />
+    </Card>
+  );
+}
+
+function Forge({ forge }: { forge: Schema<"ForgeSettings"> }) {
+  return (
+    <Card title="Forge">
+      <Facts
+        of={{
+          Address: forge.url,
+          Repositories: <Chips of={forge.repositories} />,
+          Mention: forge.mention && `@${forge.mention}`,
+          "Its token": forge.secret_name,
+          "Asked every": forge.poll_seconds && seconds(forge.poll_seconds),
+        }}
       />
     </Card>
   );
@@ -99,6 +116,7 @@ export function HookPage({ id: name, query }: PageProps) {
           actions={<EditButtons editor={hookEditor} resource={hook} />}
         >
           <Command text={hook.url} what="URL" />
+          {hook.forge && <Forge forge={hook.forge} />}
           <Tabs name="view" options={tabs} current={tab} />
           {(tab === "deliveries" || tab === "errors") && (
             <>

@@ -18,6 +18,8 @@ export function Tester({ hook }: { hook: Schema<"Hook"> }) {
     <>
       <Card title="Try a payload" actions={<span class="muted">It needs no signature, and nothing is stored</span>}>
         <Form<Schema<"DryRun">>
+          draft={`tester ${hook.name}`}
+          repeats
           fields={[
             { key: "body", label: "Payload", kind: "json", placeholder: '{\n  "ref": "refs/heads/main"\n}' },
             { key: "headers", label: "Headers", kind: "json", half: true },

@@ -1,5 +1,8 @@
 import { Store, useStore } from "./store";
 
+/** How far `now` may be from the server's time. */
+export const CLOCK_ERROR_MS = 3000;
+
 let skew = 0;
 const tick = new Store(0);
 setInterval(() => tick.set(tick.value + 1), 1000);
@@ -10,7 +13,7 @@ export const now = () => Date.now() + skew;
 export function syncClock(dateHeader: string | null) {
   const difference = Date.parse(dateHeader ?? "") - Date.now();
   // The header has whole seconds, so a small difference says nothing.
-  if (!Number.isNaN(difference)) skew = Math.abs(difference) > 3000 ? difference : 0;
+  if (!Number.isNaN(difference)) skew = Math.abs(difference) > CLOCK_ERROR_MS ? difference : 0;
 }
 
 /** `now()`, rendering again each second. */

@@ -11,7 +11,8 @@ export const cost = (micros: number) =>
 
 export function bytes(n: number): string {
   if (n < 1024) return `${n} B`;
-  return n < 1024 ** 2 ? `${(n / 1024).toFixed(1)} KiB` : `${(n / 1024 ** 2).toFixed(1)} MiB`;
+  const power = Math.min(3, Math.floor(Math.log2(n) / 10));
+  return `${(n / 1024 ** power).toFixed(1)} ${["KiB", "MiB", "GiB"][power - 1] ?? ""}`;
 }
 
 const UNITS = [
@@ -46,3 +47,9 @@ export const actor = ({ issuer, subject }: Schema<"Actor">) =>
   issuer === "fencepost" ? subject : `${subject} (${issuer})`;
 
 export const messageOf = (error: unknown) => (error instanceof Error ? error.message : String(error));
+
+export const percent = (share: number) => `${Math.round(share * 100)}%`;
+
+/** A message of the server's as a sentence. */
+export const sentence = (text: string) =>
+  text.charAt(0).toUpperCase() + text.slice(1).replace(/[.?!]?$/, (end) => end || ".");

@@ -32,6 +32,22 @@ export function dig(value: unknown, path: string): unknown {
   return path.split(".").reduce((inner, key) => (isObject(inner) ? inner[key] : undefined), value);
 }
 
+/** What these keys lead to, through objects and lists. */
+export function follow(value: unknown, keys: string[]): unknown {
+  return keys.reduce(
+    (inner, key) => (Array.isArray(inner) ? (inner[Number(key)] as unknown) : isObject(inner) ? inner[key] : undefined),
+    value,
+  );
+}
+
+/** The text at a dotted path, if that holds a text. */
+export function textAt(value: unknown, path: string): string | undefined {
+  const found = dig(value, path);
+  return typeof found === "string" ? found : undefined;
+}
+
+export const listAt = (value: unknown, path: string) => [dig(value, path) ?? []].flat() as unknown[];
+
 /** Whether two values are the same JSON, whatever the order of their keys. */
 export function sameJson(a: unknown, b: unknown): boolean {
   if (Array.isArray(a) && Array.isArray(b))

@@ -11,6 +11,8 @@ addEventListener("hashchange", () => place.set(read()));
 
 export function go(hash: string) {
   location.hash = hash;
+  // The browser's event comes later, and a click in between would act on the old filters.
+  place.set(read());
 }
 
 /** Moves without leaving an entry in the history, and drops the URL's own query. */
@@ -38,4 +40,10 @@ export interface PageProps {
   /** The id or name in the path, on a page about one thing. */
   id: string;
   query: URLSearchParams;
+}
+
+/** A link to a page with a query. Empty values are left out. */
+export function linkTo(path: string, query: Record<string, string | number | null | undefined>): string {
+  const given = Object.entries(query).flatMap(([name, value]) => (value ? [[name, String(value)]] : []));
+  return `#/${path}${given.length ? `?${new URLSearchParams(given).toString()}` : ""}`;
 }

@@ -1,9 +1,8 @@
-import { backlogCount } from "../agents/queue";
+import { backlogCount, holdOf } from "../agents/queue";
 import { stallNote, useStalls } from "../agents/stall";
 import { api } from "../api/client";
-import { useGet, useLoad } from "../api/queries";
+import { failureOf, readAll, useAll, useGet, useLoad } from "../api/queries";
 import { can } from "../api/session";
-import { now } from "../lib/clock";
 import { healthOf } from "../subscriptions/health";
 import { Await, Card, Empty } from "../ui/layout";
 import { State } from "../ui/State";
@@ -19,33 +18,17 @@ interface Item {
 }
 
 const EACH = 5;
-const RECENT_MS = 86_400_000;
 
 /** The hooks that had an error, or refused a request, within the last day. */
 async function failingHooks(signal: AbortSignal): Promise<Item[]> {
   if (!can("config:read")) return [];
-  const items: Item[] = [];
-  // One hook at a time, to leave the browser's few connections to the rest of the page.
-  for (const { name } of (await api.get("/hooks", { signal })).items) {
-    const [errors, refusals] = await Promise.all([
-      api.get("/hooks/{name}/deliveries", { path: { name }, query: { outcome: "error", limit: 1 }, signal }),
-      api.get("/hooks/{name}/refusals", { path: { name }, signal }),
-    ]);
-    const [latest] = [
-      ...errors.items.map(({ received_at, detail }) => ({ at: received_at, detail })),
-      ...refusals.recent,
-    ].sort((a, b) => Date.parse(b.at) - Date.parse(a.at));
-    if (latest && now() - Date.parse(latest.at) < RECENT_MS) {
-      items.push({
-        state: "failing",
-        title: `Hook ${name}`,
-        note: latest.detail,
-        since: latest.at,
-        href: `#/hooks/${name}`,
-      });
-    }
-  }
-  return items;
+  return (await readAll("/hook-failures", { signal })).map(({ hook, detail, at }) => ({
+    state: "failing",
+    title: `Hook ${hook}`,
+    note: detail,
+    since: at,
+    href: `#/hooks/${hook}`,
+  }));
 }
 
 /** Those that are failing or switched off. A tenant has at most 50, which is one page. */
@@ -69,10 +52,10 @@ const more = (state: string, title: string, href: string, cursor?: string | null
 export function Attention() {
   const approvals = useGet("/approvals", { query: { state: "pending", limit: EACH } });
   const uncertain = useGet("/tasks", { query: { state: "uncertain", limit: EACH } });
-  const queues = useGet("/queues", { query: { limit: 200 } });
+  const queues = useAll("/queues", { query: { ready: true } });
   const hooks = useLoad("hooks", failingHooks, { events: ["delivery.error", "hook."], pollMs: 60_000 });
   const subscriptions = useLoad("subscriptions", brokenSubscriptions, { events: ["subscription."] });
-  const { stalls, known: stallsKnown } = useStalls(queues.data?.items ?? []);
+  const { stalls, known: stallsKnown } = useStalls(queues.data ?? []);
 
   const items: Item[] = [
     ...(approvals.data?.items ?? []).map(({ id, title, agent, created_at }) => ({
@@ -93,13 +76,18 @@ export function Attention() {
     ...more("uncertain", "More uncertain tasks…", "#/tasks?state=uncertain", uncertain.data?.next_cursor),
     ...(hooks.data ?? []),
     ...(subscriptions.data ?? []),
-    ...(queues.data?.items ?? []).flatMap(({ agent, backlog }) => {
+    ...(queues.data ?? []).flatMap((queue) => {
+      const { agent, backlog } = queue;
+      const hold = holdOf(queue);
       const stall = stalls.get(agent);
-      if (!stall) return [];
+      const state = hold?.state ?? stall?.state;
+      if (!state) return [];
       return {
-        state: stall.state,
+        state,
         title: `Agent ${agent}`,
-        note: [`${backlogCount(backlog.ready)} ready`, stallNote(stall)].filter(Boolean).join("; "),
+        note: [`${backlogCount(backlog.ready)} ready`, hold?.detail ?? (stall && stallNote(stall))]
+          .filter(Boolean)
+          .join("; "),
         since: backlog.oldest_ready_at,
         href: `#/tasks?agent=${agent}&state=ready`,
       };
@@ -110,7 +98,7 @@ export function Attention() {
   const known = items.length > 0 || (stallsKnown && sources.every(({ data }) => data));
   return (
     <Card title="Needs a person" flush>
-      <Await for={{ data: known ? items : undefined, error: sources.find(({ error }) => error)?.error }}>
+      <Await for={{ ...failureOf(...sources), data: known ? items : undefined }}>
         {() =>
           items.length ? (
             <Table
@@ -124,7 +112,7 @@ export function Attention() {
             />
           ) : (
             <Empty title="Nothing needs you">
-              No approvals, uncertain tasks, failing hooks or subscriptions, or agents waiting for a worker.
+              No approvals, uncertain tasks, failing hooks or subscriptions, or agents whose tasks cannot start.
             </Empty>
           )
         }

@@ -1,9 +1,10 @@
 import { backlogCount } from "../agents/queue";
 import { useGet } from "../api/queries";
-import { commands } from "../lib/commands";
+import { can } from "../api/session";
 import { choice, type PageProps } from "../lib/location";
+import { Checklist } from "../start/Checklist";
 import { Tabs } from "../ui/filters";
-import { Await, Card, Empty, Page } from "../ui/layout";
+import { Await, Notice, Page } from "../ui/layout";
 import { State } from "../ui/State";
 import { Attention } from "./Attention";
 import { SpendChart, WorkCharts } from "./figures";
@@ -17,13 +18,7 @@ export function Overview({ query }: PageProps) {
   const unused = useGet("/tasks", { query: { limit: 1 } }).data?.items.length === 0;
   return (
     <Page title="Overview" actions={<Tabs name="period" options={PERIODS} current={period} />}>
-      {unused && (
-        <Card flush>
-          <Empty title="Nothing has run yet" command={commands.task}>
-            Make an agent, and give it a task.
-          </Empty>
-        </Card>
-      )}
+      {unused && (can("config:read") ? <Checklist /> : <Notice tone="idle">Nothing has run yet.</Notice>)}
       <div class="tiles">
         {(["active", "ready", "waiting", "uncertain"] as const).map((state) => (
           <a key={state} class="card tile" href={`#/tasks?state=${state}`}>

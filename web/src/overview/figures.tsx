@@ -1,15 +1,12 @@
 import { api, type Schema } from "../api/client";
 import { useLoad } from "../api/queries";
+import { Chart, OUTCOMES, roundTime } from "../charts/Chart";
 import { compact, cost, count, millis } from "../lib/format";
 import { Await } from "../ui/layout";
-import { Chart } from "./Chart";
 
 const DAY_MS = 86_400_000;
 const DAY: Intl.DateTimeFormatOptions = { month: "short", day: "numeric", timeZone: "UTC" };
 const TIME: Intl.DateTimeFormatOptions = { hour: "2-digit", minute: "2-digit" };
-const ROUND_WAITS_MS = [0.1, 0.5, 2, 10, 30, 60, 120, 600, 1800, 3600, 7200, 21_600, 43_200, 86_400].map(
-  (s) => s * 1000,
-);
 
 export function WorkCharts({ stats: { series, step_seconds, counts, waits } }: { stats: Schema<"Stats"> }) {
   const severalDays = series.length * step_seconds > 2 * 86_400;
@@ -24,11 +21,7 @@ export function WorkCharts({ stats: { series, step_seconds, counts, waits } }: {
       <Chart
         title="Throughput"
         headline={[count(counts.succeeded + counts.failed + counts.cancelled), "tasks finished"]}
-        series={[
-          { name: "Succeeded", tone: "good" },
-          { name: "Failed", tone: "bad" },
-          { name: "Cancelled", tone: "idle" },
-        ]}
+        series={OUTCOMES}
         bars={bars((step) => [step.counts.succeeded, step.counts.failed, step.counts.cancelled])}
         format={compact}
       />
@@ -51,7 +44,7 @@ export function WorkCharts({ stats: { series, step_seconds, counts, waits } }: {
         series={[{ name: "From due to started, 95th percentile", tone: "busy" }]}
         bars={bars((step) => [step.waits.p95_ms ?? 0])}
         format={millis}
-        ceiling={(peak) => ROUND_WAITS_MS.find((round) => round >= peak) ?? peak}
+        ceiling={roundTime}
       />
     </>
   );

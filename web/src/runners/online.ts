@@ -1,4 +1,5 @@
-import { api, type Schema } from "../api/client";
+import type { Schema } from "../api/client";
+import { readAll } from "../api/queries";
 import { now } from "../lib/clock";
 
 /** Several missed reports. */
@@ -8,12 +9,5 @@ export const isOnline = (runner: Schema<"Runner">, at: number) => at - Date.pars
 
 /** The list has no filter, so all of it is read. */
 export async function onlineRunners(signal: AbortSignal) {
-  const online: Schema<"Runner">[] = [];
-  let cursor: string | undefined;
-  do {
-    const page = await api.get("/runners", { query: { cursor, limit: 200 }, signal });
-    online.push(...page.items.filter((runner) => isOnline(runner, now())));
-    cursor = page.next_cursor ?? undefined;
-  } while (cursor);
-  return online;
+  return (await readAll("/runners", { signal })).filter((runner) => isOnline(runner, now()));
 }

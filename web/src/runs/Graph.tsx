@@ -1,22 +1,20 @@
+import type { ComponentChildren } from "preact";
 import { useMemo } from "preact/hooks";
-import type { Schema } from "../api/client";
 import { withQuery } from "../lib/location";
-import { Store, useStore } from "../lib/store";
-import { State, toneOf } from "../ui/State";
+import { narrow } from "../lib/screen";
+import { useStore } from "../lib/store";
+import type { Tone } from "../ui/State";
 import { layOut } from "./layout";
 
-type Step = Schema<"RunStep">;
-
-const phone = matchMedia("(max-width: 600px)");
-const narrow = new Store(phone.matches);
-phone.addEventListener("change", ({ matches }) => narrow.set(matches));
-
-function progress({ kind, items, round }: Step): string {
-  if (items) return `${items.done}/${items.total}`;
-  return round > 1 ? `round ${round}` : kind;
+export interface Node {
+  needs: string[];
+  tone: Tone;
+  /** The line under its name. */
+  caption: ComponentChildren;
 }
 
-export function Graph({ steps, chosen }: { steps: Record<string, Step>; chosen?: string }) {
+/** The steps of a workflow or of a run. A click puts the step's name in the URL. */
+export function Graph({ steps, chosen }: { steps: Record<string, Node>; chosen?: string }) {
   const downward = useStore(narrow);
   const { nodes, edges, node, size } = useMemo(() => layOut(steps, downward), [steps, downward]);
   return (
@@ -31,15 +29,13 @@ export function Graph({ steps, chosen }: { steps: Record<string, Step>; chosen?:
             step && (
               <a
                 key={id}
-                class={`node ${toneOf(step.state)}`}
+                class={`node ${step.tone}`}
                 href={withQuery({ step: id, view: "" })}
                 aria-current={id === chosen}
                 style={{ left: `${x}px`, top: `${y}px`, width: `${node.x}px`, height: `${node.y}px` }}
               >
                 <strong class="truncate">{id}</strong>
-                <span>
-                  <State of={step.state} /> <span class="muted">{progress(step)}</span>
-                </span>
+                <span>{step.caption}</span>
               </a>
             )
           );

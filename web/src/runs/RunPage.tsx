@@ -4,16 +4,18 @@ import { can } from "../api/session";
 import { BudgetList } from "../budgets/BudgetList";
 import { openForm } from "../forms/Form";
 import { actor } from "../lib/format";
+import { labelsOf } from "../lib/labels";
 import { choice, type PageProps } from "../lib/location";
+import { Receipt } from "../receipts/Receipt";
 import { TaskTable } from "../tasks/TaskTable";
 import { Action } from "../ui/Action";
 import { Copyable } from "../ui/Copy";
 import { Tabs } from "../ui/filters";
 import { Await, Card, Empty, Facts, Notice, Page, Split } from "../ui/layout";
-import { Chips, Elapsed, IdLink, labelsOf, sourceFacts, Time } from "../ui/values";
-import { Receipt } from "../viewers/Receipt";
+import { State, toneOf } from "../ui/State";
+import { Chips, Elapsed, IdLink, NameLink, sourceFacts, Time } from "../ui/values";
 import { ValueCard } from "../viewers/Value";
-import { Graph } from "./Graph";
+import { Graph, type Node } from "./Graph";
 import { StepPanel } from "./StepPanel";
 
 type Run = Schema<"Run">;
@@ -53,12 +55,12 @@ function RunFacts({ run }: { run: Run }) {
         of={{
           Workflow: (
             <>
-              <a href={`#/runs?workflow=${run.workflow}`}>{run.workflow}</a>{" "}
-              <span class="muted">v{run.workflow_version}</span>
+              <NameLink to="workflows" name={run.workflow} /> <span class="muted">v{run.workflow_version}</span>
             </>
           ),
           Created: <Time at={run.created_at} />,
           By: actor(run.created_by),
+          "Cancelled by": run.cancelled_by && actor(run.cancelled_by),
           Starts: run.state === "queued" && run.run_at && <Time at={run.run_at} />,
           Took: <Elapsed from={run.created_at} to={run.finished_at} />,
           Deadline: !run.finished_at && run.timeout_at && <Time at={run.timeout_at} />,
@@ -90,6 +92,21 @@ function notable(steps: Record<string, Schema<"RunStep">>): string | undefined {
   return inState[0] ?? names.find((name) => !steps[name]?.needs.length);
 }
 
+function nodesOf(steps: Record<string, Schema<"RunStep">>): Record<string, Node> {
+  const progress = ({ kind, items, round }: Schema<"RunStep">) =>
+    items ? `${items.done}/${items.total}` : round > 1 ? `round ${round}` : kind;
+  const nodeOf = (step: Schema<"RunStep">): Node => ({
+    needs: step.needs,
+    tone: toneOf(step.state),
+    caption: (
+      <>
+        <State of={step.state} /> <span class="muted">{progress(step)}</span>
+      </>
+    ),
+  });
+  return Object.fromEntries(Object.entries(steps).map(([name, step]) => [name, nodeOf(step)]));
+}
+
 function Detail({ run, query }: { run: Run; query: URLSearchParams }) {
   const { id } = run;
   const steps = run.steps ?? {};
@@ -104,7 +121,7 @@ function Detail({ run, query }: { run: Run; query: URLSearchParams }) {
           <div class="reason">{run.reason}</div>
         </Notice>
       )}
-      <Graph steps={steps} chosen={tab === "step" ? name : undefined} />
+      <Graph steps={nodesOf(steps)} chosen={tab === "step" ? name : undefined} />
       <Split
         aside={
           <>

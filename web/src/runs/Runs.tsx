@@ -3,9 +3,7 @@ import { commands } from "../lib/commands";
 import { choice, type PageProps } from "../lib/location";
 import { Filter, Tabs } from "../ui/filters";
 import { Card, Empty, Page } from "../ui/layout";
-import { State } from "../ui/State";
-import { Named, PagedTable } from "../ui/Table";
-import { Elapsed, Time } from "../ui/values";
+import { RunTable } from "./RunTable";
 
 const STATES = ["running", "queued", "paused", "failed", "succeeded", "cancelled"] as const;
 
@@ -19,21 +17,8 @@ export function Runs({ query }: PageProps) {
         <Filter name="workflow" query={query} placeholder="any" />
       </div>
       <Card flush>
-        <PagedTable
+        <RunTable
           page={usePaged("/runs", { query: { state, workflow } })}
-          href={({ id }) => `#/runs/${id}`}
-          columns={[
-            { title: "State", cell: (run) => <State of={run.state} /> },
-            { title: "Run", main: true, cell: (run) => <Named name={run.title} note={run.reason} /> },
-            { title: "Workflow", minor: true, cell: (run) => run.workflow },
-            {
-              title: "Took",
-              minor: true,
-              right: true,
-              cell: (run) => <Elapsed from={run.created_at} to={run.finished_at} />,
-            },
-            { title: "Created", minor: true, right: true, cell: (run) => <Time at={run.created_at} /> },
-          ]}
           empty={
             (state ?? workflow) ? (
               <Empty title="No runs match">

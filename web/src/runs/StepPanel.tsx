@@ -2,6 +2,7 @@ import { api, type Schema } from "../api/client";
 import { useGet } from "../api/queries";
 import { can } from "../api/session";
 import { openForm } from "../forms/Form";
+import { words } from "../lib/format";
 import { Action } from "../ui/Action";
 import { Copyable } from "../ui/Copy";
 import { Await, Card, Facts } from "../ui/layout";
@@ -54,6 +55,15 @@ function StepActions({ run, name, step }: Props) {
 
 export function StepPanel({ run, name, step }: Props) {
   const detail = useGet("/runs/{id}/steps/{step}", { path: { id: run.id, step: name } });
+  // A `for_each` makes one for each item, and the step names only one of them.
+  const whose = !step.items
+    ? ""
+    : step.reason
+      ? "Failed item’s "
+      : step.state === "uncertain"
+        ? "Uncertain item’s "
+        : "Last item’s ";
+  const label = (noun: string) => words(whose + noun);
   return (
     <>
       <Card title={`Step ${name}`} actions={<StepActions run={run} name={name} step={step} />}>
@@ -66,9 +76,9 @@ export function StepPanel({ run, name, step }: Props) {
             Round: step.round > 1 && step.round,
             Items: step.items && `${step.items.done} of ${step.items.total} done`,
             Took: step.started_at && <Elapsed from={step.started_at} to={step.finished_at} />,
-            Task: step.task_id && <IdLink to="tasks" id={step.task_id} />,
-            "Child run": step.run_id && <IdLink to="runs" id={step.run_id} />,
-            Approval: step.approval_id && <IdLink to="approvals" id={step.approval_id} />,
+            [label("task")]: step.task_id && <IdLink to="tasks" id={step.task_id} />,
+            [label("child run")]: step.run_id && <IdLink to="runs" id={step.run_id} />,
+            [label("approval")]: step.approval_id && <IdLink to="approvals" id={step.approval_id} />,
             Callback: step.url && <Copyable text={step.url} what="URL" />,
           }}
         />
@@ -76,7 +86,7 @@ export function StepPanel({ run, name, step }: Props) {
       <Await for={detail}>
         {({ input, definition }) => (
           <>
-            <ValueCard title="Step input" value={input} />
+            <ValueCard title={whose ? label("input") : "Step input"} value={input} />
             <ValueCard title="Step output" value={step.output} />
             <Folded title="Definition" value={definition} />
           </>

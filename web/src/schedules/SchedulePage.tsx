@@ -21,7 +21,7 @@ function Details({ schedule }: { schedule: Schema<"Schedule"> }) {
         of={{
           When: <Timing of={schedule} />,
           Agent: schedule.agent && <NameLink to="agents" name={schedule.agent} />,
-          Workflow: schedule.workflow,
+          Workflow: schedule.workflow && <NameLink to="workflows" name={schedule.workflow} />,
           Title: schedule.title,
           Overlap: words(schedule.overlap),
           "Catch up": schedule.catch_up,
@@ -33,26 +33,31 @@ function Details({ schedule }: { schedule: Schema<"Schedule"> }) {
   );
 }
 
-function Ticks({ name }: { name: string }) {
-  const upcoming = useGet("/schedules/{name}/upcoming", { path: { name }, query: { limit: 5 } });
+function NextTimes({ name }: { name: string }) {
+  return (
+    <Await for={useGet("/schedules/{name}/upcoming", { path: { name }, query: { limit: 5 } })}>
+      {({ items }) =>
+        items.length ? (
+          <Table
+            items={items}
+            columns={[
+              { title: "Your time", main: true, cell: dateTime },
+              { title: "Due", right: true, cell: (at) => <Time at={at} /> },
+            ]}
+          />
+        ) : (
+          <Empty title="Nothing is due" />
+        )
+      }
+    </Await>
+  );
+}
+
+function Ticks({ schedule: { name, paused } }: { schedule: Schema<"Schedule"> }) {
   return (
     <>
       <Card title="Next times" flush>
-        <Await for={upcoming}>
-          {({ items }) =>
-            items.length ? (
-              <Table
-                items={items}
-                columns={[
-                  { title: "Your time", main: true, cell: dateTime },
-                  { title: "Due", right: true, cell: (at) => <Time at={at} /> },
-                ]}
-              />
-            ) : (
-              <Empty title="Nothing is due" />
-            )
-          }
-        </Await>
+        {paused ? <Empty title="Nothing is due while it is paused" /> : <NextTimes name={name} />}
       </Card>
       <Card title="History" flush>
         <PagedTable
@@ -96,7 +101,7 @@ export function SchedulePage({ id: name }: PageProps) {
           }
         >
           <Split aside={<Details schedule={schedule} />}>
-            <Ticks name={name} />
+            <Ticks schedule={schedule} />
             <ValueCard title="Instruction" value={schedule.instruction} />
             <ValueCard title="Input" value={schedule.input} />
           </Split>

@@ -40,6 +40,7 @@ export const scheduleEditor: Editor<Schema<"Schedule">, Values> = {
     { key: "priority", label: "Priority", kind: "number", placeholder: "0", when: task, half: true },
   ],
   defaults: { timing: "cron", starts: "task", overlap: "skip" },
+  load: (path) => api.get("/schedules/{name}", { path }),
   read: (schedule) => ({
     ...omit(withoutRecord(schedule), "next_at"),
     timing: schedule.cron ? "cron" : schedule.at ? "once" : "interval",

@@ -6,30 +6,31 @@ import { can, me, session } from "../api/session";
 import { messageOf } from "../lib/format";
 import { place, replace } from "../lib/location";
 import { useStore } from "../lib/store";
-import { arriving, signOut } from "../sign-in/flows";
+import { signOut, waiting } from "../sign-in/flows";
 import { SignIn } from "../sign-in/SignIn";
 import { closeDialog, DialogHost } from "../ui/Dialog";
-import { Empty, Loading, Notice, Page } from "../ui/layout";
-import { Toasts } from "../ui/Toasts";
+import { Empty, Failure, Loading, Notice, Page } from "../ui/layout";
+import { dropRetry, Toasts } from "../ui/Toasts";
 import { Navigation, openSections } from "./Navigation";
-import { SECTIONS } from "./sections";
+import { mayOpen, SECTIONS } from "./sections";
 import { onShortcut } from "./shortcuts";
 
 function CurrentPage({ path, query }: typeof place.value) {
-  const [crash] = useErrorBoundary() as [unknown, unknown];
+  const [crash, retry] = useErrorBoundary() as [unknown, () => void];
   const [, first, id = ""] = /^\/(\w*)(?:\/([\w-]+))?\/?$/.exec(path) ?? [];
   const section = SECTIONS.find((candidate) => candidate.path === first);
   const Content = id ? section?.detail : section?.list;
 
-  if (crash) return <Notice tone="bad">This page could not be shown: {messageOf(crash)}</Notice>;
-  if (!me.value?.tenant) {
+  if (crash) return <Failure of={{ error: `This page could not be shown: ${messageOf(crash)}`, retry }} />;
+  if (!me.value?.tenant && first !== "tenants") {
     return (
       <Page title="No tenant">
         <Empty
           title="This is an operator’s token"
           command="fencepost token create --tenant default --subject ops --scope admin"
         >
-          An operator belongs to no tenant, and sees no tenant’s data. Mint a token in one, and sign in with that.
+          An operator belongs to no tenant, and sees no tenant’s data. <a href="#/tenants">Mint a token in one</a>, and
+          sign in with that.
         </Empty>
       </Page>
     );
@@ -40,10 +41,14 @@ function CurrentPage({ path, query }: typeof place.value) {
         <Empty title="There is no such page" />
       </Page>
     );
-  if (!can(...section.scopes)) {
+  if (!mayOpen(section)) {
     return (
       <Page title="No access">
-        <Empty title="Your token cannot read this">It needs the scope {section.scopes.join(" or ")}.</Empty>
+        <Empty title="Your token cannot read this">
+          It needs the scope {section.scopes.join(" or ")}
+          {section.also && ` and ${section.also}`}
+          {section.unbound && ", and no agent"}.
+        </Empty>
       </Page>
     );
   }
@@ -65,6 +70,7 @@ function Shell() {
     if (path === "/" && home) replace(`#/${home}`);
     return () => {
       closeDialog();
+      dropRetry();
       scrollTo(0, 0);
       focusMain();
     };
@@ -77,6 +83,11 @@ function Shell() {
       </button>
       <Navigation path={path} />
       <main ref={main} tabIndex={-1}>
+        {me.value?.agent && (
+          <Notice tone="idle">
+            Your token sees only the tasks of <strong>{me.value.agent}</strong>, and no runs or their approvals.
+          </Notice>
+        )}
         <CurrentPage key={path} path={path} query={query} />
       </main>
       <DialogHost />
@@ -104,7 +115,7 @@ function Identify() {
 export function App() {
   const current = useStore(session);
   const identity = useStore(me);
-  if (useStore(arriving)) return <Loading />;
+  if (useStore(waiting)) return <Loading />;
   return (
     <>
       {!current ? <SignIn /> : identity ? <Shell /> : <Identify key={current.key} />}

@@ -1,18 +1,19 @@
 import { useState } from "preact/hooks";
+import { hasDrafts } from "../api/drafts";
 import { connection } from "../api/live";
 import { useGet } from "../api/queries";
 import { can, me } from "../api/session";
+import { openForm } from "../forms/Form";
 import { words } from "../lib/format";
 import { useStore } from "../lib/store";
 import { signOut } from "../sign-in/flows";
 import { Icon } from "../ui/Icon";
-import { SECTIONS } from "./sections";
+import { mayOpen, SECTIONS } from "./sections";
 import { showShortcuts } from "./shortcuts";
 import { theme, THEMES } from "./theme";
 
 /** The entries of the navigation that this token may open. */
-export const openSections = () =>
-  SECTIONS.flatMap(({ path, scopes, nav }) => (nav && can(...scopes) ? { path, ...nav } : []));
+export const openSections = () => SECTIONS.filter(mayOpen).flatMap(({ path, nav }) => (nav ? { path, ...nav } : []));
 
 function PendingCount() {
   const { data } = useGet("/approvals", { query: { state: "pending", limit: 20 } });
@@ -31,6 +32,17 @@ function Connection() {
       {words(state)}
     </span>
   );
+}
+
+function confirmSignOut() {
+  if (!hasDrafts()) return void signOut();
+  openForm({
+    title: "Sign out?",
+    about: "This browser holds notes, comments or edits that were not sent. Signing out deletes them.",
+    submit: "Delete them and sign out",
+    tone: "danger",
+    onSubmit: signOut,
+  });
 }
 
 function Account() {
@@ -52,7 +64,7 @@ function Account() {
         <button class="button icon" aria-label="Keyboard shortcuts" title="Keyboard shortcuts" onClick={showShortcuts}>
           <Icon name="keyboard" />
         </button>
-        <button class="button icon" aria-label="Sign out" title="Sign out" onClick={() => void signOut()}>
+        <button class="button icon" aria-label="Sign out" title="Sign out" onClick={confirmSignOut}>
           <Icon name="exit" />
         </button>
       </div>

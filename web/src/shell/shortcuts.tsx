@@ -1,5 +1,5 @@
 import { go } from "../lib/location";
-import { closeDialog, openDialog } from "../ui/Dialog";
+import { showDialog } from "../ui/Dialog";
 import { SECTIONS } from "./sections";
 
 export function showShortcuts() {
@@ -8,24 +8,17 @@ export function showShortcuts() {
     ["k", "Previous row"],
     ["/", "Filter"],
     ["?", "These shortcuts"],
-    ...SECTIONS.flatMap(({ nav }) => (nav ? [[`g ${nav.key}`, nav.title]] : [])),
+    ...SECTIONS.flatMap(({ nav }) => (nav?.key ? [[`g ${nav.key}`, nav.title]] : [])),
   ];
-  openDialog(
+  showDialog(
     "Keyboard shortcuts",
-    <>
-      <ul class="shortcuts">
-        {keys.map(([key, does]) => (
-          <li key={key}>
-            {does} <kbd>{key}</kbd>
-          </li>
-        ))}
-      </ul>
-      <div class="form-actions">
-        <button class="button" onClick={closeDialog}>
-          Close
-        </button>
-      </div>
-    </>,
+    <ul class="shortcuts">
+      {keys.map(([key, does]) => (
+        <li key={key}>
+          {does} <kbd>{key}</kbd>
+        </li>
+      ))}
+    </ul>,
   );
 }
 

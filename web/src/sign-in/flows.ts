@@ -1,12 +1,13 @@
 import { sha256 } from "@noble/hashes/sha2.js";
 import { api } from "../api/client";
+import { forgetDrafts } from "../api/drafts";
 import { forgetSession, session, signIn, signInNotice, type Session } from "../api/session";
 import { messageOf } from "../lib/format";
 import { place, replace } from "../lib/location";
 import { Store } from "../lib/store";
 
-/** True while a code from a link or an issuer is being exchanged. */
-export const arriving = new Store(false);
+/** True while a code from a link or an issuer is being exchanged, or a session is being ended. */
+export const waiting = new Store(false);
 
 const PENDING = "fencepost.oidc";
 
@@ -38,8 +39,12 @@ export async function signInWithToken(credentials: { token: string; tenant?: str
 
 /** If the server cannot be told, the cookie is still of no use without its key. */
 export async function signOut() {
+  // This takes the pages away, so that none of their reads is refused halfway.
+  waiting.set(true);
   await api.delete("/session", {}).catch(() => undefined);
+  forgetDrafts();
   forgetSession();
+  waiting.set(false);
 }
 
 export async function startOidc(tenant: string, issuer: string) {
@@ -67,11 +72,11 @@ async function finishOidc(reply: URLSearchParams): Promise<Session> {
 }
 
 function arrive(exchange: Promise<Session>) {
-  arriving.set(true);
+  waiting.set(true);
   exchange
     .then(signIn)
     .catch((error: unknown) => signInNotice.set(session.value ? "" : messageOf(error)))
-    .finally(() => arriving.set(false));
+    .finally(() => waiting.set(false));
 }
 
 function takeLink() {

@@ -1,14 +1,17 @@
 import { api } from "../api/client";
 import { useGet, usePaged } from "../api/queries";
 import { can } from "../api/session";
+import { EditButtons, saveWith } from "../forms/editor";
 import { plural, words } from "../lib/format";
+import { labelsOf } from "../lib/labels";
 import type { PageProps } from "../lib/location";
 import { Action } from "../ui/Action";
 import { Await, Card, Empty, Facts, Notice, Page, Split } from "../ui/layout";
 import { State } from "../ui/State";
 import { Named, PagedTable } from "../ui/Table";
 import { toast } from "../ui/Toasts";
-import { Chips, labelsOf, Time, WorkLink } from "../ui/values";
+import { Chips, Time, WorkLink } from "../ui/values";
+import { subscriptionEditor } from "./editor";
 import { healthOf } from "./health";
 
 function Calls({ name }: { name: string }) {
@@ -43,8 +46,12 @@ export function SubscriptionPage({ id: name }: PageProps) {
     const { state, detail } = await api.post("/subscriptions/{name}/test", { path });
     toast(`${words(state)}${detail ? `: ${detail}` : "."}`, state === "delivered" ? "good" : "bad");
   };
-  const replay = async () =>
-    toast(`Queued ${plural((await api.post("/subscriptions/{name}/replay", { path })).count, "call")} again.`);
+  const replay = async () => {
+    const { count } = await api.post("/subscriptions/{name}/replay", { path });
+    toast(count ? `Sending ${plural(count, "call")} now.` : "No call has failed or is waiting.");
+  };
+  // Saving a subscription switches it on, and ends its pause.
+  const enable = () => saveWith(subscriptionEditor, name, {});
   return (
     <Await for={useGet("/subscriptions/{name}", { path })}>
       {(subscription) => (
@@ -56,8 +63,17 @@ export function SubscriptionPage({ id: name }: PageProps) {
           actions={
             can("config:write") && (
               <>
-                <Action run={test}>Send a test</Action>
-                <Action run={replay}>Replay failed deliveries</Action>
+                {subscription.disabled_reason ? (
+                  <Action tone="primary" run={enable} done="It is on again, and sends what has waited.">
+                    Enable
+                  </Action>
+                ) : (
+                  <>
+                    <Action run={test}>Send a test</Action>
+                    <Action run={replay}>Replay</Action>
+                  </>
+                )}
+                <EditButtons editor={subscriptionEditor} resource={subscription} />
               </>
             )
           }

@@ -1,9 +1,11 @@
 import { usePaged } from "../api/queries";
+import { NewButton } from "../forms/editor";
 import { commands } from "../lib/commands";
 import { Card, Empty, Page } from "../ui/layout";
 import { State } from "../ui/State";
 import { Named, PagedTable } from "../ui/Table";
 import { Chips } from "../ui/values";
+import { subscriptionEditor } from "./editor";
 import { healthOf } from "./health";
 
 export function Subscriptions() {
@@ -11,6 +13,7 @@ export function Subscriptions() {
     <Page
       title="Subscriptions"
       about="A subscription sends events out: as signed webhooks, or as reports to a forge or Slack."
+      actions={<NewButton editor={subscriptionEditor} />}
     >
       <Card flush>
         <PagedTable

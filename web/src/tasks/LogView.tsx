@@ -3,27 +3,26 @@ import { plural, words } from "../lib/format";
 import { Action } from "../ui/Action";
 import { Card, Empty, Loading } from "../ui/layout";
 import { Lines } from "../viewers/Lines";
-import { Transcript } from "./Transcript";
-import { useLog } from "./useLog";
+import { useLog, type Log } from "./useLog";
 
-export function LogView({ attemptId, as }: { attemptId: string; as: "log" | "transcript" }) {
+export const LogState = ({ log: { state } }: { log: Log }) =>
+  state === "ended" ? null : <span class={`connection ${state}`}>{words(state)}</span>;
+
+export function LogView({ attemptId }: { attemptId: string }) {
   const log = useLog(attemptId);
   const actions = (
     <>
-      <span class="muted">{as === "log" && plural(log.rows.length, "line")}</span>
-      {log.state !== "ended" && <span class={`connection ${log.state}`}>{words(log.state)}</span>}
+      <span class="muted">{plural(log.rows.length, "line")}</span>
+      <LogState log={log} />
       <Action run={() => download(`${attemptId}.log`, log.text())}>Download</Action>
     </>
   );
   const content = () => {
     if (log.state === "connecting") return <Loading />;
-    if (as === "log")
-      return log.rows.length ? <Lines label="Log lines" rows={log.rows} tail /> : <Empty title="The log is empty" />;
-    if (log.transcript.length) return <Transcript entries={log.transcript} />;
-    return <Empty title="No transcript">Coding agents have one. What a plain command prints is in the log.</Empty>;
+    return log.rows.length ? <Lines label="Log lines" rows={log.rows} tail /> : <Empty title="The log is empty" />;
   };
   return (
-    <Card title={words(as)} actions={actions} flush>
+    <Card title="Log" actions={actions} flush>
       {content()}
     </Card>
   );

@@ -1,19 +1,20 @@
 import type { Schema } from "../api/client";
-import { useGet } from "../api/queries";
+import { useAll } from "../api/queries";
 import { bytes } from "../lib/format";
 import { dig } from "../lib/json";
-import { Card, Empty } from "../ui/layout";
+import { Card, Empty, Failure } from "../ui/layout";
 import { Named, Table } from "../ui/Table";
 import { Artifact, DownloadArtifact } from "../viewers/Artifact";
-import { Evidence, isRunnerResult } from "../viewers/Evidence";
+import { Evidence, flagsOf, isRunnerResult } from "../viewers/Evidence";
 import { Folded, ValueCard } from "../viewers/Value";
 
 /** What came of an attempt: its word, the evidence, its diff and its files. */
 export function Outcome({ attempt, result }: { attempt?: Schema<"Attempt">; result: unknown }) {
-  const files = useGet("/attempts/{id}/artifacts", attempt ? { path: { id: attempt.id } } : null).data?.items ?? [];
+  const loaded = useAll("/attempts/{id}/artifacts", attempt ? { path: { id: attempt.id } } : null);
+  const files = loaded.data ?? [];
   // From the attempt and never from the result, which an agent could give the runner's shape.
   const observed = attempt?.observed;
-  if (result == null && observed == null && !files.length)
+  if (result == null && observed == null && !files.length && !loaded.error)
     return (
       <Card flush>
         <Empty title="No result" />
@@ -26,10 +27,11 @@ export function Outcome({ attempt, result }: { attempt?: Schema<"Attempt">; resu
       ) : (
         <Evidence reported={isRunnerResult(result) ? dig(result, "reported") : result} observed={observed} />
       )}
+      <Failure of={loaded} />
       {files
         .filter(({ name }) => /\.(diff|patch)$/.test(name))
         .map(({ name, digest }) => (
-          <Artifact key={name} digest={digest} />
+          <Artifact key={name} digest={digest} name={name} flags={flagsOf(observed)} />
         ))}
       {files.length > 0 && (
         <Card title="Artifacts" flush>

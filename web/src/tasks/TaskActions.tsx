@@ -1,10 +1,11 @@
 import { api, type Schema } from "../api/client";
+import { readAll } from "../api/queries";
 import { can } from "../api/session";
 import { openForm } from "../forms/Form";
 import { Action } from "../ui/Action";
-import { confirmChange, TAKES } from "./bulk";
+import { changeChosen, TAKES } from "./bulk";
 
-export function TaskActions({ task: { id, state, agent, source } }: { task: Schema<"Task"> }) {
+export function TaskActions({ task: { id, state, agent, source, approval_id } }: { task: Schema<"Task"> }) {
   const resolve = () =>
     openForm<Schema<"ResolveTask">, unknown>({
       title: "Resolve this task",
@@ -18,13 +19,16 @@ export function TaskActions({ task: { id, state, agent, source } }: { task: Sche
       submit: "Resolve",
       onSubmit: (body) => api.post("/tasks/{id}/resolve", { path: { id }, body }),
     });
-  const assign = () =>
+  const assign = async () => {
+    const names = can("config:read") ? (await readAll("/agents", {})).map(({ name }) => name) : [];
     openForm<Schema<"AssignTask">, unknown>({
-      title: "Assign this task",
-      fields: [{ key: "agent", label: "Agent", required: true }],
+      title: agent ? "Give this task to another agent" : "Assign this task",
+      about: approval_id && "Its approval names the agent, so the task may have to be approved again.",
+      fields: [{ key: "agent", label: "Agent", required: true, suggestions: names.filter((name) => name !== agent) }],
       submit: "Assign",
       onSubmit: (body) => api.post("/tasks/{id}/assign", { path: { id }, body }),
     });
+  };
 
   if (!can("tasks:write")) return null;
   const unfinished = TAKES.cancel.includes(state);
@@ -37,14 +41,14 @@ export function TaskActions({ task: { id, state, agent, source } }: { task: Sche
           Resolve
         </Action>
       )}
-      {unfinished && !agent && (
-        <Action tone="primary" run={assign}>
-          Assign
+      {(state === "waiting" || state === "ready") && (
+        <Action tone={agent ? undefined : "primary"} run={assign}>
+          {agent ? "Reassign" : "Assign"}
         </Action>
       )}
-      {retries && <Action run={() => confirmChange("retry", [id])}>Retry</Action>}
+      {retries && <Action run={() => changeChosen("retry", [id])}>Retry</Action>}
       {unfinished && (
-        <Action tone="danger" run={() => confirmChange("cancel", [id])}>
+        <Action tone="danger" run={() => changeChosen("cancel", [id])}>
           Cancel
         </Action>
       )}

@@ -1,9 +1,11 @@
 import type { Schema } from "../api/client";
 import { BudgetList } from "../budgets/BudgetList";
 import { actor, cost, count, sum } from "../lib/format";
+import { labelsOf } from "../lib/labels";
 import { Copyable } from "../ui/Copy";
 import { Card, Facts } from "../ui/layout";
-import { Chips, IdLink, labelsOf, NameLink, sourceFacts, Time, workspaceFacts } from "../ui/values";
+import { Chips, IdLink, NameLink, sourceFacts, Time, workspaceFacts } from "../ui/values";
+import { History } from "./History";
 
 export function TaskFacts({ task, attempts }: { task: Schema<"Task">; attempts: Schema<"Attempt">[] }) {
   const used = (figure: keyof Schema<"Usage">) => sum(attempts.map(({ usage }) => usage[figure] ?? 0));
@@ -29,6 +31,7 @@ export function TaskFacts({ task, attempts }: { task: Schema<"Task">; attempts: 
           }}
         />
       </Card>
+      <History id={task.id} />
       {attempts.length > 0 && (
         <Card title="Usage">
           <Facts

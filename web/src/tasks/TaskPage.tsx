@@ -2,12 +2,13 @@ import { useRef } from "preact/hooks";
 import type { Schema } from "../api/client";
 import { useGet, usePaged } from "../api/queries";
 import { choice, type PageProps } from "../lib/location";
+import { Receipt } from "../receipts/Receipt";
 import { Tabs } from "../ui/filters";
-import { Await, Card, Empty, Notice, Page, Split } from "../ui/layout";
+import { Await, Card, Empty, Failure, Notice, Page, Split } from "../ui/layout";
 import { Artifact } from "../viewers/Artifact";
-import { Receipt } from "../viewers/Receipt";
 import { ValueCard } from "../viewers/Value";
 import { Attempts } from "./Attempts";
+import { Conversation } from "./Conversation";
 import { LogView } from "./LogView";
 import { Outcome } from "./Outcome";
 import { TaskActions } from "./TaskActions";
@@ -50,51 +51,63 @@ function Related({ task }: { task: Task }) {
     <Card title="Child tasks" flush>
       <TaskTable page={children} brief empty={null} />
     </Card>
-  ) : null;
+  ) : (
+    <Failure of={children} />
+  );
 }
 
 function Question({ id }: { id: string }) {
-  const asked = useGet("/approvals", { query: { task_id: id, state: "pending", limit: 1 } }).data?.items[0];
+  const loaded = useGet("/approvals", { query: { task_id: id, state: "pending", limit: 1 } });
+  const asked = loaded.data?.items[0];
   return asked ? (
     <Notice tone="warn">
       <strong>The agent asks:</strong> <a href={`#/approvals/${asked.id}`}>{asked.title}</a>
     </Notice>
-  ) : null;
+  ) : (
+    <Failure of={loaded} />
+  );
 }
 
 function Detail({ task, query }: { task: Task; query: URLSearchParams }) {
   const { id, state, latest_attempt: latest } = task;
-  const listed =
-    useGet(
-      "/tasks/{id}/attempts",
-      { path: { id }, query: { limit: 200 } },
-      state === "active" ? LEASE_POLL_MS : undefined,
-    ).data?.items ?? [];
+  const attemptsLoaded = useGet(
+    "/tasks/{id}/attempts",
+    { path: { id }, query: { limit: 200 } },
+    state === "active" ? LEASE_POLL_MS : undefined,
+  );
+  const listed = attemptsLoaded.data?.items ?? [];
   const attempts = [...listed, ...(latest && !listed.some((attempt) => attempt.id === latest.id) ? [latest] : [])].sort(
     (a, b) => a.number - b.number,
   );
   const attempt = attempts.find(({ number }) => String(number) === query.get("attempt")) ?? attempts.at(-1);
 
-  const tabs = [...(attempt ? ["result", "log", "transcript"] : []), "input", ...(task.finished_at ? ["receipt"] : [])];
-  // Someone who is watching the log stays with it when the task ends.
+  const tabs = [
+    ...(attempt ? ["result", "log"] : []),
+    "conversation",
+    "input",
+    ...(task.finished_at ? ["receipt"] : []),
+  ];
+  // Someone who is watching the work stays with it when the task ends.
   const watched = useRef(false);
   watched.current ||= state === "active";
+  // Work on a repository is a coding agent's, whose log is best read as a conversation.
+  const atWork = task.workspace && watched.current ? "conversation" : "log";
   const tab =
-    choice(query, "view", tabs) ?? (!attempt ? "input" : state === "succeeded" && !watched.current ? "result" : "log");
+    choice(query, "view", tabs) ?? (!attempt ? "input" : state === "succeeded" && !watched.current ? "result" : atWork);
 
   return (
     <Page title={task.title} under="tasks" state={state} actions={<TaskActions task={task} />}>
       <WhyNotRunning task={task} />
       {state === "active" && <Question id={id} />}
       <Split aside={<TaskFacts task={task} attempts={attempts} />}>
+        <Failure of={attemptsLoaded} />
         {attempt && <Attempts attempts={attempts} chosen={attempt} />}
         <Tabs name="view" options={tabs} current={tab} />
         {tab === "result" && (
           <Outcome attempt={attempt} result={attempt?.result ?? (attempt?.id === latest?.id ? task.result : null)} />
         )}
-        {attempt && (tab === "log" || tab === "transcript") && (
-          <LogView key={attempt.id} attemptId={attempt.id} as={tab} />
-        )}
+        {attempt && tab === "log" && <LogView key={attempt.id} attemptId={attempt.id} />}
+        {tab === "conversation" && <Conversation key={attempt?.id} task={task} attempt={attempt} />}
         {tab === "input" && <Given task={task} />}
         {tab === "receipt" && <Receipt of="tasks" id={id} version={task.version} />}
         <Related task={task} />

@@ -4,30 +4,32 @@ import { usePaged } from "../api/queries";
 import { can } from "../api/session";
 import { commands } from "../lib/commands";
 import { words } from "../lib/format";
+import { labelMap } from "../lib/labels";
 import { choice, type PageProps } from "../lib/location";
 import { Action } from "../ui/Action";
-import { Filter, Tabs } from "../ui/filters";
+import { appliedQuery, Filter, Tabs } from "../ui/filters";
 import { Card, Empty, Page } from "../ui/layout";
-import { confirmChange, TAKES } from "./bulk";
+import { changeChosen, changeMatching, TAKES, type Verb } from "./bulk";
 import { TaskTable } from "./TaskTable";
 
 const STATES = ["active", "ready", "waiting", "uncertain", "failed", "succeeded", "cancelled"] as const;
 
-/** The bulk routes take labels as a map, which cannot say what a malformed or repeated name does in a list's filter. */
-function labelMap(labels: string[]): Record<string, string> | undefined {
-  const map = Object.fromEntries(
-    labels.filter((label) => label.includes(":")).map((label) => label.split(/:(.*)/s, 2) as [string, string]),
-  );
-  return Object.keys(map).length === labels.length ? map : undefined;
+const filterOf = (query: URLSearchParams) => ({
+  state: choice(query, "state", STATES),
+  agent: query.get("agent") ?? undefined,
+  label: query.getAll("label"),
+});
+
+/** Reads the filter as the button is pressed, since the box may have been typed in a moment before. */
+function changeAllShown(verb: Verb) {
+  const { state, agent, label } = filterOf(appliedQuery());
+  return changeMatching(verb, { state, agent, labels: labelMap(label) });
 }
 
 export function Tasks({ query }: PageProps) {
-  const state = choice(query, "state", STATES);
-  const agent = query.get("agent") ?? undefined;
-  const label = query.getAll("label");
+  const { state, agent, label } = filterOf(query);
   const page = usePaged("/tasks", { query: { state, agent, label } });
   const filtered = Boolean(state ?? agent ?? label[0]);
-  const labels = labelMap(label);
 
   // A ticked task stays ticked when newer ones push it off the page, until the filter changes.
   const view = query.toString();
@@ -42,15 +44,15 @@ export function Tasks({ query }: PageProps) {
       const ids = ticked.filter((task) => TAKES[verb].includes(task.state)).map(({ id }) => id);
       return (
         ids.length > 0 && (
-          <Action key={verb} run={() => confirmChange(verb, ids, () => tick([]))}>
+          <Action key={verb} run={() => changeChosen(verb, ids, () => tick([]))}>
             {words(verb)} {ids.length} selected
           </Action>
         )
       );
     }
-    const applies = filtered && labels && page.data?.items.length && (!state || TAKES[verb].includes(state));
+    const applies = filtered && (!state || TAKES[verb].includes(state));
     return applies ? (
-      <Action key={verb} run={() => confirmChange(verb, { state, agent, labels })}>
+      <Action key={verb} run={() => changeAllShown(verb)}>
         {words(verb)} matching
       </Action>
     ) : null;

@@ -13,7 +13,7 @@ export const BLOCKS: Record<Schema<"BlockKind">, string> = {
   run_at: "Scheduled",
   debounce: "Debounced",
   concurrency_key: "Behind a concurrency key",
-  paused: "Agent paused",
+  paused: "Paused",
   budget: "Budget spent",
   max_concurrency: "Agent at its limit",
   start_rate: "Start rate reached",

@@ -8,13 +8,14 @@ export type Entry = Schema<"LogEntry">;
 const STREAMS: Entry["kind"][] = ["stdout", "stderr", "check"];
 const SPOKEN: Entry["kind"][] = ["message", "tool_call", "tool_result", "file_change"];
 // eslint-disable-next-line no-control-regex -- a terminal's colours and cursor movements
-const ESCAPES = /\x1b\[[0-9;?]*[A-Za-z]/g;
+export const ESCAPES = /\x1b\[[0-9;?]*[A-Za-z]/g;
 const PAINT_MS = 100;
 
 /** An attempt's log so far. It only grows, in place, so each entry is split into rows once. */
 export class Log {
   readonly entries: Entry[] = [];
-  readonly transcript: Entry[] = [];
+  /** What an agent said and did, without what programs printed. */
+  readonly spoken: Entry[] = [];
   readonly rows: Row[] = [];
   state: "connecting" | "live" | "reconnecting" | "ended" = "connecting";
   /** Whether the last row is of a stream's line that has not ended. */
@@ -23,11 +24,11 @@ export class Log {
   add(entry: Entry) {
     const { kind } = entry;
     this.entries.push(entry);
-    if (SPOKEN.includes(kind)) this.transcript.push(entry);
+    if (SPOKEN.includes(kind)) this.spoken.push(entry);
 
     const unfinished = this.open && this.rows.at(-1)?.kind === kind ? this.rows.pop() : undefined;
     const text = ((unfinished?.text ?? "") + entry.text).replace(ESCAPES, "").replace(/\r+\n/g, "\n");
-    for (const line of linesOf(text)) pushLine(this.rows, { text: line, kind, numbers: [this.rows.length + 1] });
+    for (const line of linesOf(text)) pushLine(this.rows, { text: line, kind, number: this.rows.length + 1 });
     this.open = STREAMS.includes(kind) && !text.endsWith("\n");
   }
 
@@ -37,10 +38,11 @@ export class Log {
 }
 
 /** Follows an attempt's log to its end. Use it in a component that is keyed by the attempt. */
-export function useLog(id: string): Log {
+export function useLog(id?: string): Log {
   const log = useMemo(() => new Log(), []);
   const [, paint] = useState({});
   useEffect(() => {
+    if (!id) return;
     let timer: ReturnType<typeof setTimeout> | undefined;
     const paintSoon = () => {
       timer ??= setTimeout(() => {

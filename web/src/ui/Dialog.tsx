@@ -1,12 +1,26 @@
 import type { ComponentChildren } from "preact";
 import { useLayoutEffect, useRef } from "preact/hooks";
 import { Store, useStore } from "../lib/store";
+import { Action } from "./Action";
 
 const current = new Store<{ title: string; content: ComponentChildren } | null>(null);
 
 /** The content is fixed as it opens, so live updates never change a form under its user. */
 export const openDialog = (title: string, content: ComponentChildren) => current.set({ title, content });
 export const closeDialog = () => current.set(null);
+
+/** A dialog that only shows something. */
+export function showDialog(title: string, content: ComponentChildren, close = "Close") {
+  openDialog(
+    title,
+    <>
+      {content}
+      <div class="form-actions">
+        <Action run={closeDialog}>{close}</Action>
+      </div>
+    </>,
+  );
+}
 
 export function DialogHost() {
   const shown = useStore(current);

@@ -3,8 +3,22 @@ import { words } from "../lib/format";
 export type Tone = "good" | "bad" | "warn" | "busy" | "idle";
 
 const STATES: Record<Exclude<Tone, "idle">, string[]> = {
-  good: ["succeeded", "approved", "routed", "delivered", "fired", "present", "passed", "online", "enabled", "valid"],
-  bad: ["failed", "rejected", "error", "refused", "disabled", "failing", "spent"],
+  good: [
+    "succeeded",
+    "approved",
+    "routed",
+    "delivered",
+    "fired",
+    "present",
+    "passed",
+    "online",
+    "enabled",
+    "valid",
+    "verified",
+    "connected",
+    "done",
+  ],
+  bad: ["failed", "rejected", "error", "refused", "disabled", "failing", "spent", "suspended"],
   warn: [
     "waiting",
     "uncertain",
@@ -18,6 +32,8 @@ const STATES: Record<Exclude<Tone, "idle">, string[]> = {
     "runner_busy",
     "runner_refuses",
     "unclaimed",
+    "budget_spent",
+    "to_do",
   ],
   busy: ["active", "running", "preparing", "checking", "working"],
 };

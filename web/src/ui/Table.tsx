@@ -25,7 +25,7 @@ const classOf = <T,>(column: Column<T>) =>
   (["main", "minor", "right"] as const).filter((name) => column[name]).join(" ");
 
 /** Rows move as a live list changes. Keyed by id, a button stays with its item instead of passing to another. */
-const idOf = (item: unknown) => dig(item, "id") as string | undefined;
+const idOf = (item: unknown) => (dig(item, "id") ?? dig(item, "key")) as string | undefined;
 
 /** The whole row is a target for the pointer. The keyboard has the link inside it. */
 function onRowClick(event: MouseEvent, link: string) {
@@ -95,7 +95,7 @@ export function PagedTable<T>({ page, empty, ...table }: Props<T> & { page: Page
           items.length ? (
             <Table items={items} {...table} />
           ) : page.previous || page.next ? (
-            <p class="empty muted">Nothing on this page.</p>
+            <p class="empty muted">Nothing on this page.{page.next && " The next may have more."}</p>
           ) : (
             empty
           )

@@ -1,6 +1,6 @@
 import { useState } from "preact/hooks";
 import { words } from "../lib/format";
-import { go, withQuery } from "../lib/location";
+import { go, place, withQuery } from "../lib/location";
 
 interface TabsProps {
   /** The parameter of the URL's query. */
@@ -24,16 +24,23 @@ export function Tabs({ name, options, current = "", all }: TabsProps) {
   );
 }
 
+/** The URL's query, once a filter that is still being typed has been applied. A tap leaves the focus where it was. */
+export function appliedQuery(): URLSearchParams {
+  if (document.activeElement instanceof HTMLInputElement) document.activeElement.blur();
+  return place.value.query;
+}
+
 interface FilterProps {
   name: string;
   query: URLSearchParams;
-  placeholder: string;
+  placeholder?: string;
   /** Takes several values, with commas between them. */
   many?: boolean;
+  type?: "date";
 }
 
 /** A parameter of the URL's query, applied on Enter or on leaving the box. */
-export function Filter({ name, query, placeholder, many }: FilterProps) {
+export function Filter({ name, query, placeholder, many, type }: FilterProps) {
   const [draft, setDraft] = useState<string>();
   const apply = (text: string) => {
     go(withQuery({ [name]: (many ? text.split(",") : [text]).map((part) => part.trim()) }));
@@ -43,6 +50,7 @@ export function Filter({ name, query, placeholder, many }: FilterProps) {
     <label class="filter">
       <span>{words(name)}</span>
       <input
+        type={type}
         value={draft ?? query.getAll(name).join(", ")}
         placeholder={placeholder}
         autoCapitalize="none"

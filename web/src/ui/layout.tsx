@@ -20,20 +20,23 @@ interface PageFrame extends Parent {
   title: string;
   /** The path of the list that this page belongs to. */
   under?: string;
+  /** A page above this one that is no list. */
+  above?: { href: string; title: string };
   state?: string;
   about?: ComponentChildren;
   actions?: ComponentChildren;
 }
 
-export function Page({ title, under, state, about, actions, children }: PageFrame) {
+export function Page({ title, under, above, state, about, actions, children }: PageFrame) {
   useTitle(title);
+  const crumb = above ?? (under && { href: `#/${under}`, title: words(under) });
   return (
     <>
       <div class="page-head">
         <div class="page-title">
-          {under && (
-            <a class="crumb" href={`#/${under}`}>
-              ‹ {words(under)}
+          {crumb && (
+            <a class="crumb" href={crumb.href}>
+              ‹ {crumb.title}
             </a>
           )}
           <div class="row">
@@ -125,18 +128,29 @@ export const Loading = () => (
   </div>
 );
 
+/** Why something could not be read, if that is so. */
+export function Failure({ of: { error, retry } }: { of: Loaded<unknown> }) {
+  if (!error) return null;
+  return (
+    <Notice tone="bad">
+      <div class="failure">
+        <span>{error}</span>
+        {retry && (
+          <button class="button" onClick={retry}>
+            Try again
+          </button>
+        )}
+      </div>
+    </Notice>
+  );
+}
+
 /** Renders data once it is there. Data that could not be refreshed stays, below the reason. */
-export function Await<T>({
-  for: { data, error },
-  children,
-}: {
-  for: Loaded<T>;
-  children: (data: T) => ComponentChildren;
-}) {
+export function Await<T>({ for: loaded, children }: { for: Loaded<T>; children: (data: T) => ComponentChildren }) {
   return (
     <>
-      {error && <Notice tone="bad">{error}</Notice>}
-      {data === undefined ? !error && <Loading /> : children(data)}
+      <Failure of={loaded} />
+      {loaded.data === undefined ? !loaded.error && <Loading /> : children(loaded.data)}
     </>
   );
 }

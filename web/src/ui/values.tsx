@@ -1,13 +1,15 @@
 import type { Schema } from "../api/client";
 import { can } from "../api/session";
 import { useNow } from "../lib/clock";
-import { dateTime, millis, seconds } from "../lib/format";
+import { actor, dateTime, millis, seconds } from "../lib/format";
+import { linkTo } from "../lib/location";
 import { Visible } from "../viewers/Visible";
 
 export function Time({ at }: { at?: string | null }) {
   const ago = (useNow() - Date.parse(at ?? "")) / 1000;
   if (!at) return <span class="muted">–</span>;
-  const span = seconds(Math.abs(ago), 1);
+  // One unit would show a deadline that is a week away as six days.
+  const span = seconds(Math.abs(ago), ago < -3600 ? 2 : 1);
   return (
     <time dateTime={at} title={dateTime(at)}>
       {Math.abs(ago) < 2 ? "now" : ago > 0 ? `${span} ago` : `in ${span}`}
@@ -33,9 +35,6 @@ export function Chips({ of }: { of: string[] }) {
   );
 }
 
-export const labelsOf = (labels: Record<string, string>) =>
-  Object.entries(labels).map(([name, value]) => `${name}:${value}`);
-
 export function Meter({ label, share, tone }: { label: string; share: number; tone: string }) {
   const percent = Math.round(Math.min(1, Math.max(0, share)) * 100);
   return (
@@ -46,7 +45,7 @@ export function Meter({ label, share, tone }: { label: string; share: number; to
 }
 
 type ById = "tasks" | "runs" | "approvals" | "deliveries";
-type ByName = "agents" | "hooks" | "schedules";
+type ByName = "agents" | "hooks" | "schedules" | "skills" | "workflows";
 
 /** A link to something by its id, shortened to the end that tells ids apart. */
 export function IdLink({ to, id }: { to: ById; id: string }) {
@@ -56,6 +55,15 @@ export function IdLink({ to, id }: { to: ById; id: string }) {
 
 export function NameLink({ to, name }: { to: ByName; name: string }) {
   return can("config:read") ? <a href={`#/${to}/${name}`}>{name}</a> : <>{name}</>;
+}
+
+/** A link to a repository's page, or to that of one of its pull requests. */
+export function RepositoryLink({ name, pullRequest }: { name: string; pullRequest?: number | null }) {
+  return (
+    <a href={linkTo("repositories", { name, pull_request: pullRequest })}>
+      <Visible text={pullRequest ? `${name}#${pullRequest}` : name} />
+    </a>
+  );
 }
 
 /** The task or the run that a delivery or a tick became. */
@@ -73,7 +81,7 @@ export function workspaceFacts(workspace?: Schema<"Workspace"> | null) {
       </code>
     );
   return {
-    Repository: exact(workspace?.repository),
+    Repository: workspace && <RepositoryLink name={workspace.repository} />,
     Branch: exact(workspace?.branch),
     Commit: exact(workspace?.commit),
   };
@@ -88,6 +96,12 @@ export function sourceFacts(source?: Schema<"Source"> | null) {
     Hook: source?.hook && <NameLink to="hooks" name={source.hook} />,
     Delivery: source?.delivery_id && <IdLink to="deliveries" id={source.delivery_id} />,
     Schedule: source?.schedule && <NameLink to="schedules" name={source.schedule} />,
-    "Pull request": source?.pull_request && `${source.repository ?? ""}#${source.pull_request}`,
+    "Pull request": source?.repository && source.pull_request && (
+      <RepositoryLink name={source.repository} pullRequest={source.pull_request} />
+    ),
   };
 }
+
+/** A list of who may do something. An empty one admits nobody. */
+export const callers = (list?: Schema<"Submitter">[] | null) =>
+  list && (list.map((caller) => (typeof caller === "string" ? caller : actor(caller))).join(", ") || "Nobody");

@@ -1,113 +1,69 @@
-import { sha256 } from "@noble/hashes/sha2.js";
-import { bytesToHex } from "@noble/hashes/utils.js";
 import { useEffect, useState } from "preact/hooks";
-import { api } from "../api/client";
 import { useLoad } from "../api/queries";
+import { DiffView, type Reviewing } from "../diff/DiffView";
+import { cannotBeShown } from "../diff/model";
 import { download } from "../lib/download";
 import { bytes } from "../lib/format";
 import { Action } from "../ui/Action";
 import { Await, Card, Notice } from "../ui/layout";
-import { looksLikeDiff, parseDiff } from "./diff";
 import { Lines } from "./Lines";
-import { textRows, type Row } from "./rows";
-import { hasInvisible } from "./Visible";
-
-const LARGEST_SHOWN = 16 * 1024 * 1024;
-
-const open = (digest: string, signal?: AbortSignal) => api.open("/artifacts/{digest}", { path: { digest }, signal });
-
-async function verified(response: Response, digest: string) {
-  const content = new Uint8Array(await response.arrayBuffer());
-  // Not crypto.subtle, which plain-HTTP hosts lack.
-  if (`sha256:${bytesToHex(sha256(content))}` !== digest)
-    throw new Error("The downloaded bytes do not match their digest.");
-  return content;
-}
-
-interface Preview {
-  size: number;
-  checked?: boolean;
-  rows?: Row[];
-  diff?: { added: number; removed: number };
-  warning?: string;
-  /** Some of it cannot be read on this page. */
-  partial: boolean;
-}
-
-async function preview(digest: string, signal: AbortSignal): Promise<Preview> {
-  const response = await open(digest, signal);
-  const declared = Number(response.headers.get("Content-Length"));
-  if (declared > LARGEST_SHOWN) {
-    await response.body?.cancel();
-    return { size: declared, partial: true, warning: "This file is too large to show. Download it to read it." };
-  }
-  const content = await verified(response, digest);
-  const found = { size: content.length, checked: true };
-  const text = new TextDecoder("utf-8", { ignoreBOM: true }).decode(content);
-  const diff = looksLikeDiff(text) ? parseDiff(text) : undefined;
-  if (!diff && content.includes(0))
-    return { ...found, partial: true, warning: "This file is not text. Download it to read it." };
-  const partial = !!diff && /^(GIT binary patch|Binary files .* differ|lfs-object: .*)$/m.test(text);
-  const warnings = [
-    hasInvisible(text) && "This file has invisible characters, which are shown as U+ codes.",
-    partial && "This diff changes binary files, which cannot be read here.",
-    text.includes("\ufffd") && "Bytes that are not UTF-8 are shown as \ufffd.",
-  ];
-  return { ...found, partial, diff, rows: diff?.rows ?? textRows(text), warning: warnings.filter(Boolean).join(" ") };
-}
+import { Picture } from "./Picture";
+import { fetchArtifact, preview, type Preview } from "./preview";
+import { Unshown } from "./Unshown";
 
 export function DownloadArtifact({ digest, name }: { digest: string; name: string }) {
-  return <Action run={async () => download(name, await verified(await open(digest), digest))}>Download</Action>;
+  return <Action run={async () => download(name, await fetchArtifact(digest))}>Download</Action>;
 }
 
-interface Props {
+/** Names each part that the page cannot show, and says why. */
+function unshownIn({ diff, rows, image, isTooLarge, size }: Preview, name: string): string[] {
+  if (diff) return diff.files.filter(cannotBeShown).map(({ path }) => `${path} is binary`);
+  if (isTooLarge) return [`${name} has ${bytes(size)}, which is over 16 MiB`];
+  return (rows ?? image) ? [] : [`${name} is not text`];
+}
+
+interface Props extends Reviewing {
   digest: string;
-  /** Called once the reader has all of it, or has accepted that they do not. */
-  onShown?: (digest: string) => void;
+  name?: string;
+  /** Told whether the reader has all of it, or has accepted that they do not. */
+  onShown?: (digest: string, isShown: boolean) => void;
 }
 
-/** An artifact as plain text or as a diff, checked against its digest. */
-export function Artifact({ digest, onShown }: Props) {
+/** An artifact as a diff, as text or as an image, checked against its digest. */
+export function Artifact({ digest, name, onShown, ...reviewing }: Props) {
   const loaded = useLoad(digest, (signal) => preview(digest, signal));
   const { data } = loaded;
   const [accepted, setAccepted] = useState(false);
-  useEffect(() => {
-    if (data && (accepted || !data.partial)) onShown?.(digest);
-  }, [data, accepted, digest, onShown]);
+  const fileName = name ?? digest.slice(7, 19) + (data?.diff ? ".diff" : "");
+  const unshown = data && unshownIn(data, name ?? `The artifact ${fileName}`);
+  const isShown = unshown !== undefined && (accepted || !unshown.length);
+  useEffect(() => onShown?.(digest, isShown), [digest, isShown, onShown]);
 
   const title = data?.diff ? "Diff" : "Artifact";
-  const actions = (
-    <>
-      {data?.diff && (
-        <span class="mono">
-          <span class="ink good">+{data.diff.added}</span> <span class="ink bad">−{data.diff.removed}</span>
-        </span>
-      )}
-      <DownloadArtifact digest={digest} name={digest.slice(7, 19) + (data?.diff ? ".diff" : "")} />
-    </>
-  );
   return (
-    <Card title={title} actions={actions} flush>
+    <Card title={title} actions={<DownloadArtifact digest={digest} name={fileName} />} flush>
       <Await for={loaded}>
-        {({ rows, warning, partial, size, checked }) => (
+        {({ diff, rows, image, warnings, size, isTooLarge }) => (
           <>
-            {warning && (
-              <Notice tone="warn">
-                {warning}
-                {partial && onShown && (
-                  <label class="tick">
-                    <input type="checkbox" checked={accepted} disabled={accepted} onChange={() => setAccepted(true)} />I
-                    accept what this page cannot show
-                  </label>
-                )}
-              </Notice>
-            )}
+            <Unshown parts={unshown ?? []} accepted={accepted} onAccept={onShown && setAccepted} />
+            {warnings.length > 0 && <Notice tone="warn">{warnings.join(" ")}</Notice>}
+            {diff && <DiffView digest={digest} files={diff.files} {...reviewing} />}
             {rows && <Lines label={title} rows={rows} />}
+            {image && (
+              <div class="pictures">
+                <Picture image={image} caption={fileName} />
+              </div>
+            )}
             <div class="card-foot">
               <code>{digest}</code>
               <span>
+                {diff?.base && (
+                  <>
+                    On commit <code>{diff.base.slice(0, 12)}</code> ·{" "}
+                  </>
+                )}
                 {bytes(size)}
-                {checked && <span class="ink good"> · Matches its digest</span>}
+                {!isTooLarge && <span class="ink good"> · Matches its digest</span>}
               </span>
             </div>
           </>

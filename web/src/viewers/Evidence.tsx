@@ -1,5 +1,5 @@
 import type { ComponentChildren } from "preact";
-import { asText, dig, isObject } from "../lib/json";
+import { asText, dig, isObject, listAt } from "../lib/json";
 import { Card, Facts } from "../ui/layout";
 import { State } from "../ui/State";
 import { Value } from "./Value";
@@ -18,6 +18,16 @@ const VERDICTS = new Map([
   ["tests_removed", "Tests were removed"],
 ]);
 const REASSURING = ["passes_here", "red_to_green", "green"];
+
+const FLAGS = { tests: "Test", manifests: "Dependencies", check_files: "Build file", protected: "Protected" };
+
+/** Why the runner has flagged each file for a reviewer, by the file's path. */
+export function flagsOf(...observed: unknown[]): Map<string, string> {
+  const entries = Object.entries(FLAGS).flatMap(([list, why]) =>
+    observed.flatMap((one) => listAt(one, `flagged.${list}`)).map((path) => [asText(path), why] as const),
+  );
+  return new Map(entries);
+}
 
 const shortened = (text: string) => (text.length > 300 ? `${text.slice(0, 300)}… (cut short)` : text);
 
@@ -69,7 +79,8 @@ function Observed({ observed }: { observed: unknown }) {
           Version: field("runtime.version"),
           Sandboxed: dig(observed, "sandboxed") === true ? "Yes" : "No",
           Network: network === "open" ? <strong>Open to any host</strong> : network === "confined" && "Confined",
-          "Hosts reached": names("hosts_reached"),
+          "Hosts reached": names("hosts_reached") || (network === "confined" && "None"),
+          "Hosts not listed": dig(observed, "hosts_truncated") === true && "There were more",
           "Hosts refused": names("hosts_refused"),
           Models: names("models", (model) => dig(model, "name")),
         }}

@@ -22,11 +22,7 @@ interface Props {
 function Line({ row }: { row: Row }) {
   return (
     <div class={`line ${row.kind ?? ""}`}>
-      {row.numbers?.map((number, index) => (
-        <span key={index} class="gutter">
-          {number}
-        </span>
-      ))}
+      {row.number !== undefined && <span class="gutter">{row.number || ""}</span>}
       <span class="text">
         <Visible text={row.text} />
       </span>

@@ -25,9 +25,9 @@ export function ValueCard({ title, value }: { title: string; value: unknown }) {
 }
 
 /** A value that stays out of the way until it is asked for. */
-export function Folded({ title, value }: { title: string; value: unknown }) {
+export function Folded({ title, value, open }: { title: string; value: unknown; open?: boolean }) {
   return (
-    <details class="card">
+    <details class="card" open={open}>
       <summary>
         <Visible text={title} />
       </summary>

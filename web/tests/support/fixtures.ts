@@ -1,6 +1,6 @@
 import { mkdtempSync, rmSync } from "node:fs";
 import { tmpdir } from "node:os";
-import { join } from "node:path";
+import { basename, join } from "node:path";
 import { test as base, expect, type Page } from "@playwright/test";
 import { Server } from "./server";
 import { Tenant } from "./tenant";
@@ -52,6 +52,12 @@ export const test = base.extend<Fixtures, { server: Server }>({
       );
       context.on("weberror", (error) => errors.push(String(error.error().stack)));
       context.on("request", (request) => origins.add(new URL(request.url()).origin));
+      // A build of the dashboard can be tried without building the server again.
+      const dist = process.env.DASHBOARD_DIST;
+      if (dist)
+        await context.route(/\/app\.(js|css)$/, (route) =>
+          route.fulfill({ path: join(dist, basename(route.request().url())) }),
+        );
       await use(guard);
       expect(errors.filter((error) => !guard.errors.some((expected) => expected.test(error)))).toEqual([]);
       expect([...origins].filter((origin) => !guard.origins.includes(origin))).toEqual([]);
@@ -114,4 +120,15 @@ export async function submit(page: Page, name: string, values: Record<string, st
   const dialog = page.getByRole("dialog");
   for (const [label, value] of Object.entries(values)) await dialog.getByLabel(label, { exact: true }).fill(value);
   await dialog.getByRole("button", { name, exact: true }).click();
+}
+
+/** Lets the next such request reach the server, and loses its reply. */
+export async function loseReply(page: Page, url: string, method = "POST") {
+  let isLost = false;
+  await page.route(url, async (route) => {
+    if (isLost || route.request().method() !== method) return route.fallback();
+    isLost = true;
+    await route.fetch();
+    await route.abort();
+  });
 }

@@ -1,5 +1,7 @@
 import type { Schema } from "../../src/api/client";
-import { HOOK_SECRET, type Tenant } from "./tenant";
+import { gitDiff, png } from "./diffs";
+import { COMMIT, failCheck, fix, LOG, push, setUpFixing, USAGE } from "./fixing";
+import type { Tenant } from "./tenant";
 
 export const DIFF = `diff --git a/src/cart.js b/src/cart.js
 index 3f1c2aa..9b7e410 100644
@@ -17,73 +19,60 @@ index 3f1c2aa..9b7e410 100644
  export function isEmpty(lines) {
 `;
 
-const SUMMARY =
-  "total() returned fractions of a cent whenever a discount did not divide evenly. It now rounds the discount once.";
-const WORKSPACE = {
-  repository: "acme/shop",
-  commit: "5d1c9e07b2a4f6381c0de95a7b3f42e8d6a1c0b9",
-  branch: "bulk-orders",
-};
-const USAGE = { input_tokens: 48_200, output_tokens: 1950, cost_micros: 340_000 };
+const cart = (discount: string) => `/** The amount to charge, in cents. */
+export function total(lines, discount) {
+  const amount = subtotal(lines);
+  return amount - ${discount};
+}
 
-const TRANSCRIPT: Schema<"NewLogEntry">[] = [
-  { kind: "note", text: "Running the check: npm test" },
-  { kind: "check", text: "FAIL test/cart.test.js\n  expected 1799, received 1799.1\n" },
-  { kind: "message", text: "The check fails on a fractional total. I will look at how the discount is applied." },
-  { kind: "tool_call", text: 'Read {"file_path": "src/cart.js"}' },
-  { kind: "tool_result", text: "export function total(lines, discount) {\n  const amount = subtotal(lines);\n}" },
-  { kind: "file_change", text: "update src/cart.js" },
-  { kind: "stderr", text: "npm warn config production is deprecated\n" },
-  { kind: "message", text: SUMMARY },
-];
+export const isEmpty = (lines) => lines.length === 0;
+`;
+
+const BEFORE = {
+  "src/cart.js": cart("amount * discount.percent / 100"),
+  "test/cart.test.js": 'test("a discount", () => {\n  expect(total(LINES, { percent: 10 })).toBe(1799);\n});\n',
+  "package-lock.json": '{\n  "lockfileVersion": 2\n}\n',
+};
+const FIRST_ROUND = { "src/cart.js": cart("Math.floor(amount * discount.percent / 100)") };
+const SECOND_ROUND = {
+  "src/cart.js": cart("Math.round((amount * discount.percent) / 100)"),
+  "test/cart.test.js": `${BEFORE["test/cart.test.js"]}\n// Half a cent goes up.\ntest("a tie", () => expect(total(TIE, { percent: 50 })).toBe(2));\n`,
+  "package-lock.json": '{\n  "lockfileVersion": 3\n}\n',
+  "docs/größe.png": png(48, [67, 83, 217]),
+  "test/prices.bin": "\0\x01\x02",
+};
 
 async function configure(tenant: Tenant, receiver: string) {
   const daily = { window_seconds: 86_400 };
-  await tenant.agent("fixer", {
+  await setUpFixing(tenant, {
     description: "Fixes failing checks",
     instruction: "Make the check pass with the smallest change.",
-    lease_seconds: 600,
-    retry_backoff_seconds: 0,
     budgets: [{ ...daily, cost_micros: 50_000_000, attempts: 400 }],
   });
   await tenant.agent("deployer", { description: "Rolls out releases", requires_approval: true });
   await tenant.agent("migrator", { description: "Runs data migrations", lease_seconds: 1, on_expiry: "hold" });
-  await tenant.agent("triager", { description: "Labels new issues" });
+
   await tenant.call("PUT", "/budgets", { budgets: [{ ...daily, cost_micros: 200_000_000, tokens: 20_000_000 }] });
-  await tenant.call("PUT", "/workflows/fix-ci", {
-    steps: {
-      fix: {
-        kind: "task",
-        agent: "fixer",
-        title: "Fix the rounding in total()",
-        workspace: WORKSPACE,
-        input: "{{ input }}",
-      },
-      changelog: { kind: "set", needs: ["fix"], value: "{{ steps.fix.output.reported.message }}" },
-      review: {
-        kind: "approval",
-        needs: ["fix"],
-        title: "Push this fix to acme/shop#412?",
-        content: "{{ steps.fix.output }}",
-        workspace: WORKSPACE,
-        artifacts: ["{{ steps.fix.output.observed.diff.digest }}"],
-      },
-      publish: { kind: "task", agent: "deployer", needs: ["review", "changelog"] },
-      notify: { kind: "set", needs: ["fix", "publish"], value: "Done" },
+  await tenant.call("PUT", "/skills/release", {
+    files: {
+      "SKILL.md":
+        "---\nname: release\ndescription: Tags and ships a release.\n---\nRun scripts/ship.sh, and report the tag.\n",
+      "scripts/ship.sh": "#!/bin/sh\nmake ship\n",
     },
   });
-  await tenant.call("PUT", "/hooks/ci", {
-    description: "Checks and issues from GitHub",
-    scheme: "github",
-    secrets: [HOOK_SECRET],
-    routes: [
-      { when: "event == 'issues'", agent: "triager", title: "Triage: {{ body.issue.title }}" },
-      {
-        match: { fields: { conclusion: "failure" } },
-        workflow: "fix-ci",
-        title: "Fix the failing check of acme/shop#412",
-      },
-    ],
+  await tenant.call("PUT", "/memory/_tenant/flaky-tests", { value: ["search.test.js"], ttl_seconds: 86_400 });
+  await tenant.call("PUT", "/memory/_tenant/last-release", { value: { version: "1.3.2" } });
+  await tenant.call("PUT", "/secrets/forge", {
+    description: "The bot’s token",
+    value: "invented",
+    hosts: ["git.example.com"],
+  });
+  await tenant.call("PUT", "/issuers/company", {
+    description: "The company’s login",
+    issuer: receiver,
+    audience: "fencepost",
+    rules: [{ claims: { groups: "reviewers" }, scopes: ["tasks:read", "approvals:decide"] }],
+    sign_in: { client_id: "fencepost" },
   });
   await tenant.call("PUT", "/schedules/stale-issues", {
     description: "Looks over stale issues",
@@ -116,43 +105,34 @@ async function configure(tenant: Tenant, receiver: string) {
   });
 }
 
-/** A webhook's run, whose fix succeeds at the second attempt and then waits for a person. */
-async function fixCi(tenant: Tenant) {
-  const delivery = await tenant.deliver("ci", "workflow_run", { conclusion: "failure", name: "CI", pull_request: 412 });
-  await (
-    await tenant.claim("fixer")
-  ).complete({ outcome: "failed", reason: "The check failed: expected 1799, received 1800", usage: USAGE });
-  const fix = await tenant.claim("fixer");
-  await fix.log(...TRANSCRIPT);
-  const observed = {
-    runner: "build-box",
-    driver: "claude",
-    sandboxed: true,
-    exit_code: 0,
-    diff: { digest: await fix.upload("changes.diff", DIFF), files_changed: 1 },
-    check_before: { command: "npm test", exit_code: 1, passed: false },
-    check: { command: "npm test", exit_code: 0, passed: true },
-  };
-  await fix.complete({
-    outcome: "succeeded",
-    result: { reported: { message: SUMMARY }, observed },
-    observed,
-    usage: USAGE,
-  });
-
-  const runId = delivery.run_id ?? "";
-  let run: Schema<"Run"> | undefined;
-  while (!run?.steps?.review?.approval_id)
-    run = await tenant.call<Schema<"Run">>("GET", `/runs/${runId}?wait_seconds=10&after_version=${run?.version ?? 0}`);
-  return { delivery: delivery.delivery_id, run: runId, fixed: fix.task.id, approval: run.steps.review.approval_id };
+/** Two fixes that were pushed, and one that waits for a person in its second round. */
+async function fixCi(tenant: Tenant, folder: string) {
+  let pushed = "";
+  for (const repository of ["acme/api", "acme/shop"]) {
+    await failCheck(tenant, 398, repository);
+    await fix(tenant, DIFF);
+    pushed = await tenant.decide("approve");
+    await push(tenant);
+  }
+  const delivery = await failCheck(tenant);
+  const failing = await tenant.claim("fixer");
+  await failing.complete({ outcome: "failed", reason: "The check failed: expected 1799, received 1800", usage: USAGE });
+  await fix(tenant, await gitDiff(folder, BEFORE, FIRST_ROUND));
+  await tenant.decide(
+    "reject",
+    "src/cart.js, line 4:\n> return amount - Math.floor(…);\nRound to the nearest cent, and test a tie.",
+  );
+  const fixed = await fix(tenant, await gitDiff(folder, BEFORE, SECOND_ROUND), ["test/cart.test.js"]);
+  const approval = await tenant.pending();
+  return { delivery: delivery.delivery_id, run: delivery.run_id ?? "", fixed: fixed.id, approval: approval.id, pushed };
 }
 
 /** Gives a tenant something of everything, and lists every page that shows it. `receiver` takes its webhooks. */
-export async function stage(tenant: Tenant, receiver: string): Promise<Record<string, string>> {
+export async function stage(tenant: Tenant, receiver: string, folder: string): Promise<Record<string, string>> {
   await configure(tenant, receiver);
   await tenant.task({ agent: "migrator", title: "Backfill order totals" });
   await tenant.claim("migrator");
-  const { delivery, run, fixed, approval } = await fixCi(tenant);
+  const { delivery, run, fixed, approval, pushed } = await fixCi(tenant, folder);
 
   const queued = await tenant.deliver("ci", "issues", { issue: { title: "Checkout hangs on an empty cart" } });
   await tenant.deliver("ci", "issues", { action: "transferred" });
@@ -170,9 +150,16 @@ export async function stage(tenant: Tenant, receiver: string): Promise<Record<st
   await (
     await tenant.claim("fixer")
   ).complete({ outcome: "failed", retry: false, reason: "The check failed: 3 tests need a network" });
-  await tenant.task({ agent: "fixer", title: "Fix the flaky search test", labels: { repo: "shop", team: "search" } });
+  await tenant.task({
+    agent: "fixer",
+    title: "Fix the flaky search test",
+    instruction: "The search test fails about once in ten runs. Find out why, and fix it.",
+    labels: { repo: "shop", team: "search" },
+    workspace: { repository: "acme/shop", commit: COMMIT },
+  });
   const active = await tenant.claim("fixer");
-  await active.log(...TRANSCRIPT.slice(0, 6));
+  await active.log(...LOG.slice(0, 7));
+  await tenant.call("POST", `/tasks/${active.task.id}/steering`, { text: "Do not add a retry. Fix the cause." });
   await active.fenced("heartbeat", { progress: "Running the check", usage: USAGE });
   const question = await active.fenced<Schema<"Approval">>("approvals", {
     title: "Which index should the test use?",
@@ -185,14 +172,27 @@ export async function stage(tenant: Tenant, receiver: string): Promise<Record<st
     "task-active": `#/tasks/${active.task.id}`,
     "task-queued": `#/tasks/${queued.task_id ?? ""}`,
     "task-result": `#/tasks/${fixed}`,
-    "task-transcript": `#/tasks/${fixed}?view=transcript`,
+    "task-log": `#/tasks/${fixed}?view=log`,
     "task-receipt": `#/tasks/${fixed}?view=receipt`,
     approvals: "#/approvals",
     "approval-diff": `#/approvals/${approval}`,
+    "approval-pushed": `#/approvals/${pushed}`,
     "approval-task": `#/approvals/${deploy.approval_id ?? ""}`,
     "approval-question": `#/approvals/${question.id}`,
     runs: "#/runs",
     run: `#/runs/${run}?step=fix`,
+    repositories: "#/repositories",
+    repository: "#/repositories?name=acme/shop",
+    "pull-request": "#/repositories?name=acme/shop&pull_request=412",
+    trends: "#/trends",
+    "trends-weeks": "#/trends?by=repository&step=week",
+    start: "#/start",
+    workflows: "#/workflows",
+    workflow: "#/workflows/fix-ci",
+    skills: "#/skills",
+    skill: "#/skills/release",
+    memory: "#/memory",
+    verify: "#/verify",
     agents: "#/agents",
     agent: "#/agents/fixer",
     runners: "#/runners",
@@ -207,6 +207,10 @@ export async function stage(tenant: Tenant, receiver: string): Promise<Record<st
     subscription: "#/subscriptions/results",
     budgets: "#/budgets",
     tokens: "#/tokens",
+    secrets: "#/secrets",
+    secret: "#/secrets/forge",
+    issuers: "#/issuers",
+    issuer: "#/issuers/company",
     audit: "#/audit",
   };
 }

@@ -1,5 +1,6 @@
 import { createHmac, randomUUID } from "node:crypto";
 import { dirname } from "node:path";
+import { expect } from "@playwright/test";
 import type { Schema } from "../../src/api/client";
 import { BINARY, ENV, run, type Server } from "./server";
 
@@ -13,8 +14,12 @@ export class Tenant {
     readonly token: string,
   ) {}
 
+  static operator(server: Server): Tenant {
+    return new Tenant(server, "", server.token("operator"));
+  }
+
   static async create(server: Server, slug = `t-${randomUUID().slice(0, 8)}`): Promise<Tenant> {
-    const operator = new Tenant(server, "", server.token("operator"));
+    const operator = Tenant.operator(server);
     await operator.call("POST", "/tenants", { slug });
     const { token } = await operator.call<Schema<"MintedToken">>("POST", `/tenants/${slug}/tokens`, {
       subject: "ops",
@@ -41,7 +46,7 @@ export class Tenant {
 
   /** Another person's token. The operator mints it, so that they may approve what this caller asks for. */
   async person(subject: string, ...scopes: Schema<"Scope">[]): Promise<string> {
-    const operator = new Tenant(this.server, "", this.server.token("operator"));
+    const operator = Tenant.operator(this.server);
     return (await operator.call<Schema<"MintedToken">>("POST", `/tenants/${this.slug}/tokens`, { subject, scopes }))
       .token;
   }
@@ -52,6 +57,35 @@ export class Tenant {
 
   task(spec: Schema<"CreateTask">) {
     return this.call<Schema<"Task">>("POST", "/tasks", spec);
+  }
+
+  /** Someone who may decide. */
+  reviewer() {
+    return this.person("reviewer", "tasks:read", "approvals:decide");
+  }
+
+  /** The newest approval that is pending, once there is one. */
+  async pending(): Promise<Schema<"Approval">> {
+    const newest = async () => (await this.call<Schema<"Page_Approval">>("GET", "/approvals?state=pending")).items[0];
+    await expect.poll(newest).toBeDefined();
+    return (await newest()) as Schema<"Approval">;
+  }
+
+  /** Decides the newest approval that is pending, as another person. */
+  async decide(decision: Schema<"Verdict">, note?: string) {
+    const { id, digest } = await this.pending();
+    await new Tenant(this.server, this.slug, await this.reviewer()).call("POST", `/approvals/${id}/decision`, {
+      decision,
+      digest,
+      note,
+    });
+    return id;
+  }
+
+  /** Puts a workflow, and starts a run of it. */
+  async begin(name: string, workflow: object, input?: unknown) {
+    await this.call("PUT", `/workflows/${name}`, workflow);
+    return this.call<Schema<"Run">>("POST", `/workflows/${name}/runs`, { input });
   }
 
   /** Takes the agent's next task, as a worker. */

@@ -4,8 +4,8 @@ import { Card } from "../ui/layout";
 
 export interface Bar {
   label: string;
-  /** One for each series, stacked from the bottom. */
-  values: number[];
+  /** One for each series, stacked from the bottom. Undefined says that there was nothing to measure. */
+  values: (number | undefined)[];
 }
 
 interface Props {
@@ -27,7 +27,7 @@ function evenCeiling(peak: number): number {
 
 export function Chart({ title, headline, series, bars, format, ceiling = evenCeiling }: Props) {
   const [at, setAt] = useState<number>();
-  const peak = Math.max(0, ...bars.map(({ values }) => sum(values)));
+  const peak = Math.max(0, ...bars.map(({ values }) => sum(values.map((value) => value ?? 0))));
   const top = ceiling(peak);
   const chosen = bars[at ?? -1];
 
@@ -63,6 +63,7 @@ export function Chart({ title, headline, series, bars, format, ceiling = evenCei
             <div key={index} class={index === at ? "bar chosen" : "bar"} onPointerEnter={() => setAt(index)}>
               {values.map(
                 (value, layer) =>
+                  value !== undefined &&
                   value > 0 && (
                     <div key={layer} class={series[layer]?.tone} style={{ height: `${(value / top) * 100}%` }} />
                   ),
@@ -79,7 +80,8 @@ export function Chart({ title, headline, series, bars, format, ceiling = evenCei
       <div class="legend" aria-live="polite">
         {series.map(({ name, tone }, layer) => (
           <span key={name} class={`state ${tone}`}>
-            {name} {chosen && <strong>{format(chosen.values[layer] ?? 0)}</strong>}
+            {name}{" "}
+            {chosen && <strong>{chosen.values[layer] === undefined ? "–" : format(chosen.values[layer])}</strong>}
           </span>
         ))}
         <span class="muted">{chosen?.label}</span>
@@ -87,3 +89,14 @@ export function Chart({ title, headline, series, bars, format, ceiling = evenCei
     </Card>
   );
 }
+
+const ROUND_SECONDS = [0.1, 0.5, 2, 10, 30, 60, 120, 600, 1800, 3600, 7200, 21_600, 43_200, 86_400];
+
+/** A `ceiling` for milliseconds. */
+export const roundTime = (peak: number) => ROUND_SECONDS.map((s) => s * 1000).find((round) => round >= peak) ?? peak;
+
+export const OUTCOMES = [
+  { name: "Succeeded", tone: "good" },
+  { name: "Failed", tone: "bad" },
+  { name: "Cancelled", tone: "idle" },
+];
