@@ -50,7 +50,7 @@ export function Filter({ name, query, placeholder, many, type }: FilterProps) {
     <label class="filter">
       <span>{words(name)}</span>
       <input
-        type={type}
+        {...(type && { type })}
         value={draft ?? query.getAll(name).join(", ")}
         placeholder={placeholder}
         autoCapitalize="none"
