@@ -50,7 +50,8 @@ export function Filter({ name, query, placeholder, many, type }: FilterProps) {
     <label class="filter">
       <span>{words(name)}</span>
       <input
-        {...(type && { type })}
+        // Preact's types allow no `type` that is only known at run time.
+        {...(type && { type: type as "text" })}
         value={draft ?? query.getAll(name).join(", ")}
         placeholder={placeholder}
         autoCapitalize="none"
