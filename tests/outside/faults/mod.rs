@@ -12,9 +12,13 @@ use std::time::Duration;
 use check::{Rule, violations};
 use clients::Load;
 use history::Record;
+use tokio::sync::Mutex;
 
 use super::rig::{Access, Rig};
 use crate::support::*;
+
+/// One load fills a small machine. Beside a second, leases run out before a worker can use them.
+static MACHINE: Mutex<()> = Mutex::const_new(());
 
 fn setting(name: &str, default: u64) -> u64 {
     std::env::var(name).map_or(default, |value| {
@@ -28,6 +32,7 @@ async fn run_with_faults(access: Access) -> Record {
     let seed = setting("FENCEPOST_FAULT_SEED", 1);
     let seconds = setting("FENCEPOST_FAULT_SECONDS", 0);
     println!("seed {seed}");
+    let _alone = MACHINE.lock().await;
     let mut rig = Rig::start(access).await;
     let mut random = fastrand::Rng::with_seed(seed);
     let load = Load::start(&rig.admin, &mut random).await;
@@ -62,6 +67,7 @@ async fn the_same_holds_for_a_plain_owner_behind_pgbouncer() {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn the_checker_fails_once_the_fence_check_is_removed() {
+    let _alone = MACHINE.lock().await;
     let rig = Rig::start(Access::Superuser).await;
     rig.postgres
         .execute(
@@ -72,10 +78,13 @@ async fn the_checker_fails_once_the_fence_check_is_removed() {
         )
         .await;
     let load = Load::start(&rig.admin, &mut fastrand::Rng::with_seed(1)).await;
-    eventually("some fences have been superseded", async || {
-        (load.takeovers() >= 5).then_some(())
-    })
-    .await;
+    // Each has a wait of its own, so that only a standstill fails and a slow machine does not.
+    for count in 1..=5 {
+        eventually("another fence has been superseded", async || {
+            (load.takeovers() >= count).then_some(())
+        })
+        .await;
+    }
     let found = violations(&load.finish().await);
     assert!(
         found
