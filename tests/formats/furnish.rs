@@ -144,6 +144,13 @@ pub async fn furnish() -> (App, Kept) {
     let first = app.take_over(&claimed["leases"][0]).await.expect(200);
     app.fenced(
         &first,
+        "checkpoints",
+        json!({"name": "plan", "value": ["read"]}),
+    )
+    .await
+    .expect(200);
+    app.fenced(
+        &first,
         "logs",
         json!({"sequence": 0, "entries": [{"kind": "stdout", "text": "a line"}]}),
     )

@@ -196,6 +196,8 @@ let operator = &["operator"];
         ("POST /api/v1/attempts/{id}/tasks", Token(work, NotFound), r#"{"fence": "$FENCE", "task": {"title": "t"}}"#),
         ("POST /api/v1/attempts/{id}/pushes", Token(work, NotFound), r#"{"fence": "$FENCE", "commit": "5d1c0a7e93b24f68a0c3e17d94b6f2085ac7e3d1"}"#),
         ("POST /api/v1/attempts/{id}/steering", Token(work, NotFound), r#"{"fence": "$FENCE"}"#),
+        ("POST /api/v1/attempts/{id}/checkpoints", Token(work, NotFound), r#"{"fence": "$FENCE", "name": "n", "value": 1}"#),
+        ("GET /api/v1/attempts/{id}/checkpoints", Token(&["tasks:read", "tasks:work"], NotFound), ""),
         ("POST /api/v1/tasks/{id}/steering", Token(write, NotFound), r#"{"text": "More"}"#),
         ("GET /api/v1/tasks/{id}/steering", Token(read, NotFound), ""),
         ("POST /api/v1/forges/check", Token(write_config, OwnTenant), ""),

@@ -2,6 +2,7 @@
 
 mod artifacts;
 mod attempts;
+mod checkpoints;
 mod claims;
 mod delegation;
 mod logs;

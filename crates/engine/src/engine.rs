@@ -36,6 +36,7 @@ use crate::hooks::settings::Hooks;
 use crate::infra::Infra;
 use crate::leases::artifacts::Artifacts;
 use crate::leases::attempts::Attempts;
+use crate::leases::checkpoints::Checkpointing;
 use crate::leases::claims::Claims;
 use crate::leases::delegation::Delegation;
 use crate::leases::fences::Fences;
@@ -106,6 +107,7 @@ pub struct Engine {
     pub questions: Arc<Questions>,
     pub pushes: Arc<Pushes>,
     pub steering: Arc<Steering>,
+    pub checkpoints: Arc<Checkpointing>,
     pub runners: Arc<Runners>,
     pub callbacks: Arc<Callbacks>,
     pub workflows: Arc<Workflows>,
@@ -178,6 +180,7 @@ impl Engine {
         let questions = Questions::new(&infra, &fences);
         let pushes = Pushes::new(&infra, &fences);
         let steering = Steering::new(&infra, &fences);
+        let checkpoints = Checkpointing::new(&infra, &fences);
         let runners = Runners::new(&infra);
         let graphs = Graphs::new();
         let callbacks = Callbacks::new(&infra, &keys);
@@ -279,6 +282,7 @@ impl Engine {
             questions,
             pushes,
             steering,
+            checkpoints,
             runners,
             callbacks,
             workflows,

@@ -34,6 +34,7 @@ begin
     delete from fencepost.attempt_refs where name <> '' and task_id = any (p_tasks);
     delete from fencepost.messages where task_id = any (p_tasks);
     delete from fencepost.pushes where task_id = any (p_tasks);
+    delete from fencepost.task_checkpoints where task_id = any (p_tasks);
     delete from fencepost.steering where work_id = any (p_tasks);
     delete from fencepost.questions_shown where tenant_id = p_tenant and task_id = any (p_tasks);
     -- `number > 0` selects the index `attempts_by_task`.

@@ -21,6 +21,9 @@ pub const LOG_ENTRY_OVERHEAD_BYTES: usize = 128;
 pub const ARTIFACT_BYTES: usize = 64 * MIB;
 /// An attempt may upload this many artifacts, and a task may be given as many.
 pub const ARTIFACTS: usize = 32;
+pub const CHECKPOINTS: usize = 1_000;
+/// Limits a task's checkpoints together, since one reply has them all.
+pub const CHECKPOINTS_BYTES: usize = 8 * MIB;
 pub const RUNNERS: usize = 10_000;
 pub const INVENTORY_BYTES: usize = 512 * KIB;
 

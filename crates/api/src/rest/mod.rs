@@ -55,6 +55,7 @@ pub(crate) fn all() -> Routes {
         usage::routes,
         leases::attempts::routes,
         leases::steering::routes,
+        leases::checkpoints::routes,
         workflows::definitions::routes,
     ]
     .into_iter()

@@ -15,7 +15,7 @@ const FAMILIES: [(&str, &str); 18] = [
     ),
     (
         "attempt",
-        "started taken_over usage artifact_added replied failed expired released cancelled",
+        "started taken_over usage artifact_added checkpointed replied failed expired released cancelled",
     ),
     (
         "run",

@@ -4,6 +4,7 @@ pub(crate) mod artifacts;
 pub(crate) mod attempt_refs;
 pub(crate) mod attempts;
 pub(crate) mod bookmarks;
+pub(crate) mod checkpoints;
 pub(crate) mod claims;
 pub(crate) mod delegation;
 pub(crate) mod fences;

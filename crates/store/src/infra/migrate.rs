@@ -44,6 +44,10 @@ pub const MIGRATIONS: &[Migration] = &[
         text: include_str!("../../../../migrations/0006_repository_work.sql"),
         needs: 1,
     },
+    Migration {
+        text: include_str!("../../../../migrations/0007_checkpoints.sql"),
+        needs: 1,
+    },
 ];
 pub const SCHEMA_VERSION: usize = MIGRATIONS.len();
 

@@ -1,8 +1,9 @@
-//! What workers do under a lease: claims, attempts, logs, artifacts, messages and memory.
+//! What workers do under a lease: claims, attempts, logs, artifacts, checkpoints, messages and memory.
 
 mod artifacts;
 mod attempt_refs;
 mod attempts;
+mod checkpoints;
 mod claims;
 mod logs;
 mod memory;
@@ -12,6 +13,7 @@ mod runners;
 pub use artifacts::*;
 pub use attempt_refs::*;
 pub use attempts::*;
+pub use checkpoints::*;
 pub use claims::*;
 pub use logs::*;
 pub use memory::*;
