@@ -37,7 +37,9 @@ install_outside_programs() {
     target/tools/python/bin/pip install --quiet --disable-pip-version-check --requirement tests/outside/requirements.txt
     # It asks for an older cryptography than the others allow, and works with theirs.
     target/tools/python/bin/pip install --quiet --disable-pip-version-check --no-deps schemapin==1.3.0
-    install_node_modules tests/outside/agents tests/outside/oidc web
+    target/tools/python/bin/python -c 'import fencepost' 2> /dev/null ||
+        target/tools/python/bin/pip install --quiet --disable-pip-version-check --editable sdk/python
+    install_node_modules tests/outside/agents tests/outside/oidc web sdk/typescript
     tests/outside/stand_ins/github/fetch_descriptions
 }
 

@@ -30,6 +30,19 @@ const lifecycles = (...flags) => (postgres, seconds) =>
     return { rate: run.lifecycles_per_second, start_ms: run.start_latency_ms.p50, mb: await server.peakMegabytes() };
   });
 
+/**
+ * @param {string} program
+ * @param {string} script
+ * @param {number} batch
+ * @returns {Case}
+ */
+const sdk = (program, script, batch) => (postgres, seconds) =>
+  postgres.withServer(async (server) => {
+    const variables = { FENCEPOST_URL: server.url, FENCEPOST_TOKEN: await server.token("default") };
+    const run = await report(program, [fileURLToPath(new URL(script, import.meta.url)), seconds, String(batch)], variables);
+    return { rate: run.lifecycles_per_second };
+  });
+
 /** @type {Case} */
 const snapshot = (postgres) =>
   postgres.withServer(async (server, url) => {
@@ -96,6 +109,10 @@ export const CASES = {
   tenants: lifecycles("--tenants", "50"),
   keys: lifecycles("--idempotency-keys"),
   batch: lifecycles("--batch", "32"),
+  python: sdk("python3", "sdk.py", 1),
+  "python-batch": sdk("python3", "sdk.py", 32),
+  typescript: sdk(process.execPath, "sdk.js", 1),
+  "typescript-batch": sdk(process.execPath, "sdk.js", 32),
   webhooks: (postgres, seconds) =>
     postgres.withServer(async (server) => ({
       rate: (await server.bench(["--scenario", "webhooks", "--seconds", seconds])).webhooks_per_second,

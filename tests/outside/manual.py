@@ -75,6 +75,12 @@ agents() { # NAME...
   fencepost apply -f "$MANUAL/agents.yaml"
 }
 
+link_typescript_sdk() {
+  mkdir node_modules
+  ln -s "$MANUAL_ROOT/sdk/typescript" node_modules/fencepost
+  ln -s "$MANUAL_ROOT/sdk/typescript/node_modules/zod" node_modules/zod
+}
+
 # Its `make test` passes once it has a file named `fixed`.
 sample_repository() { # FOLDER
   git init -q "$1"
@@ -351,6 +357,7 @@ def furnish(folder, binary, address):
         "FENCEPOST_LISTEN": address,
         "MANUAL": str(folder),
         "MANUAL_PYTHON": sys.executable,
+        "MANUAL_ROOT": str(ROOT),
         **{name: os.environ[name] for name in ["FENCEPOST_POSTGRES_BIN"] if name in os.environ},
     }
 

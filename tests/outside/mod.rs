@@ -18,6 +18,7 @@ mod package_managers;
 mod receipts;
 mod repositories;
 mod rig;
+mod sdks;
 mod standard_webhooks;
 mod tls;
 mod tool_pins;

@@ -17,14 +17,8 @@ impl Client {
 
     pub async fn approval(&self, id: ApprovalId, query: &WaitQuery) -> Result<Approval> {
         let patience = TIMEOUT + Duration::from_secs(query.wait_seconds.unwrap_or(0).into());
-        self.read(
-            self.send(
-                self.query(&format!("/approvals/{id}"), query)?
-                    .timeout(patience),
-            )
-            .await?,
-        )
-        .await
+        self.fetch_within(self.query(&format!("/approvals/{id}"), query)?, patience)
+            .await
     }
 
     pub async fn decide(&self, id: ApprovalId, request: &Decide) -> Result<Approval> {

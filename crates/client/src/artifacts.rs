@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use aws_lc_rs::digest::{Context, SHA256};
 use fencepost_wire::{Artifact, AttemptId, Digest, Page, PageQuery, UploadQuery};
-use reqwest::Method;
 use reqwest::header::{CONTENT_LENGTH, CONTENT_TYPE};
+use reqwest::{Body, Method};
 use tokio::fs::File;
 use tokio::io::{AsyncWrite, AsyncWriteExt};
 
@@ -28,13 +28,24 @@ impl Client {
             |error| Error::Settings(format!("cannot read {}: {error}", path.display()));
         let file = File::open(path).await.map_err(unreadable)?;
         let bytes = file.metadata().await.map_err(unreadable)?.len();
+        self.upload_body(id, fence, query, file.into(), bytes).await
+    }
+
+    pub(crate) async fn upload_body(
+        &self,
+        id: AttemptId,
+        fence: &str,
+        query: &UploadQuery,
+        body: Body,
+        bytes: u64,
+    ) -> Result<Artifact> {
         let request =
             (self.with_query(Method::POST, &format!("/attempts/{id}/artifacts"), query)?)
                 .header("fencepost-fence", fence)
                 .header(CONTENT_TYPE, "application/octet-stream")
                 .header(CONTENT_LENGTH, bytes)
                 .timeout(TIMEOUT + Duration::from_secs(bytes / MIN_BYTES_PER_SECOND));
-        self.read(self.send(request.body(file)).await?).await
+        self.read(self.send(request.body(body)).await?).await
     }
 
     pub async fn artifacts(&self, id: AttemptId, query: &PageQuery) -> Result<Page<Artifact>> {

@@ -177,7 +177,7 @@ impl Client {
     ) -> Result<Claimed> {
         let patience = TIMEOUT + Duration::from_secs(request.wait_seconds.unwrap_or(0).into());
         let request = self.post(&format!("/agents/{agent}/claim"), request, idempotency_key);
-        self.read(self.send(request.timeout(patience)).await?).await
+        self.fetch_within(request, patience).await
     }
 
     pub async fn heartbeat(&self, id: AttemptId, request: &Heartbeat) -> Result<Renewed> {

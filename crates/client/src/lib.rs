@@ -1,4 +1,4 @@
-//! This crate is a typed client for the Fencepost API.
+//! This crate is a typed client for the Fencepost API, and a worker that is built on it.
 
 mod access;
 mod approvals;
@@ -7,30 +7,37 @@ mod calls;
 mod mcp;
 mod originals;
 mod replies;
+mod retry;
 mod runners;
 mod runs;
 mod schedules;
 mod skills;
 mod stream;
 mod subscriptions;
+pub mod worker;
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
+pub use fencepost_wire as wire;
 use fencepost_wire::{Code, Json, Name, Problem, StaleReason, name_tls_mismatch};
 pub use originals::{as_received, keep_originals};
 use reqwest::header::{CONTENT_TYPE, HeaderMap};
 use reqwest::{Certificate, Identity, Method, RequestBuilder, Response};
+pub use retry::retry_transient;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 pub use stream::{EventStream, LogStream};
 use url::{Host, Url};
+pub use worker::Worker;
 
 const TIMEOUT: Duration = Duration::from_secs(60);
 
 pub type Result<T> = std::result::Result<T, Error>;
 
-#[derive(Debug, thiserror::Error)]
+#[derive(Clone, Debug, thiserror::Error)]
 pub enum Error {
     /// The server refused or failed the request.
     #[error("{} ({})", .0.detail, .0.code)]
@@ -84,6 +91,8 @@ pub struct Client {
     token: Option<String>,
     tenant: Option<Name>,
     traceparent: Option<String>,
+    /// Whether the address is known to be a server's.
+    has_answered: Arc<AtomicBool>,
 }
 
 /// Holds the PEM texts for connecting to a server over TLS.
@@ -108,6 +117,29 @@ pub fn is_loopback(url: &str) -> bool {
 impl Client {
     pub fn new(base_url: &str, token: Option<&str>) -> Result<Self> {
         Self::with_tls(base_url, token, &Tls::default())
+    }
+
+    /// Reads FENCEPOST_URL, FENCEPOST_TOKEN and FENCEPOST_TENANT, and the variables that name the
+    /// files for TLS.
+    pub fn from_env() -> Result<Self> {
+        let variable = |name: &str| std::env::var(name).ok().filter(|value| !value.is_empty());
+        let file = |name: &str| {
+            let text = variable(name).map(std::fs::read_to_string).transpose();
+            text.map_err(|error| Error::Settings(format!("{name}: {error}")))
+        };
+        let url = variable("FENCEPOST_URL").unwrap_or("http://127.0.0.1:7420".into());
+        let token = variable("FENCEPOST_TOKEN")
+            .ok_or_else(|| Error::Settings(format!("no token for {url}: set FENCEPOST_TOKEN")))?;
+        let tenant = variable("FENCEPOST_TENANT")
+            .map(|slug| slug.parse())
+            .transpose();
+        let tenant = tenant.map_err(|why| Error::Settings(format!("FENCEPOST_TENANT: {why}")))?;
+        let key = file("FENCEPOST_CLIENT_KEY_FILE")?.unwrap_or_default();
+        let tls = Tls {
+            authorities: file("FENCEPOST_CA_FILE")?,
+            identity: file("FENCEPOST_CLIENT_CERT_FILE")?.map(|chain| format!("{chain}\n{key}")),
+        };
+        Ok(Self::with_tls(&url, Some(&token), &tls)?.in_tenant(tenant))
     }
 
     pub fn with_tls(base_url: &str, token: Option<&str>, tls: &Tls) -> Result<Self> {
@@ -166,6 +198,7 @@ impl Client {
             token: token.map(String::from),
             tenant: None,
             traceparent: None,
+            has_answered: Arc::default(),
         })
     }
 
@@ -275,12 +308,15 @@ impl Client {
             .map_err(|error| self.transport(&error))?;
         let status = response.status();
         if status.is_success() {
+            self.has_answered.store(true, Ordering::Relaxed);
             return Ok(response);
         }
         let body = response.bytes().await.unwrap_or_default();
+        // A proxy that finds its servers by itself answers 404 while the server restarts.
+        let is_restarting = status.as_u16() == 404 && self.has_answered.load(Ordering::Relaxed);
         Err(match replies::read(&body) {
             Ok(problem) => Error::Problem(problem),
-            Err(_) if status.is_server_error() || status.as_u16() == 429 => {
+            Err(_) if status.is_server_error() || status.as_u16() == 429 || is_restarting => {
                 Error::Transport(format!("{} answered {status}", self.base_url))
             }
             Err(_) => Error::Settings(format!(
@@ -304,7 +340,15 @@ impl Client {
     }
 
     async fn fetch<T: DeserializeOwned + Serialize>(&self, request: RequestBuilder) -> Result<T> {
-        self.read(self.send(request.timeout(TIMEOUT)).await?).await
+        self.fetch_within(request, TIMEOUT).await
+    }
+
+    async fn fetch_within<T: DeserializeOwned + Serialize>(
+        &self,
+        request: RequestBuilder,
+        timeout: Duration,
+    ) -> Result<T> {
+        self.read(self.send(request.timeout(timeout)).await?).await
     }
 
     async fn fetch_with_created<T: DeserializeOwned + Serialize>(

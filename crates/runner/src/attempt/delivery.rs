@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use fencepost_client::{Error, Result};
+use fencepost_client::{Error, Result, retry_transient};
 use fencepost_wire::{
     Code, Complete, Json, LossyText, Outcome, Release, ResolveTask, StaleReason, UploadQuery,
 };
@@ -10,7 +10,6 @@ use tokio::time::timeout;
 
 use crate::context::AttemptContext;
 use crate::infra::mask::Mask;
-use crate::infra::support::retry_transient;
 use crate::journal::Stage;
 use crate::journal::report::{Failure, Report};
 

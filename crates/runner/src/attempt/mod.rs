@@ -12,6 +12,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use chrono::{TimeDelta, Utc};
+use fencepost_client::retry_transient;
 use fencepost_wire::{Acknowledged, Heartbeat, Json, Lease};
 use tokio::sync::OwnedSemaphorePermit;
 use tokio::time::{Instant, sleep, timeout};
@@ -19,7 +20,7 @@ use tokio_util::task::AbortOnDropHandle;
 
 use crate::attempt::heartbeat::{Heartbeater, StopReason};
 use crate::context::AttemptContext;
-use crate::infra::support::{RETRY_PAUSE, retry_transient};
+use crate::infra::support::RETRY_PAUSE;
 use crate::journal::report::{Failure, Report};
 use crate::journal::{Entry, Stage};
 use crate::log::{self, LogStart};

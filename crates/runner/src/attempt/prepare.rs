@@ -4,6 +4,7 @@ use std::env;
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use fencepost_client::retry_transient;
 use fencepost_wire::{CheckVerdict, Digest, Lease, Outcome, Workspace};
 use tokio::fs::File;
 
@@ -15,7 +16,6 @@ use crate::context::{AttemptContext, questions, skills};
 use crate::drivers::Briefing;
 use crate::git::{Checkout, Source};
 use crate::infra::files;
-use crate::infra::support::retry_transient;
 use crate::journal::report::{Failure, Observed};
 use crate::sandbox::process::Launch;
 

@@ -3,6 +3,7 @@
 
 use std::fs;
 
+use fencepost_client::retry_transient;
 use fencepost_wire::{AnnouncePush, Cover, Digest, Heartbeat, Json, Lease, Workspace, decode};
 use serde::Deserialize;
 
@@ -12,7 +13,6 @@ use crate::config::{Agent, Branches, Permit};
 use crate::context::AttemptContext;
 use crate::git::{Author, Checkout, Patience, Remote, Source, TASK_TRAILER};
 use crate::infra::files;
-use crate::infra::support::retry_transient;
 use crate::journal::Stage;
 use crate::journal::report::{Failure, Observed, Published};
 

@@ -7,6 +7,7 @@ use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 use std::time::Duration;
 
+use fencepost_client::retry_transient;
 use fencepost_domain::approvals::approval;
 use fencepost_wire::{
     ApprovalKind, ApprovalState, AskQuestion, Json, LossyText, WaitQuery, limits,
@@ -18,7 +19,7 @@ use uuid::Uuid;
 
 use crate::context::AttemptContext;
 use crate::infra::files;
-use crate::infra::support::{RETRY_PAUSE, retry_transient};
+use crate::infra::support::RETRY_PAUSE;
 
 pub(crate) const VARIABLE: &str = "FENCEPOST_QUESTIONS";
 const LOOK_PAUSE: Duration = Duration::from_millis(100);

@@ -5,6 +5,7 @@ use std::io::Write;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
+use fencepost_client::retry_transient;
 use fencepost_domain::catalog::skill;
 use fencepost_wire::{Digest, SkillContent, SkillOutline, Task};
 use tokio::task::block_in_place;
@@ -12,7 +13,6 @@ use tokio::task::block_in_place;
 use crate::config::Agent;
 use crate::context::AttemptContext;
 use crate::infra::files;
-use crate::infra::support::retry_transient;
 use crate::journal::report::Failure;
 
 pub(crate) struct LaidOut {

@@ -2,14 +2,14 @@
 
 use std::sync::Arc;
 
-use fencepost_client::Client;
+use fencepost_client::{Client, retry_transient};
 use fencepost_wire::{Claim, Name};
 use tokio::time::{Instant, sleep_until};
 use uuid::Uuid;
 
 use crate::attempt;
 use crate::infra::error::Error;
-use crate::infra::support::{RETRY_PAUSE, retry_transient};
+use crate::infra::support::RETRY_PAUSE;
 use crate::runner::Runner;
 use crate::trust::acceptance;
 

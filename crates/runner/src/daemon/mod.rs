@@ -7,7 +7,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
-use fencepost_client::Client;
+use fencepost_client::{Client, retry_transient};
 use fencepost_wire::{Code, Name};
 use tokio::sync::{Semaphore, mpsc, watch};
 use tokio::task::{JoinSet, spawn_blocking};
@@ -21,7 +21,7 @@ use crate::context::host::Host;
 use crate::infra::error::Error;
 use crate::infra::files;
 use crate::infra::state::{self, StateDir};
-use crate::infra::support::{lock, retry_transient};
+use crate::infra::support::lock;
 
 use crate::runner::Runner;
 use crate::runner::registration::Registration;

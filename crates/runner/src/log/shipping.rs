@@ -4,13 +4,12 @@ use std::fs;
 use std::path::Path;
 use std::time::Duration;
 
-use fencepost_client::{Client, Result};
+use fencepost_client::{Client, Result, retry_transient};
 use fencepost_wire::{AppendLog, Appended, AttemptId};
 use tokio::time::sleep;
 
 use super::queue::{Batch, Queue};
 use super::{Log, file_in};
-use crate::infra::support::retry_transient;
 use crate::journal::Entry;
 
 const GATHER_PAUSE: Duration = Duration::from_millis(100);

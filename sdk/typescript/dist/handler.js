@@ -1,0 +1,48 @@
+// Calls a user's handler, and turns whatever happens into an outcome.
+import { format } from "node:util";
+import { unsendable } from "./attempt.js";
+import { messageOf, PermanentError } from "./errors.js";
+import { encode } from "./json.js";
+import * as limits from "./limits.js";
+import { Task } from "./task.js";
+const MOST_CAUSES = 10;
+export async function run({ handle, input }, attempt) {
+    let result;
+    try {
+        const value = attempt.lease.task.input ?? null;
+        const validated = input ? await input["~standard"].validate(value) : { value };
+        if (validated.issues)
+            return { reason: shorten(validated.issues.map(describe).join("; ")), retry: false };
+        result = await handle(new Task(attempt, validated.value));
+    }
+    catch (error) {
+        const trace = traceOf(error);
+        if (trace.length > limits.REASON_CHARS)
+            attempt.log("stderr", `${trace}\n`);
+        return { reason: shorten(trace), retry: !(error instanceof PermanentError) };
+    }
+    try {
+        return { result: encode(result, "it", limits.PAYLOAD_BYTES).text };
+    }
+    catch (error) {
+        return unsendable(shorten(messageOf(error)));
+    }
+}
+function shorten(reason) {
+    return reason.slice(0, limits.REASON_CHARS);
+}
+function describe({ path = [], message }) {
+    const keys = path.map((part) => String(typeof part === "object" ? part.key : part));
+    return `${["input", ...keys].join(".")}: ${message}`;
+}
+/** An error's other properties are left out, since those of an HTTP client's error hold its credentials. */
+function traceOf(error, depth = 0) {
+    if (!(error instanceof Error)) {
+        const message = error?.message;
+        return typeof message === "string" ? message : format("%s", error);
+    }
+    const own = error.stack?.includes(error.message) ? error.stack : `${String(error)}\n${error.stack ?? ""}`;
+    return error.cause === undefined || depth === MOST_CAUSES
+        ? own
+        : `${own}\nCaused by: ${traceOf(error.cause, depth + 1)}`;
+}

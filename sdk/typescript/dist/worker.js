@@ -1,0 +1,61 @@
+// A worker: handlers, by the names of their agents.
+import { Dispatcher } from "./dispatcher.js";
+const SIGNALS = ["SIGTERM", "SIGINT"];
+/** Claims tasks, keeps their leases while handlers run, and reports the outcomes. */
+export class Worker {
+    /** @internal */
+    handlers = new Map();
+    #options;
+    #dispatcher;
+    /** The variables that stand in for options are read when the worker runs. */
+    constructor(options = {}) {
+        this.#options = { ...options, concurrency: checked(options.concurrency ?? 1) };
+    }
+    agent(name, ...rest) {
+        const [{ input, concurrency }, handle] = rest.length === 1 ? [{}, rest[0]] : rest;
+        if (typeof handle !== "function")
+            throw new TypeError("the handler comes last, as in agent(name, options, handler)");
+        if (input && !("~standard" in input))
+            throw new TypeError("`input` must be a Standard Schema, such as one of Zod's");
+        if (this.handlers.has(name))
+            throw new Error(`the agent \`${name}\` has a handler already`);
+        if (this.#dispatcher)
+            throw new Error("add every handler before the worker runs");
+        this.handlers.set(name, { handle, input, concurrency: checked(concurrency ?? this.#options.concurrency ?? 1) });
+        return this;
+    }
+    /** Works until SIGTERM, SIGINT or `stop`. If the server refuses a claim, it drains and throws an `ApiError`. */
+    async run() {
+        if (!this.handlers.size)
+            throw new Error("the worker has no handler: add one with worker.agent(name, handler)");
+        if (this.#dispatcher)
+            throw new Error("the worker is running already");
+        this.#dispatcher = new Dispatcher(this.handlers, this.#options);
+        let received = 0;
+        const stopListening = () => SIGNALS.forEach((signal) => process.off(signal, onSignal));
+        const onSignal = () => {
+            this.stop();
+            // A third signal ends the process, as it would have without the worker.
+            if (++received === 2)
+                stopListening();
+        };
+        if (this.#options.handleSignals ?? true)
+            SIGNALS.forEach((signal) => process.on(signal, onSignal));
+        try {
+            await this.#dispatcher.run();
+        }
+        finally {
+            stopListening();
+            this.#dispatcher = undefined;
+        }
+    }
+    /** Claims no more, and lets the running tasks finish. A second call stops their handlers. */
+    stop() {
+        this.#dispatcher?.post({ type: "stop" });
+    }
+}
+function checked(concurrency) {
+    if (Number.isInteger(concurrency) && concurrency >= 1)
+        return concurrency;
+    throw new RangeError(`concurrency is ${concurrency}, and must be a whole number from 1`);
+}

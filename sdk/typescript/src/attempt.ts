@@ -1,0 +1,57 @@
+// What stands behind a handler's `task`: a lease from the server, or a script in a test.
+import { setMaxListeners } from "node:events";
+
+import type { Stopped } from "./errors.js";
+import type { Encoded } from "./json.js";
+import type { Schema } from "./types.js";
+
+/** How a handler ended. `result` is JSON text. */
+export type Outcome = { result: string } | { reason: string; retry: boolean };
+
+export type Question = Omit<Schema["AskQuestion"], "fence">;
+export type LogKind = Exclude<Schema["LogKind"], "truncated">;
+
+/** Another attempt would do the work again, only to fail in the same way. */
+export function unsendable(cause: string): Outcome {
+  return { reason: `the result cannot be sent: ${cause}`, retry: false };
+}
+
+export abstract class Attempt {
+  /** Whether the handler may know of a stop. If not, what it returns is its whole result. */
+  isWatched = false;
+  readonly #controller = new AbortController();
+  readonly signal: AbortSignal = this.#controller.signal;
+
+  constructor(readonly lease: Schema["Lease"]) {
+    // Each call that is under way listens, and a handler may make many at once.
+    setMaxListeners(0, this.signal);
+  }
+
+  stop(stopped: Stopped): void {
+    this.#controller.abort(stopped);
+  }
+
+  throwIfStopped(): void {
+    this.catchUp();
+    this.isWatched ||= this.signal.aborted;
+    this.signal.throwIfAborted();
+  }
+
+  /** Learns of a stop without waiting for the event loop, which the handler may be holding. */
+  abstract catchUp(): void;
+  abstract setProgress(progress: Encoded): void;
+  abstract setUsage(totals: Schema["Usage"]): void;
+  abstract log(kind: LogKind, text: string, data?: Encoded): void;
+  /** Lets the worker take another task for a while. */
+  abstract lendingTheSlot<T>(wait: () => Promise<T>): Promise<T>;
+  abstract upload(name: string, content: Uint8Array): Promise<Schema["Artifact"]>;
+  abstract download(digest: string): Promise<Uint8Array>;
+  abstract checkpoints(): Promise<{ name: string; value: unknown }[]>;
+  abstract saveCheckpoint(name: string, value: Encoded): Promise<void>;
+  /** Waits until the question is no longer pending. */
+  abstract ask(question: Question): Promise<Schema["Approval"]>;
+  abstract delegate(task: Schema["CreateTask"], detached: boolean): Promise<Schema["Task"]>;
+  abstract children(): Promise<Schema["Task"][]>;
+  abstract messages(after: number): Promise<Schema["SteeringMessage"][]>;
+  abstract reply(body: Encoded): Promise<void>;
+}

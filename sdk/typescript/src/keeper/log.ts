@@ -1,0 +1,69 @@
+// Sends an attempt's log in order, with each entry stored once.
+import type { LogKind } from "../attempt.js";
+import { takeBatch } from "../batches.js";
+import { ApiError } from "../errors.js";
+import { retryPause } from "../http.js";
+import { Encoded, stringify } from "../json.js";
+import * as limits from "../limits.js";
+import type { Schema } from "../types.js";
+import { Bell, sleep } from "../waiting.js";
+
+const GATHER_SECONDS = 0.2;
+/** Even if every character needs an escape, an entry of this length fits in a request. No pair of surrogates is split. */
+const PIECE = /.{1,64000}/gsu;
+
+export class LogShipper {
+  readonly #unsent: Encoded[] = [];
+  readonly #flushing = new Bell();
+  #sequence = 0;
+  #room = limits.LOG_BYTES;
+  #sending?: Promise<void>;
+
+  constructor(
+    private readonly append: (body: object) => Promise<Schema["Appended"]>,
+    private readonly warn: (text: string) => void,
+  ) {}
+
+  add(kind: LogKind, text: string, json = ""): void {
+    for (const [place, piece] of (text.match(PIECE) ?? [""]).entries()) {
+      // The entry that passes the server's limit is still sent, so that the server marks the cut.
+      if (this.#room < 0) return;
+      const data = place === 0 && json ? new Encoded(json) : undefined;
+      this.#room -= piece.length + limits.LOG_ENTRY_OVERHEAD_BYTES + (data?.text.length ?? 0);
+      this.#unsent.push(new Encoded(stringify({ kind, text: piece, data } satisfies Schema["NewLogEntry"])));
+      this.#sending ??= this.#sendAll();
+    }
+  }
+
+  async flush(): Promise<void> {
+    this.#flushing.ring();
+    await this.#sending;
+  }
+
+  async #sendAll(): Promise<void> {
+    await this.#flushing.wait(GATHER_SECONDS);
+    while (this.#unsent.length) await this.#send(takeBatch(this.#unsent));
+    this.#sending = undefined;
+  }
+
+  async #send(entries: Encoded[]): Promise<void> {
+    for (;;) {
+      try {
+        const appended = await this.append({ sequence: this.#sequence, entries });
+        this.#sequence = appended.next_sequence;
+        if (appended.truncated) {
+          this.#room = -Infinity;
+          this.#unsent.length = 0;
+        }
+        return;
+      } catch (error) {
+        // An outage is waited out, but a log that the server cannot take must not hold back the outcome.
+        if (error instanceof ApiError && (!error.transient || error.status === 500)) {
+          if (error.code !== "attempt_stale") this.warn(`${entries.length} log entries are lost: ${error.message}`);
+          return;
+        }
+        await sleep(retryPause(error));
+      }
+    }
+  }
+}

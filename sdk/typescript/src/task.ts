@@ -1,0 +1,202 @@
+// The `task` that a handler gets.
+import { format } from "node:util";
+
+import type { Attempt, LogKind } from "./attempt.js";
+import { Children } from "./children.js";
+import { PermanentError, Rejected } from "./errors.js";
+import { checkSize, encode, parse, stringify } from "./json.js";
+import * as limits from "./limits.js";
+import type { Schema, Untyped } from "./types.js";
+
+const USAGE_FIELDS = ["input_tokens", "output_tokens", "cost_micros"] as const;
+const LOG_KINDS = Object.keys({
+  stdout: true,
+  stderr: true,
+  check: true,
+  message: true,
+  tool_call: true,
+  tool_result: true,
+  file_change: true,
+  usage: true,
+  note: true,
+} satisfies Record<LogKind, true>);
+
+/** Once the task is no longer this worker's, its `signal` aborts and every method throws `Stopped`. */
+export class Task<Input = Untyped> {
+  /** All that the server sent, such as the `approvals`, or the task's `source` and `workspace`. */
+  readonly lease: Schema["Lease"];
+  readonly id: string;
+  readonly title: string;
+  readonly instruction?: string;
+  readonly input: Input;
+  readonly labels: Record<string, string>;
+  /** The digests of the files that the task was given. */
+  readonly artifacts: string[];
+  /** It counts from 1. */
+  readonly attempt: number;
+  /** It is the same on every attempt, and on every try of a workflow's step. Use it as an idempotency key. */
+  readonly effectKey: string;
+  /** The W3C trace context in which the task was made. */
+  readonly traceparent?: string;
+
+  readonly #attempt: Attempt;
+  readonly #children: Children;
+  readonly #checkpoints = new Map<string, string>();
+  readonly #steps = new Set<string>();
+  #hasEarlierCheckpoints: boolean;
+  #usage: Schema["Usage"] = {};
+  #lastMessage = 0;
+
+  /** @internal */
+  constructor(attempt: Attempt, input: Input) {
+    const { task } = attempt.lease;
+    this.lease = attempt.lease;
+    this.id = task.id;
+    this.title = task.title;
+    this.instruction = task.instruction ?? undefined;
+    this.input = input;
+    this.labels = task.labels;
+    this.artifacts = task.artifacts;
+    this.attempt = attempt.lease.attempt.number;
+    this.effectKey = task.source?.effect_key ?? task.id;
+    this.traceparent = task.traceparent ?? undefined;
+    this.#attempt = attempt;
+    this.#children = new Children(attempt);
+    this.#hasEarlierCheckpoints = this.attempt > 1;
+  }
+
+  /** Pass it to `fetch` and the like. Its `reason` is a `Stopped`. */
+  get signal(): AbortSignal {
+    this.#attempt.isWatched = true;
+    this.#attempt.catchUp();
+    return this.#attempt.signal;
+  }
+
+  /** It works in a loop that never awaits, too. */
+  throwIfStopped(): void {
+    this.#attempt.throwIfStopped();
+  }
+
+  /** Replaces the attempt's progress. */
+  progress(value: unknown): void {
+    this.throwIfStopped();
+    this.#attempt.setProgress(encode(value, "the progress", limits.REPORT_BYTES));
+  }
+
+  /** Adds an entry to the attempt's log. */
+  log(text: unknown, { data, kind = "note" }: { data?: unknown; kind?: LogKind } = {}): void {
+    this.throwIfStopped();
+    if (!LOG_KINDS.includes(kind)) throw new TypeError(`the kind of a log entry is one of ${LOG_KINDS.join(", ")}`);
+    const encoded = data === undefined ? undefined : encode(data, "the log entry's data", limits.REPORT_BYTES);
+    this.#attempt.log(kind, format(text), encoded);
+  }
+
+  /** Adds to what the attempt has used, which budgets count. */
+  addUsage(amounts: Schema["Usage"]): void {
+    const totals = { ...this.#usage };
+    for (const [name, amount] of Object.entries<number | null | undefined>(amounts)) {
+      const field = USAGE_FIELDS.find((known) => known === name);
+      if (!field) throw new TypeError(`usage has no \`${name}\`, only ${USAGE_FIELDS.join(", ")}`);
+      if (amount === undefined || amount === null) continue;
+      const before = totals[field] ?? 0;
+      if (!(amount >= 0 && amount <= limits.USAGE - before)) {
+        throw new RangeError(
+          `${name} is ${amount}, and must add up to between 0 and ${limits.USAGE.toLocaleString("en")}`,
+        );
+      }
+      totals[field] = before + Math.round(amount);
+    }
+    // What was spent counts even if the task has just been cancelled.
+    this.#usage = totals;
+    this.#attempt.setUsage(totals);
+    this.throwIfStopped();
+  }
+
+  /** Stores a file as an artifact of this attempt. */
+  async upload(name: string, content: string | Uint8Array): Promise<Schema["Artifact"]> {
+    const bytes = Buffer.from(content);
+    checkSize("the artifact", bytes.length, limits.ARTIFACT_BYTES);
+    return this.#attempt.upload(name, bytes);
+  }
+
+  /** Gives the content of one of the task's artifacts. */
+  async download(digest: string): Promise<Uint8Array> {
+    return this.#attempt.download(digest);
+  }
+
+  /** Saves a JSON value for the task's later attempts. It is stored by the time that this resolves. */
+  async saveCheckpoint(name: string, value: unknown): Promise<void> {
+    const encoded = encode(value, `the checkpoint '${name}'`, limits.PAYLOAD_BYTES);
+    await this.#attempt.saveCheckpoint(name, encoded);
+    this.#checkpoints.set(name, encoded.text);
+  }
+
+  /** Gives what any attempt last saved under this name, or else `undefined`. */
+  async loadCheckpoint<T = Untyped>(name: string): Promise<T | undefined> {
+    this.throwIfStopped();
+    if (this.#hasEarlierCheckpoints) {
+      for (const earlier of await this.#attempt.checkpoints()) {
+        if (!this.#checkpoints.has(earlier.name)) this.#checkpoints.set(earlier.name, stringify(earlier.value));
+      }
+      this.#hasEarlierCheckpoints = false;
+    }
+    const text = this.#checkpoints.get(name);
+    return text === undefined ? undefined : (parse(text) as T);
+  }
+
+  /** Runs `step` and saves its value, unless an earlier attempt did. Either way it gives the value as JSON. */
+  async checkpoint<T>(name: string, step: () => T | Promise<T>): Promise<T> {
+    // In a loop, every later turn would silently get the first turn's value.
+    if (this.#steps.has(name)) {
+      throw new PermanentError(`the checkpoint '${name}' is used twice: give each step a name of its own`);
+    }
+    this.#steps.add(name);
+    try {
+      if ((await this.loadCheckpoint(name)) === undefined) await this.saveCheckpoint(name, await step());
+    } catch (error) {
+      this.#steps.delete(name);
+      throw error;
+    }
+    return (await this.loadCheckpoint(name)) as T;
+  }
+
+  /** Asks a person, and gives the answer, or else their note, or else "approved". It may throw `Rejected`. */
+  async ask<T = Untyped>(
+    title: string,
+    details: Pick<Schema["AskQuestion"], "content" | "answer_schema" | "artifacts"> = {},
+  ): Promise<T> {
+    const question = encode({ ...details, title }, "the question", limits.PAYLOAD_BYTES);
+    const approval = await this.#attempt.ask(parse(question.text) as typeof details & { title: string });
+    if (approval.state !== "approved") throw new Rejected(approval);
+    return (details.answer_schema ? approval.answer : approval.note || "approved") as T;
+  }
+
+  /** Creates a child task. A later attempt that asks for the same gets the same child, unless that has failed. */
+  async delegate(task: Schema["CreateTask"], { detached = false } = {}): Promise<Schema["Task"]> {
+    this.throwIfStopped();
+    return this.#children.delegate(task, detached);
+  }
+
+  /** Gives a child's result, or throws `ChildFailed`. */
+  async waitFor<T = Untyped>(child: Schema["Task"]): Promise<T> {
+    this.throwIfStopped();
+    return (await this.#children.waitFor(child)) as T;
+  }
+
+  /** Gives what people have sent to steer the task since the last call. */
+  async messages(): Promise<Schema["SteeringMessage"][]> {
+    const fresh = [];
+    for (;;) {
+      // Asking for what comes after a message marks the message as read.
+      const fetched = await this.#attempt.messages(this.#lastMessage);
+      if (!fetched.length) return fresh;
+      fresh.push(...fetched.filter(({ number }) => number > this.#lastMessage));
+      this.#lastMessage = Math.max(this.#lastMessage, ...fetched.map(({ number }) => number));
+    }
+  }
+
+  /** Replies to the sender, if the task is a message from another agent. */
+  async reply(body: unknown): Promise<void> {
+    await this.#attempt.reply(encode(body, "the reply", limits.PAYLOAD_BYTES));
+  }
+}
