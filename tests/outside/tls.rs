@@ -5,7 +5,7 @@ use tokio::process::Command;
 
 use crate::support::*;
 
-const CERTIFICATES: &str = r#"
+pub const CERTIFICATES: &str = r#"
     new() { name=$1; shift
         openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 2 -subj /CN=$name -keyout $name.key -out $name.crt "$@"; }
     leaf() { new $1 -CA $2.crt -CAkey $2.key -addext subjectAltName=IP:127.0.0.1 -addext basicConstraints=CA:FALSE; }

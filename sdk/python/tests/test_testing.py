@@ -86,6 +86,7 @@ def test_a_long_trace_keeps_its_error_and_goes_whole_to_the_log():
     ("handler", "cause"),
     [
         (lambda task: exit(3), "SystemExit"),
+        (lambda task: compile("(", "file", "exec"), "SyntaxError"),
         (lambda task: task.progress("x" * 40_000), "the progress has 40,002 bytes"),
         (lambda task: task.add_usage(input_tokens=-1), "input_tokens is -1"),
         (lambda task: task.add_usage(cost_micros=float("nan")), "cost_micros is nan"),

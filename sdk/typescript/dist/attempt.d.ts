@@ -26,8 +26,8 @@ export declare abstract class Attempt {
     abstract setProgress(progress: Encoded): void;
     abstract setUsage(totals: Schema["Usage"]): void;
     abstract log(kind: LogKind, text: string, data?: Encoded): void;
-    /** Lets the worker take another task for a while. */
-    abstract lendingTheSlot<T>(wait: () => Promise<T>): Promise<T>;
+    /** Runs one attempt of a child for the same agent, unless another worker is first. */
+    abstract workOn(childId: string): Promise<void>;
     abstract upload(name: string, content: Uint8Array): Promise<Schema["Artifact"]>;
     abstract download(digest: string): Promise<Uint8Array>;
     abstract checkpoints(): Promise<{

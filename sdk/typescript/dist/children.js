@@ -2,7 +2,6 @@
 import { createHash } from "node:crypto";
 import { ChildFailed } from "./errors.js";
 import { asJson, stringify } from "./json.js";
-import * as limits from "./limits.js";
 import { now, sleep } from "./waiting.js";
 const FIRST_PAUSE_SECONDS = 0.05;
 const LONGEST_PAUSE_SECONDS = 2;
@@ -12,42 +11,50 @@ export class Children {
     #latest = new Map();
     #listing;
     #listedAt = -Infinity;
+    #parentsSlot = Promise.resolve();
     constructor(attempt) {
         this.attempt = attempt;
     }
     async delegate(given, detached) {
-        const own = this.attempt.lease;
         const task = asJson(given);
-        task.reference ??= `delegated:${createHash("sha256")
-            .update(stringify([task, detached]))
-            .digest("hex")}`;
-        const agent = task.agent ?? own.attempt.agent;
-        // Otherwise a slot that a waiting parent lends would go to the next parent in the queue.
-        if (agent === own.attempt.agent)
-            task.priority ??= Math.min(own.task.priority + 1, limits.PRIORITY);
-        if (!this.#leftByEarlierAttempts && own.attempt.number > 1)
+        const digest = createHash("sha256")
+            .update(stringify([withSortedKeys(task), detached]))
+            .digest("hex");
+        // Usage is summed for each value of a label, so a label is only the second choice.
+        if (task.reference)
+            task.labels = { ...task.labels, delegation: digest };
+        else
+            task.reference = digest;
+        if (!this.#leftByEarlierAttempts && this.attempt.lease.attempt.number > 1)
             await this.#listUnlessNewerThan(0);
         const earlier = (this.#leftByEarlierAttempts ??= [...this.#latest.values()]);
-        const place = earlier.findIndex((child) => child.reference === task.reference && child.agent === agent && !["failed", "cancelled"].includes(child.state));
+        const place = earlier.findIndex(({ reference, labels, state }) => [reference, labels.delegation].includes(digest) && !["failed", "cancelled"].includes(state));
         const [same] = place < 0 ? [] : earlier.splice(place, 1);
         return same ?? this.attempt.delegate(task, detached);
     }
     async waitFor(child) {
-        // The child may need the very slot that its parent has.
         const isOwn = child.agent === this.attempt.lease.attempt.agent;
-        const ended = await (isOwn ? this.attempt.lendingTheSlot(() => this.#poll(child)) : this.#poll(child));
-        if (ended.state !== "succeeded")
-            throw new ChildFailed(ended);
-        return ended.result;
-    }
-    async #poll(child) {
-        for (let pause = FIRST_PAUSE_SECONDS;; pause = Math.min(pause * 1.5, LONGEST_PAUSE_SECONDS)) {
-            const latest = this.#latest.get(child.id) ?? child;
-            if (latest.finished_at)
-                return latest;
-            await sleep(pause);
+        let pause = FIRST_PAUSE_SECONDS;
+        const look = async () => {
             await this.#listUnlessNewerThan(pause);
+            const listed = this.#latest.get(child.id);
+            if (!listed && pause === LONGEST_PAUSE_SECONDS)
+                throw new Error(`${child.id} is not among this task's children`);
+            pause = Math.min(pause * 1.5, LONGEST_PAUSE_SECONDS);
+            // Every slot may be held by a parent that waits, so a child that nobody has claimed runs in this one.
+            if (isOwn && listed && lacksOnlyAWorker(listed)) {
+                await this.attempt.workOn(child.id);
+                pause = FIRST_PAUSE_SECONDS;
+            }
+        };
+        let latest;
+        while (!(latest = this.#latest.get(child.id) ?? child).finished_at) {
+            await sleep(pause);
+            await (isOwn ? (this.#parentsSlot = this.#parentsSlot.then(look, look)) : look());
         }
+        if (latest.state !== "succeeded")
+            throw new ChildFailed(latest);
+        return latest.result;
     }
     /** One listing serves all who wait. */
     async #listUnlessNewerThan(seconds) {
@@ -62,4 +69,15 @@ export class Children {
             .finally(() => (this.#listing = undefined));
         await this.#listing;
     }
+}
+function lacksOnlyAWorker({ state, blocked_by: blockedBy }) {
+    return state === "ready" && (!blockedBy || blockedBy.kind === "no_runner");
+}
+function withSortedKeys(value) {
+    if (Array.isArray(value))
+        return value.map(withSortedKeys);
+    if (typeof value !== "object" || value === null)
+        return value;
+    const entries = Object.entries(value).sort(([one], [other]) => (one < other ? -1 : 1));
+    return Object.fromEntries(entries.map(([key, inner]) => [key, withSortedKeys(inner)]));
 }

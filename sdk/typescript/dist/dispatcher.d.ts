@@ -7,6 +7,7 @@ export declare class Dispatcher implements Keeper {
     private readonly handlers;
     constructor(handlers: Map<string, Handler>, options: WorkerOptions);
     run(): Promise<void>;
+    stop(): void;
     post(message: ToKeeper): void;
     catchUp(): void;
 }

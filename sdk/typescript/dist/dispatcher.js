@@ -14,6 +14,7 @@ export class Dispatcher {
     #http;
     #warn;
     #error;
+    #isDraining = false;
     constructor(handlers, options) {
         this.handlers = handlers;
         this.#settings = {
@@ -43,6 +44,10 @@ export class Dispatcher {
         if (this.#error)
             throw this.#error;
     }
+    stop() {
+        this.#isDraining = true;
+        this.post({ type: "stop" });
+    }
     post(message) {
         this.#channel.port1.postMessage(message);
     }
@@ -56,11 +61,14 @@ export class Dispatcher {
                 const attempt = new LeasedAttempt(message.lease, this.#http, this);
                 this.#attempts.set(message.lease.attempt.id, attempt);
                 // This message may have been read in the middle of another handler.
-                setImmediate(() => void this.#work(attempt));
+                setImmediate(() => void this.#work(attempt, message.isChild));
                 return;
             }
             case "stop":
                 this.#attempts.get(message.attempt)?.stop(new Stopped(message.reason, message.detail));
+                return;
+            case "child_ended":
+                this.#attempts.get(message.attempt)?.childEnded.ring();
                 return;
             case "warning":
                 this.#warn(message.text);
@@ -69,11 +77,13 @@ export class Dispatcher {
                 this.#exit(message.problem && new ApiError(message.problem));
         }
     }
-    async #work(attempt) {
+    async #work(attempt, isChild) {
         const { id, agent } = attempt.lease.attempt;
         const handler = this.handlers.get(agent);
         this.catchUp();
-        const outcome = handler && !attempt.signal.aborted ? await run(handler, attempt) : undefined;
+        // While a handler blocked, the keeper could not know of a signal, and may have claimed more.
+        const isWanted = !attempt.signal.aborted && (isChild || !this.#isDraining);
+        const outcome = handler && isWanted ? await run(handler, attempt) : undefined;
         this.#attempts.delete(id);
         attempt.report({ type: "ended", outcome, wasTold: attempt.isWatched && attempt.signal.aborted });
     }

@@ -162,9 +162,10 @@ export class Http {
                 if (!error.transient)
                     throw error;
                 // The start and the end of an outage are logged, and not each failed try.
-                if (!this.#isOutOfReach)
+                if (!this.#isOutOfReach && !(error instanceof ApiError && error.status === 429)) {
                     this.#warn(error.message);
-                this.#isOutOfReach = true;
+                    this.#isOutOfReach = true;
+                }
                 const pause = retryPause(error);
                 if (now() + Math.max(pause, error.retryAfterSeconds) > until)
                     throw error;

@@ -1,8 +1,10 @@
 import { Attempt, type LogKind, type Question } from "./attempt.js";
+import { Stopped } from "./errors.js";
 import { type Http } from "./http.js";
 import type { Encoded } from "./json.js";
 import type { Report, ToKeeper } from "./messages.js";
 import type { Schema } from "./types.js";
+import { Bell } from "./waiting.js";
 export interface Keeper {
     post(message: ToKeeper): void;
     catchUp(): void;
@@ -11,13 +13,15 @@ export declare class LeasedAttempt extends Attempt {
     #private;
     private readonly http;
     private readonly keeper;
+    readonly childEnded: Bell;
     constructor(lease: Schema["Lease"], http: Http, keeper: Keeper);
     report(report: Report): void;
     catchUp(): void;
     setProgress({ text }: Encoded): void;
     setUsage(totals: Schema["Usage"]): void;
     log(kind: LogKind, text: string, data?: Encoded): void;
-    lendingTheSlot<T>(wait: () => Promise<T>): Promise<T>;
+    stop(stopped: Stopped): void;
+    workOn(childId: string): Promise<void>;
     upload(name: string, content: Uint8Array): Promise<Schema["Artifact"]>;
     download(digest: string): Promise<Uint8Array>;
     checkpoints(): Promise<Schema["TaskCheckpoint"][]>;

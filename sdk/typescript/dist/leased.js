@@ -3,14 +3,14 @@ import { Attempt } from "./attempt.js";
 import { ApiError, Stopped } from "./errors.js";
 import { RETRY_PAUSE_SECONDS, TIMEOUT_SECONDS } from "./http.js";
 import * as limits from "./limits.js";
-import { now, sleep } from "./waiting.js";
+import { Bell, now, sleep } from "./waiting.js";
 export class LeasedAttempt extends Attempt {
     http;
     keeper;
     #path = `/attempts/${this.lease.attempt.id}`;
     /** A handler's call outlasts an outage, but not the lease. */
     #patiently = { retrySeconds: Infinity, signal: this.signal };
-    #waitsForChildren = 0;
+    childEnded = new Bell();
     constructor(lease, http, keeper) {
         super(lease);
         this.http = http;
@@ -31,16 +31,16 @@ export class LeasedAttempt extends Attempt {
     log(kind, text, data) {
         this.report({ type: "log", kind, text, json: data?.text });
     }
-    async lendingTheSlot(wait) {
-        if (++this.#waitsForChildren === 1)
-            this.report({ type: "lending", isLent: true });
-        try {
-            return await wait();
-        }
-        finally {
-            if (--this.#waitsForChildren === 0)
-                this.report({ type: "lending", isLent: false });
-        }
+    stop(stopped) {
+        super.stop(stopped);
+        this.childEnded.ring();
+    }
+    async workOn(childId) {
+        this.throwIfStopped();
+        this.childEnded.reset();
+        this.keeper.post({ type: "child", attempt: this.lease.attempt.id, childId });
+        await this.childEnded.wait();
+        this.throwIfStopped();
     }
     async upload(name, content) {
         const options = {

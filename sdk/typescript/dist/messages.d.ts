@@ -25,9 +25,6 @@ export type Report = {
     kind: LogKind;
     text: string;
     json?: string;
-} | {
-    type: "lending";
-    isLent: boolean;
 }
 /** There is no outcome if the handler never began. */
  | {
@@ -37,17 +34,25 @@ export type Report = {
 };
 export type ToKeeper = {
     type: "stop";
+} | {
+    type: "child";
+    attempt: string;
+    childId: string;
 } | (Report & {
     attempt: string;
 });
 export type FromKeeper = {
     type: "start";
     lease: Schema["Lease"];
+    isChild: boolean;
 } | {
     type: "stop";
     attempt: string;
     reason: string;
     detail: string;
+} | {
+    type: "child_ended";
+    attempt: string;
 } | {
     type: "warning";
     text: string;

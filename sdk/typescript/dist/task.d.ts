@@ -1,6 +1,9 @@
 import type { LogKind } from "./attempt.js";
-import type { Schema, Untyped } from "./types.js";
-/** Once the task is no longer this worker's, its `signal` aborts and every method throws `Stopped`. */
+import type { AsJson, Schema, Untyped } from "./types.js";
+/**
+ * Once the task is no longer this worker's, its `signal` aborts and its promises reject with `Stopped`. `progress`, `log`
+ * and `addUsage` do not throw then, since in a callback that would end the process.
+ */
 export declare class Task<Input = Untyped> {
     #private;
     /** All that the server sent, such as the `approvals`, or the task's `source` and `workspace`. */
@@ -40,7 +43,7 @@ export declare class Task<Input = Untyped> {
     /** Gives what any attempt last saved under this name, or else `undefined`. */
     loadCheckpoint<T = Untyped>(name: string): Promise<T | undefined>;
     /** Runs `step` and saves its value, unless an earlier attempt did. Either way it gives the value as JSON. */
-    checkpoint<T>(name: string, step: () => T | Promise<T>): Promise<T>;
+    checkpoint<T>(name: string, step: () => T | Promise<T>): Promise<AsJson<T>>;
     /** Asks a person, and gives the answer, or else their note, or else "approved". It may throw `Rejected`. */
     ask<T = Untyped>(title: string, details?: Pick<Schema["AskQuestion"], "content" | "answer_schema" | "artifacts">): Promise<T>;
     /** Creates a child task. A later attempt that asks for the same gets the same child, unless that has failed. */

@@ -16,7 +16,10 @@ const LOG_KINDS = Object.keys({
     usage: true,
     note: true,
 });
-/** Once the task is no longer this worker's, its `signal` aborts and every method throws `Stopped`. */
+/**
+ * Once the task is no longer this worker's, its `signal` aborts and its promises reject with `Stopped`. `progress`, `log`
+ * and `addUsage` do not throw then, since in a callback that would end the process.
+ */
 export class Task {
     /** All that the server sent, such as the `approvals`, or the task's `source` and `workspace`. */
     lease;
@@ -69,12 +72,10 @@ export class Task {
     }
     /** Replaces the attempt's progress. */
     progress(value) {
-        this.throwIfStopped();
         this.#attempt.setProgress(encode(value, "the progress", limits.REPORT_BYTES));
     }
     /** Adds an entry to the attempt's log. */
     log(text, { data, kind = "note" } = {}) {
-        this.throwIfStopped();
         if (!LOG_KINDS.includes(kind))
             throw new TypeError(`the kind of a log entry is one of ${LOG_KINDS.join(", ")}`);
         const encoded = data === undefined ? undefined : encode(data, "the log entry's data", limits.REPORT_BYTES);
@@ -98,7 +99,6 @@ export class Task {
         // What was spent counts even if the task has just been cancelled.
         this.#usage = totals;
         this.#attempt.setUsage(totals);
-        this.throwIfStopped();
     }
     /** Stores a file as an artifact of this attempt. */
     async upload(name, content) {

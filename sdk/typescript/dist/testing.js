@@ -72,8 +72,8 @@ class ScriptedAttempt extends Attempt {
         this.report.logs.push(text);
         this.catchUp();
     }
-    lendingTheSlot(wait) {
-        return wait();
+    workOn(childId) {
+        return Promise.reject(new Error(`${childId} is not among the script's children`));
     }
     upload(name, content) {
         return this.#call(() => {

@@ -1,5 +1,6 @@
 // A worker: handlers, by the names of their agents.
 import { Dispatcher } from "./dispatcher.js";
+import { Stopped } from "./errors.js";
 const SIGNALS = ["SIGTERM", "SIGINT"];
 /** Claims tasks, keeps their leases while handlers run, and reports the outcomes. */
 export class Worker {
@@ -41,18 +42,26 @@ export class Worker {
         };
         if (this.#options.handleSignals ?? true)
             SIGNALS.forEach((signal) => process.on(signal, onSignal));
+        process.on("unhandledRejection", forgiveStopped);
         try {
             await this.#dispatcher.run();
         }
         finally {
+            process.off("unhandledRejection", forgiveStopped);
             stopListening();
             this.#dispatcher = undefined;
         }
     }
     /** Claims no more, and lets the running tasks finish. A second call stops their handlers. */
     stop() {
-        this.#dispatcher?.post({ type: "stop" });
+        this.#dispatcher?.stop();
     }
+}
+/** A stop rejects promises that a handler may not be awaiting just then, and that must not end the other tasks. */
+function forgiveStopped(reason) {
+    const others = process.listeners("unhandledRejection").filter((listener) => listener !== forgiveStopped);
+    if (!(reason instanceof Stopped) && !others.length)
+        throw reason;
 }
 function checked(concurrency) {
     if (Number.isInteger(concurrency) && concurrency >= 1)

@@ -62,7 +62,7 @@ export class Batcher {
     } catch (error) {
       for (const item of items) {
         // A proxy that refuses a request for one item's sake must not fail the others.
-        if (items.length > 1 && isRefusal(error)) await this.#sendBatch([item]);
+        if (items.length > 1 && isRefusal(error) && error.code === "unexpected_reply") await this.#sendBatch([item]);
         else item.reject(error);
       }
     }

@@ -17,6 +17,7 @@ export class Dispatcher implements Keeper {
   readonly #http: Http;
   readonly #warn: (message: string) => void;
   #error?: Error;
+  #isDraining = false;
 
   constructor(
     private readonly handlers: Map<string, Handler>,
@@ -49,6 +50,11 @@ export class Dispatcher implements Keeper {
     if (this.#error) throw this.#error;
   }
 
+  stop(): void {
+    this.#isDraining = true;
+    this.post({ type: "stop" });
+  }
+
   post(message: ToKeeper): void {
     this.#channel.port1.postMessage(message);
   }
@@ -63,11 +69,14 @@ export class Dispatcher implements Keeper {
         const attempt = new LeasedAttempt(message.lease, this.#http, this);
         this.#attempts.set(message.lease.attempt.id, attempt);
         // This message may have been read in the middle of another handler.
-        setImmediate(() => void this.#work(attempt));
+        setImmediate(() => void this.#work(attempt, message.isChild));
         return;
       }
       case "stop":
         this.#attempts.get(message.attempt)?.stop(new Stopped(message.reason, message.detail));
+        return;
+      case "child_ended":
+        this.#attempts.get(message.attempt)?.childEnded.ring();
         return;
       case "warning":
         this.#warn(message.text);
@@ -77,11 +86,13 @@ export class Dispatcher implements Keeper {
     }
   }
 
-  async #work(attempt: LeasedAttempt): Promise<void> {
+  async #work(attempt: LeasedAttempt, isChild: boolean): Promise<void> {
     const { id, agent } = attempt.lease.attempt;
     const handler = this.handlers.get(agent);
     this.catchUp();
-    const outcome = handler && !attempt.signal.aborted ? await run(handler, attempt) : undefined;
+    // While a handler blocked, the keeper could not know of a signal, and may have claimed more.
+    const isWanted = !attempt.signal.aborted && (isChild || !this.#isDraining);
+    const outcome = handler && isWanted ? await run(handler, attempt) : undefined;
     this.#attempts.delete(id);
     attempt.report({ type: "ended", outcome, wasTold: attempt.isWatched && attempt.signal.aborted });
   }

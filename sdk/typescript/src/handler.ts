@@ -69,13 +69,16 @@ function describe({ path = [], message }: Issue): string {
 }
 
 /** An error's other properties are left out, since those of an HTTP client's error hold its credentials. */
-function traceOf(error: unknown, depth = 0): string {
+function traceOf(error: unknown, seen = new Set<unknown>()): string {
   if (!(error instanceof Error)) {
     const message = (error as { message?: unknown } | null | undefined)?.message;
-    return typeof message === "string" ? message : format("%s", error);
+    if (typeof message === "string") return message;
+    if (typeof error !== "object" || error === null) return format("%s", error);
+    return `an object with the keys ${Object.keys(error).join(", ")}`;
   }
-  const own = error.stack?.includes(error.message) ? error.stack : `${String(error)}\n${error.stack ?? ""}`;
-  return error.cause === undefined || depth === MOST_CAUSES
-    ? own
-    : `${own}\nCaused by: ${traceOf(error.cause, depth + 1)}`;
+  const stack = typeof error.stack === "string" ? error.stack : "";
+  const own = stack.includes(error.message) && stack ? stack : `${String(error)}\n${stack}`;
+  const inner: unknown[] = error instanceof AggregateError ? error.errors : [];
+  const causes = [error.cause, ...inner].filter((cause) => cause !== undefined && !seen.has(cause));
+  return [own, ...causes.slice(0, MOST_CAUSES).map((cause) => traceOf(cause, seen.add(error)))].join("\nCaused by: ");
 }

@@ -197,8 +197,10 @@ export class Http {
         error.idempotencyKey = idempotencyKey;
         if (!error.transient) throw error;
         // The start and the end of an outage are logged, and not each failed try.
-        if (!this.#isOutOfReach) this.#warn(error.message);
-        this.#isOutOfReach = true;
+        if (!this.#isOutOfReach && !(error instanceof ApiError && error.status === 429)) {
+          this.#warn(error.message);
+          this.#isOutOfReach = true;
+        }
         const pause = retryPause(error);
         if (now() + Math.max(pause, error.retryAfterSeconds) > until) throw error;
         await sleep(pause, signal);

@@ -33,6 +33,10 @@ export function stringify(value: unknown): string {
     const original = this[key];
     if (typeof original === "bigint") return `${MARK}${verbatim.push(original.toString()) - 1}`;
     if (original instanceof Encoded) return `${MARK}${verbatim.push(original.text) - 1}`;
+    // With all its digits written out, a rounded number would come back as a `bigint`.
+    if (typeof converted === "number" && Number.isInteger(converted) && !Number.isSafeInteger(converted)) {
+      return `${MARK}${verbatim.push(converted.toExponential()) - 1}`;
+    }
     const lost = whatWouldBeLost(converted);
     if (lost) throw new TypeError(`it holds ${lost}`);
     return converted;

@@ -6,7 +6,7 @@ import type { Encoded } from "./json.js";
 import * as limits from "./limits.js";
 import type { Report, ToKeeper } from "./messages.js";
 import type { Schema } from "./types.js";
-import { now, sleep } from "./waiting.js";
+import { Bell, now, sleep } from "./waiting.js";
 
 export interface Keeper {
   post(message: ToKeeper): void;
@@ -17,7 +17,7 @@ export class LeasedAttempt extends Attempt {
   readonly #path = `/attempts/${this.lease.attempt.id}`;
   /** A handler's call outlasts an outage, but not the lease. */
   readonly #patiently: SendOptions = { retrySeconds: Infinity, signal: this.signal };
-  #waitsForChildren = 0;
+  readonly childEnded = new Bell();
 
   constructor(
     lease: Schema["Lease"],
@@ -47,13 +47,17 @@ export class LeasedAttempt extends Attempt {
     this.report({ type: "log", kind, text, json: data?.text });
   }
 
-  async lendingTheSlot<T>(wait: () => Promise<T>): Promise<T> {
-    if (++this.#waitsForChildren === 1) this.report({ type: "lending", isLent: true });
-    try {
-      return await wait();
-    } finally {
-      if (--this.#waitsForChildren === 0) this.report({ type: "lending", isLent: false });
-    }
+  override stop(stopped: Stopped): void {
+    super.stop(stopped);
+    this.childEnded.ring();
+  }
+
+  async workOn(childId: string): Promise<void> {
+    this.throwIfStopped();
+    this.childEnded.reset();
+    this.keeper.post({ type: "child", attempt: this.lease.attempt.id, childId });
+    await this.childEnded.wait();
+    this.throwIfStopped();
   }
 
   async upload(name: string, content: Uint8Array): Promise<Schema["Artifact"]> {

@@ -10,7 +10,7 @@ export const LOG_ENTRY_OVERHEAD_BYTES = 128;
 export const ARTIFACT_BYTES = 64 * MIB;
 export const REASON_CHARS = 4_000;
 export const USAGE = 10 ** 12;
-export const PRIORITY = 2 ** 31 - 1;
+
 export const BATCH_ITEMS = 1_000;
 export const PAGE_ITEMS = 200;
 export const SLOWEST_BYTES_PER_SECOND = 16 * KIB;

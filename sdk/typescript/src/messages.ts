@@ -19,14 +19,16 @@ export type Report =
   | { type: "progress"; json: string }
   | { type: "usage"; totals: Schema["Usage"] }
   | { type: "log"; kind: LogKind; text: string; json?: string }
-  | { type: "lending"; isLent: boolean }
+
   /** There is no outcome if the handler never began. */
   | { type: "ended"; outcome?: Outcome; wasTold: boolean };
 
-export type ToKeeper = { type: "stop" } | (Report & { attempt: string });
+export type ToKeeper =
+  { type: "stop" } | { type: "child"; attempt: string; childId: string } | (Report & { attempt: string });
 
 export type FromKeeper =
-  | { type: "start"; lease: Schema["Lease"] }
+  | { type: "start"; lease: Schema["Lease"]; isChild: boolean }
   | { type: "stop"; attempt: string; reason: string; detail: string }
+  | { type: "child_ended"; attempt: string }
   | { type: "warning"; text: string }
   | { type: "exit"; problem?: Problem };

@@ -6,7 +6,7 @@ import { Children } from "./children.js";
 import { PermanentError, Rejected } from "./errors.js";
 import { checkSize, encode, parse, stringify } from "./json.js";
 import * as limits from "./limits.js";
-import type { Schema, Untyped } from "./types.js";
+import type { AsJson, Schema, Untyped } from "./types.js";
 
 const USAGE_FIELDS = ["input_tokens", "output_tokens", "cost_micros"] as const;
 const LOG_KINDS = Object.keys({
@@ -21,7 +21,10 @@ const LOG_KINDS = Object.keys({
   note: true,
 } satisfies Record<LogKind, true>);
 
-/** Once the task is no longer this worker's, its `signal` aborts and every method throws `Stopped`. */
+/**
+ * Once the task is no longer this worker's, its `signal` aborts and its promises reject with `Stopped`. `progress`, `log`
+ * and `addUsage` do not throw then, since in a callback that would end the process.
+ */
 export class Task<Input = Untyped> {
   /** All that the server sent, such as the `approvals`, or the task's `source` and `workspace`. */
   readonly lease: Schema["Lease"];
@@ -79,13 +82,11 @@ export class Task<Input = Untyped> {
 
   /** Replaces the attempt's progress. */
   progress(value: unknown): void {
-    this.throwIfStopped();
     this.#attempt.setProgress(encode(value, "the progress", limits.REPORT_BYTES));
   }
 
   /** Adds an entry to the attempt's log. */
   log(text: unknown, { data, kind = "note" }: { data?: unknown; kind?: LogKind } = {}): void {
-    this.throwIfStopped();
     if (!LOG_KINDS.includes(kind)) throw new TypeError(`the kind of a log entry is one of ${LOG_KINDS.join(", ")}`);
     const encoded = data === undefined ? undefined : encode(data, "the log entry's data", limits.REPORT_BYTES);
     this.#attempt.log(kind, format(text), encoded);
@@ -109,7 +110,6 @@ export class Task<Input = Untyped> {
     // What was spent counts even if the task has just been cancelled.
     this.#usage = totals;
     this.#attempt.setUsage(totals);
-    this.throwIfStopped();
   }
 
   /** Stores a file as an artifact of this attempt. */
@@ -145,7 +145,7 @@ export class Task<Input = Untyped> {
   }
 
   /** Runs `step` and saves its value, unless an earlier attempt did. Either way it gives the value as JSON. */
-  async checkpoint<T>(name: string, step: () => T | Promise<T>): Promise<T> {
+  async checkpoint<T>(name: string, step: () => T | Promise<T>): Promise<AsJson<T>> {
     // In a loop, every later turn would silently get the first turn's value.
     if (this.#steps.has(name)) {
       throw new PermanentError(`the checkpoint '${name}' is used twice: give each step a name of its own`);
@@ -157,7 +157,7 @@ export class Task<Input = Untyped> {
       this.#steps.delete(name);
       throw error;
     }
-    return (await this.loadCheckpoint(name)) as T;
+    return (await this.loadCheckpoint(name)) as AsJson<T>;
   }
 
   /** Asks a person, and gives the answer, or else their note, or else "approved". It may throw `Rejected`. */

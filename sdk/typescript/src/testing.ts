@@ -117,8 +117,8 @@ class ScriptedAttempt extends Attempt {
     this.catchUp();
   }
 
-  lendingTheSlot<T>(wait: () => Promise<T>): Promise<T> {
-    return wait();
+  workOn(childId: string): Promise<void> {
+    return Promise.reject(new Error(`${childId} is not among the script's children`));
   }
 
   upload(name: string, content: Uint8Array): Promise<Schema["Artifact"]> {

@@ -1,5 +1,6 @@
 // A worker: handlers, by the names of their agents.
 import { Dispatcher } from "./dispatcher.js";
+import { Stopped } from "./errors.js";
 import type { AgentOptions, Handler, HandlerFunction } from "./handler.js";
 import type { Connection } from "./http.js";
 import type { Untyped } from "./types.js";
@@ -59,9 +60,11 @@ export class Worker {
       if (++received === 2) stopListening();
     };
     if (this.#options.handleSignals ?? true) SIGNALS.forEach((signal) => process.on(signal, onSignal));
+    process.on("unhandledRejection", forgiveStopped);
     try {
       await this.#dispatcher.run();
     } finally {
+      process.off("unhandledRejection", forgiveStopped);
       stopListening();
       this.#dispatcher = undefined;
     }
@@ -69,8 +72,14 @@ export class Worker {
 
   /** Claims no more, and lets the running tasks finish. A second call stops their handlers. */
   stop(): void {
-    this.#dispatcher?.post({ type: "stop" });
+    this.#dispatcher?.stop();
   }
+}
+
+/** A stop rejects promises that a handler may not be awaiting just then, and that must not end the other tasks. */
+function forgiveStopped(reason: unknown): void {
+  const others = process.listeners("unhandledRejection").filter((listener) => listener !== forgiveStopped);
+  if (!(reason instanceof Stopped) && !others.length) throw reason;
 }
 
 function checked(concurrency: number): number {

@@ -14,7 +14,7 @@ function randomValue(depth) {
     () => Number.MAX_SAFE_INTEGER - below(3),
     () => (below(1_000) + 0.123456789012345) * 10 ** -below(30),
     () => some(() => PIECES[below(PIECES.length)]).join(""),
-    () => [null, true, 1e21][below(3)],
+    () => [null, true, 1e21, 1.7e18, -(2 ** 53)][below(5)],
     () => some(() => randomValue(depth - 1)),
     () => Object.fromEntries(some(() => [PIECES[below(PIECES.length)], randomValue(depth - 1)])),
   ][below(depth ? 7 : 5)]();

@@ -66,9 +66,16 @@ test("a trace has its causes and no other properties, and a long one goes whole 
   assert.ok(report.logs[0].includes(cause.message) && !report.logs[0].includes("PRIVATE"));
 });
 
+test("a trace has the errors inside an AggregateError, and ends even if they lead back to it", async () => {
+  const inner = new Error("The real cause");
+  inner.cause = new AggregateError([inner], "All failed");
+  assert.match((await reportOf(() => Promise.reject(inner.cause))).reason, /All failed.*The real cause/s);
+});
+
 for (const [handler, cause] of [
+  [() => Promise.reject(Object.assign(new Error("odd"), { stack: 5 })), "Error: odd"],
   [() => Promise.reject("only text"), "only text"],
-  [() => Promise.reject(Object.create(null)), "null prototype"],
+  [() => Promise.reject({ status: 401, token: "PRIVATE" }), "an object with the keys status, token"],
   [(task) => task.progress("x".repeat(40_000)), "the progress has 40,002 bytes"],
   [(task) => task.addUsage({ input_tokens: -1 }), "input_tokens is -1"],
   [(task) => task.addUsage({ inputTokens: 1 }), "usage has no `inputTokens`"],

@@ -14,17 +14,8 @@ fn short_lease() -> Value {
 async fn the_lease_holds_while_the_handler_blocks() {
     let app = App::start().await;
     let scenes = Scene::of_each(&app, &ALL, json!({"lease_seconds": 2})).await;
-    // Starting the programs takes both cores, so the short leases wait for that.
     let _workers = in_each(&scenes, async |scene| {
-        let worker = scene.worker_with(&[("CONCURRENCY", "2")]);
-        scene
-            .result(
-                &scene
-                    .create(json!({"agent": "typed", "input": {"count": 1}}))
-                    .await,
-            )
-            .await;
-        worker
+        scene.ready_worker(&[("CONCURRENCY", "2")]).await
     })
     .await;
     in_each(&scenes, async |scene| {
@@ -178,13 +169,28 @@ async fn a_result_that_cannot_be_sent_fails_its_task_alone_with_the_cause() {
         }
         scene.result(&largest).await;
 
-        proxy.with(|habits| habits.max_body_bytes = Some(10_000));
+        // While the completions find no route, they come to share a request.
+        proxy.with(|habits| {
+            habits.max_body_bytes = Some(10_000);
+            habits.has_no_route_to = Some("/completions");
+            habits.seen.clear();
+        });
         let mut tasks = Vec::new();
         for length in [6_000, 20_000, 6_000, 6_000] {
             tasks.push(scene.give(json!([scene.gate(), ["text", length]])).await);
         }
         scene.until_state(&tasks[3], "active").await;
         scene.open_gate();
+        let is_shared = |body: &Value| body["items"].get(1).is_some();
+        eventually("two share a request", async || {
+            proxy
+                .bodies("/completions")
+                .iter()
+                .any(is_shared)
+                .then_some(())
+        })
+        .await;
+        proxy.with(|habits| habits.has_no_route_to = None);
         scene
             .fails_at_once(&tasks.remove(1), &["the result cannot be sent", "413"])
             .await;
@@ -199,10 +205,10 @@ async fn a_result_that_cannot_be_sent_fails_its_task_alone_with_the_cause() {
 async fn a_completion_and_its_log_outlast_a_restart_that_is_longer_than_the_lease() {
     let mut app = App::start().await;
     let mut scenes = Scene::of_each(&app, &ALL, json!({"lease_seconds": 4})).await;
-    let started = in_each(&scenes, async |scene| {
-        let mut worker = scene.worker();
+    let mut workers = in_each(&scenes, async |scene| scene.ready_worker(&[]).await).await;
+    let tasks = in_each(&scenes, async |scene| {
         let log = json!(["log", {"times": 1, "text": "late"}]);
-        let task = scene
+        scene
             .give(json!([
                 ["say", "begun"],
                 scene.gate(),
@@ -210,13 +216,13 @@ async fn a_completion_and_its_log_outlast_a_restart_that_is_longer_than_the_leas
                 ["echo", 1],
                 ["say", "done"]
             ]))
-            .await;
-        worker.until_printed("begun").await;
-        (worker, task)
+            .await
     })
     .await;
+    for worker in &mut workers {
+        worker.until_printed("begun").await;
+    }
     app.server.process.stop(Signal::SIGKILL).await;
-    let (mut workers, tasks): (Vec<_>, Vec<_>) = started.into_iter().unzip();
     for scene in &scenes {
         scene.relay.cut();
         scene.open_gate();
@@ -224,7 +230,7 @@ async fn a_completion_and_its_log_outlast_a_restart_that_is_longer_than_the_leas
     for worker in &mut workers {
         worker.until_printed("done").await;
     }
-    let live = "fencepost.attempts where lease_expires_at > now()";
+    let live = "fencepost.attempts where leased and lease_expires_at > now()";
     eventually("the leases are past", async || {
         (app.database.count(live).await == 0).then_some(())
     })
@@ -322,6 +328,29 @@ async fn sigterm_finishes_what_is_running_and_takes_no_more() {
             states == json!([]) || states == json!(["released"]),
             "{states}"
         );
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn a_parent_that_waits_keeps_its_slot_and_a_drain_still_runs_its_child() {
+    for_each_sdk(json!({}), async |_, scene| {
+        let steps = json!([["delegate", [{"title": "Child", "requires_approval": true}]]]);
+        let parent = scene.give(steps.clone()).await;
+        let next = scene.give(steps).await;
+        let mut worker = scene.worker();
+        let approval = scene.pending().await;
+        worker.signal(Signal::SIGTERM);
+        worker.until_logged("stopping").await;
+        scene
+            .approver
+            .decide(&approval, json!({}))
+            .await
+            .expect(200);
+
+        worker.finish().await.ok();
+        assert_eq!(scene.result(&parent).await, json!([[[]]]));
+        assert_eq!(scene.attempts(&next).await, json!([]));
     })
     .await;
 }

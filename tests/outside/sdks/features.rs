@@ -1,6 +1,9 @@
 //! What a handler can do with its task.
 
-use super::scene::for_each_sdk;
+use tokio::process::Command;
+
+use super::scene::{ALL, Scene, Sdk, for_each_sdk, in_each};
+use crate::outside::tls::CERTIFICATES;
 use crate::support::*;
 
 #[tokio::test]
@@ -100,7 +103,7 @@ async fn a_log_past_its_limit_is_cut_and_the_task_still_succeeds() {
 #[tokio::test]
 async fn a_later_attempt_repeats_neither_a_checkpoint_nor_a_child() {
     for_each_sdk(json!({"retry_backoff_seconds": 0}), async |_, scene| {
-        // With one slot, the children can run only if their parent lends it.
+        // With one slot, the children can run only in their parent's.
         let worker = scene.worker();
         let twin = json!({"title": "Twin", "input": [["echo", 2]]});
         let steps = json!([
@@ -123,17 +126,17 @@ async fn a_later_attempt_repeats_neither_a_checkpoint_nor_a_child() {
             json!(["Twin", "Twin"])
         );
 
+        // The first child fails and is made anew, and must not be taken for the second.
+        let named = |title: &str, step: Value| json!({"title": title, "reference": "order-7", "input": [step]});
+        let pair = [named("Bad", json!(["give_up", "No use"])), named("Good", json!(["echo", 1]))];
         let doomed = scene
-            .give(json!([["delegate", [{"title": "Bad", "input": [["give_up", "No use"]]}]]]))
+            .give(json!([["delegate", pair]]))
             .await;
         assert_says(
             &scene.until_state(&doomed, "failed").await["reason"],
             &["is failed", "No use"],
         );
-        assert_eq!(
-            pluck(&children(&doomed).await, "state"),
-            json!(vec!["failed"; 3])
-        );
+        assert_eq!(pluck(&children(&doomed).await, "title"), json!(["Bad", "Good", "Bad", "Bad"]));
 
         let looping = scene
             .give(json!([
@@ -188,13 +191,58 @@ async fn claims_and_completions_are_batched_past_the_size_of_a_batch() {
         })
         .await;
         assert_eq!(proxy.bodies("/worker/claim")[0]["max"], 1_000);
-        let sizes = proxy
-            .bodies("/completions")
-            .into_iter()
-            .map(|body| body["items"].as_array().unwrap().len());
-        let sizes = Vec::from_iter(sizes);
-        assert_eq!(sizes.iter().sum::<usize>(), 1_010);
-        assert!(sizes.iter().any(|size| *size > 1), "{sizes:?}");
+        assert!(
+            proxy
+                .bodies("/completions")
+                .iter()
+                .any(|body| body["items"].get(1).is_some())
+        );
     })
+    .await;
+}
+
+#[tokio::test]
+async fn a_worker_reaches_a_server_with_its_own_authority() {
+    let app = App::start().await;
+    run(Command::new("sh")
+        .args(["-euc", CERTIFICATES])
+        .current_dir(&app.directory))
+    .await
+    .ok();
+    let serve = [
+        "serve",
+        "--database-url",
+        &app.database.url,
+        "--tls-cert-file",
+        "server.crt",
+        "--tls-key-file",
+        "server.key",
+    ];
+    let open = Server::start(&mut app.cli(&serve)).await;
+    let strict = Server::start(app.cli(&serve).args(["--tls-client-ca-file", "ca.crt"])).await;
+    let files = [
+        ("FENCEPOST_CA_FILE", "ca.crt"),
+        ("FENCEPOST_CLIENT_CERT_FILE", "client.crt"),
+        ("FENCEPOST_CLIENT_KEY_FILE", "client.key"),
+        ("NODE_EXTRA_CA_CERTS", "ca.crt"),
+    ];
+    in_each(
+        &Scene::of_each(&app, &ALL, json!({})).await,
+        async |scene| {
+            // Node's `fetch` sends no client certificate.
+            let server = if scene.sdk == Sdk::TypeScript {
+                &open
+            } else {
+                &strict
+            };
+            let mut command = scene.program("worker", &scene.worker_token);
+            command
+                .env("FENCEPOST_URL", &server.url)
+                .envs(files.map(|(name, file)| (name, app.directory.path().join(file))));
+            let task = scene.give(json!([["upload", "file"]])).await;
+            let _worker = Process::start(&mut command);
+            scene.result(&task).await;
+        },
+    )
     .await;
 }

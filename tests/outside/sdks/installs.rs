@@ -39,7 +39,7 @@ async fn each_install_runs_the_example(file: &str, program: &str, installs: [&st
         .unwrap()
         .0;
     std::fs::write(folder.path().join(file), example).unwrap();
-    let checkout = r#"git -C "$ROOT" ls-files -z --cached --others --exclude-standard sdk | tar -c -C "$ROOT" --null -T - | tar -x"#;
+    let checkout = r#"git -C "$ROOT" ls-files -z --cached --others --exclude-standard sdk | tar -c --ignore-failed-read -C "$ROOT" --null -T - | tar -x"#;
     shell(folder.path(), checkout).await;
     for install in installs {
         shell(folder.path(), install).await;

@@ -4,6 +4,7 @@ mod clients;
 mod faults;
 mod features;
 mod installs;
+mod languages;
 mod proxy;
 mod rust_worker;
 mod scene;

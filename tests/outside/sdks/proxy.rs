@@ -80,14 +80,13 @@ async fn forward(State(proxy): State<Proxy>, request: Request) -> Response {
             path.into(),
             serde_json::from_slice(&body).unwrap_or_default(),
         ));
-        if habits
-            .has_no_route_to
-            .is_some_and(|part| path.contains(part))
-        {
-            return Some((StatusCode::NOT_FOUND, "404 page not found"));
+        if habits.max_body_bytes.is_some_and(|most| body.len() > most) {
+            return Some((StatusCode::PAYLOAD_TOO_LARGE, "<h1>Too large</h1>"));
         }
-        let is_too_large = habits.max_body_bytes.is_some_and(|most| body.len() > most);
-        is_too_large.then_some((StatusCode::PAYLOAD_TOO_LARGE, "<h1>Too large</h1>"))
+        let has_no_route = habits
+            .has_no_route_to
+            .is_some_and(|part| path.contains(part));
+        has_no_route.then_some((StatusCode::NOT_FOUND, "404 page not found"))
     });
     if let Some(refusal) = refusal {
         return refusal.into_response();

@@ -140,6 +140,18 @@ impl Scene {
         )
     }
 
+    /// Starting the programs takes both cores, so a case with a short lease waits for that.
+    pub async fn ready_worker(&self, variables: &[(&str, &str)]) -> Process {
+        let worker = self.worker_with(variables);
+        self.result(
+            &self
+                .create(json!({"agent": "typed", "input": {"count": 1}}))
+                .await,
+        )
+        .await;
+        worker
+    }
+
     pub async fn behind_proxy(&self) -> Proxy {
         let proxy = Proxy::to(&self.admin.url).await;
         self.relay.lead_to(&proxy.url);

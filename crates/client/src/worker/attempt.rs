@@ -7,9 +7,10 @@ use fencepost_wire::{
 };
 use tokio::sync::Notify;
 use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
 
 use super::batches::Batcher;
-use super::claims::Slots;
+
 use super::errors::{Failure, StopReason, TaskError};
 use super::handler::Handler;
 use super::log::Log;
@@ -23,6 +24,8 @@ pub(super) struct Server {
     pub carry_on: bool,
     /// It is cancelled when a drain waits no longer.
     pub halt: CancellationToken,
+    /// Tracks the attempts that run in their parents' slots.
+    pub children: TaskTracker,
 }
 
 #[derive(Default)]
@@ -39,7 +42,7 @@ pub(super) struct State {
 pub(super) struct Attempt {
     pub lease: Lease,
     pub server: Arc<Server>,
-    pub slots: Slots,
+    pub handler: Handler,
     pub log: Log,
     /// Brings the next heartbeat forward.
     pub news: Notify,
@@ -54,11 +57,11 @@ pub(super) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 }
 
 impl Attempt {
-    pub fn new(lease: Lease, server: &Arc<Server>, slots: &Slots) -> Arc<Self> {
+    pub fn new(lease: Lease, server: &Arc<Server>, handler: &Handler) -> Arc<Self> {
         Arc::new(Self {
             lease,
             server: server.clone(),
-            slots: slots.clone(),
+            handler: handler.clone(),
             log: Log::default(),
             news: Notify::new(),
             stopped: server.halt.child_token(),
@@ -126,17 +129,17 @@ impl Attempt {
         self.give_back("release").await;
     }
 
-    pub async fn work(self: Arc<Self>, handler: Handler, is_replay: bool) {
+    pub async fn work(self: Arc<Self>, may_be_replay: bool) {
         let handle_and_deliver = async {
             // A lease that a repeated claim gives again may have run out since.
-            if is_replay {
+            if may_be_replay {
                 self.confirm().await;
             }
             if self.stopped.is_cancelled() {
                 return self.give_back("release").await;
             }
             let handle = async {
-                let outcome = handler.run(self.clone()).await;
+                let outcome = self.handler.clone().run(self.clone()).await;
                 self.state().has_ended = true;
                 self.log.close();
                 outcome
@@ -148,7 +151,6 @@ impl Attempt {
             () = handle_and_deliver => {}
             never = self.keep() => match never {},
         }
-        self.slots.add(1);
     }
 
     async fn deliver(&self, outcome: std::result::Result<Json, Failure>) {

@@ -89,7 +89,7 @@ async fn send_batch(client: &Client, path: &str, batch: Vec<Waiting>) {
             }
         }
         // A proxy that refuses a request for one item's sake must not fail the others.
-        Err(error) if batch.len() > 1 && !error.is_transient() => {
+        Err(Error::Settings(_)) if batch.len() > 1 => {
             for one in batch {
                 Box::pin(send_batch(client, path, vec![one])).await;
             }

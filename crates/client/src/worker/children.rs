@@ -1,27 +1,31 @@
 //! Delegates tasks once across attempts, and waits for them.
 
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use aws_lc_rs::digest::{SHA256, digest};
 use fencepost_wire::{
-    CreateTask, Delegate, Digest, Json, Page, PageQuery, Task, TaskState, limits,
+    BlockKind, CreateTask, Delegate, Digest, Json, Lease, NoFields, Page, PageQuery, Task, TaskId,
+    TaskState, limits,
 };
 use tokio::sync::Mutex;
 use tokio::time::{Instant, sleep};
+use uuid::Uuid;
 
 use super::attempt::Attempt;
 use super::errors::TaskError;
+use crate::retry_transient;
 
 const FIRST_PAUSE: Duration = Duration::from_millis(50);
 const LONGEST_PAUSE: Duration = Duration::from_secs(2);
+const LABEL: &str = "delegation";
 
 #[derive(Default)]
 pub(super) struct Children {
     left_by_earlier_attempts: Mutex<Option<Vec<Task>>>,
     /// One listing serves all who wait.
     latest: Mutex<Option<(Instant, Vec<Task>)>>,
-    waits_on_own_agent: AtomicUsize,
+    parents_slot: Mutex<()>,
 }
 
 impl Children {
@@ -31,24 +35,25 @@ impl Children {
         mut task: CreateTask,
         detached: bool,
     ) -> Result<Task, TaskError> {
-        let own = &attempt.lease;
-        let content = digest(&SHA256, Json::of(&(&task, detached)).as_str().as_bytes());
-        task.reference
-            .get_or_insert(format!("delegated:{}", Digest::from_hash(content).hex()));
-        if *task.agent.get_or_insert(own.attempt.agent.clone()) == own.attempt.agent {
-            // Otherwise a slot that a waiting parent lends would go to the next parent in the queue.
-            task.priority
-                .get_or_insert(own.task.priority.saturating_add(1));
+        let content = with_sorted_keys(Json::of(&(&task, detached)), limits::JSON_DEPTH);
+        let digest = Digest::from_hash(digest(&SHA256, content.as_str().as_bytes())).hex();
+        // Usage is summed for each value of a label, so a label is only the second choice.
+        match task.reference {
+            None => task.reference = Some(digest.clone()),
+            Some(_) => drop(
+                task.labels
+                    .get_or_insert_default()
+                    .insert(LABEL.into(), digest.clone()),
+            ),
         }
-        if own.attempt.number > 1 {
+        if attempt.lease.attempt.number > 1 {
             let mut earlier = self.left_by_earlier_attempts.lock().await;
             let earlier = match &mut *earlier {
                 Some(earlier) => earlier,
                 None => earlier.insert(list(attempt).await?),
             };
             let is_same = |child: &Task| {
-                child.reference == task.reference
-                    && child.agent == task.agent
+                [child.reference.as_ref(), child.labels.get(LABEL)].contains(&Some(&digest))
                     && !matches!(child.state, TaskState::Failed | TaskState::Cancelled)
             };
             if let Some(place) = earlier.iter().position(is_same) {
@@ -56,7 +61,7 @@ impl Children {
             }
         }
         let request = Delegate {
-            fence: own.fence.clone(),
+            fence: attempt.lease.fence.clone(),
             task,
             detached,
         };
@@ -64,30 +69,52 @@ impl Children {
     }
 
     pub async fn wait_for(&self, attempt: &Attempt, child: &Task) -> Result<Task, TaskError> {
-        // The child may need the very slot that its parent has.
         let is_own = child.agent.as_ref() == Some(&attempt.lease.attempt.agent);
-        let _lent = is_own.then(|| LentSlot::new(self, attempt));
         let mut pause = FIRST_PAUSE;
         let mut child = child.clone();
         while child.finished_at.is_none() {
             sleep(pause).await;
-            let mut latest = self.latest.lock().await;
-            let (_, children) = match &mut *latest {
-                Some(listing) if listing.0.elapsed() < pause => listing,
-                _ => {
-                    let children = list(attempt).await?;
-                    latest.insert((Instant::now(), children))
-                }
+            let _slot = match is_own {
+                true => Some(self.parents_slot.lock().await),
+                false => None,
             };
-            if let Some(listed) = children.iter().find(|listed| listed.id == child.id) {
-                child = listed.clone();
+            let listed = self.find(attempt, child.id, pause).await?;
+            if listed.is_none() && pause == LONGEST_PAUSE {
+                return Err(TaskError::Invalid(format!(
+                    "{} is not among this task's children",
+                    child.id
+                )));
             }
             pause = (pause * 3 / 2).min(LONGEST_PAUSE);
+            // Every slot may be held by a parent that waits, so a child that nobody has claimed runs
+            // in this one.
+            if is_own && listed.as_ref().is_some_and(lacks_only_a_worker) {
+                work_on(attempt, child.id).await;
+                pause = FIRST_PAUSE;
+            }
+            child = listed.unwrap_or(child);
         }
         match child.state {
             TaskState::Succeeded => Ok(child),
             _ => Err(TaskError::ChildFailed(child.into())),
         }
+    }
+
+    async fn find(
+        &self,
+        attempt: &Attempt,
+        id: TaskId,
+        max_age: Duration,
+    ) -> Result<Option<Task>, TaskError> {
+        let mut latest = self.latest.lock().await;
+        let (_, children) = match &mut *latest {
+            Some(listing) if listing.0.elapsed() < max_age => listing,
+            _ => {
+                let children = list(attempt).await?;
+                latest.insert((Instant::now(), children))
+            }
+        };
+        Ok(children.iter().find(|child| child.id == id).cloned())
     }
 }
 
@@ -110,22 +137,63 @@ async fn list(attempt: &Attempt) -> Result<Vec<Task>, TaskError> {
     }
 }
 
-/// Lets the worker take another task, for as long as any of these exists for the attempt.
-struct LentSlot<'a>(&'a Children, &'a Attempt);
+fn lacks_only_a_worker(child: &Task) -> bool {
+    let blocked_by = child.blocked_by.as_ref();
+    child.state == TaskState::Ready
+        && blocked_by.is_none_or(|blocked_by| blocked_by.kind == BlockKind::NoRunner)
+}
 
-impl<'a> LentSlot<'a> {
-    fn new(children: &'a Children, attempt: &'a Attempt) -> Self {
-        if children.waits_on_own_agent.fetch_add(1, Ordering::Relaxed) == 0 {
-            attempt.slots.add(1);
+/// Runs one attempt of a child, which has a lease of its own and does not end with its parent's wait.
+async fn work_on(parent: &Attempt, child: TaskId) {
+    let server = parent.server.clone();
+    let handler = parent.handler.clone();
+    let agent = parent.lease.attempt.agent.clone();
+    let working = parent.server.children.spawn(async move {
+        let client = &server.client;
+        let path = format!("/tasks/{child}/attempts");
+        let key = Uuid::new_v4().to_string();
+        let start = || client.fetch::<Lease>(client.post(&path, &NoFields {}, Some(&key)));
+        // A refusal means that another worker was first. Any other cause shows when the parent looks
+        // again.
+        if let Ok(lease) = retry_transient("start a child", start).await {
+            let attempt = Attempt::new(lease, &server, &handler);
+            if attempt.lease.attempt.agent == agent {
+                attempt.work(true).await;
+            } else {
+                attempt.decline().await;
+            }
         }
-        Self(children, attempt)
+    });
+    let _ = working.await;
+}
+
+/// A `HashMap` gives its keys in another order on each attempt. Numbers keep their text.
+fn with_sorted_keys(json: Json, depth_left: usize) -> Json {
+    let Some(depth_left) = depth_left.checked_sub(1) else {
+        return json;
+    };
+    let sorted = |inner| with_sorted_keys(inner, depth_left);
+    if let Ok(fields) = serde_json::from_str::<BTreeMap<String, Json>>(json.as_str()) {
+        let fields = fields.into_iter().map(|(key, inner)| (key, sorted(inner)));
+        Json::of(&BTreeMap::from_iter(fields))
+    } else if let Ok(items) = serde_json::from_str::<Vec<Json>>(json.as_str()) {
+        Json::of(&Vec::from_iter(items.into_iter().map(sorted)))
+    } else {
+        json
     }
 }
 
-impl Drop for LentSlot<'_> {
-    fn drop(&mut self) {
-        if self.0.waits_on_own_agent.fetch_sub(1, Ordering::Relaxed) == 1 {
-            self.1.slots.add(-1);
-        }
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn keys_are_sorted_at_any_depth_and_numbers_stay_whole() {
+        let json =
+            Json::parse(r#"{"b": [{"d": 18446744073709551617, "c": null}], "a": 1.0}"#.into());
+        assert_eq!(
+            with_sorted_keys(json.unwrap(), 9).as_str(),
+            r#"{"a":1.0,"b":[{"c":null,"d":18446744073709551617}]}"#
+        );
     }
 }

@@ -4,11 +4,12 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use fencepost_wire::{Claim, Claimed, Code, Name, limits};
-use tokio::sync::watch;
+use fencepost_wire::{Claim, Claimed, Name, limits};
+
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
 use uuid::Uuid;
 
 use super::Worker;
@@ -25,26 +26,6 @@ const CLAIM_TIMEOUT: Duration = Duration::from_secs(30);
 /// Handlers that are stopped for a shutdown have this long to end.
 const LAST_WAIT: Duration = Duration::from_secs(5);
 
-/// Counts how many more tasks of one agent may be claimed.
-#[derive(Clone)]
-pub(super) struct Slots(watch::Sender<i64>);
-
-impl Slots {
-    /// The count is below zero for a while if a parent takes back a slot that it lent.
-    pub fn add(&self, count: i64) {
-        self.0.send_modify(|free| *free += count);
-    }
-
-    async fn until_free(&self) -> u32 {
-        let mut free = self.0.subscribe();
-        let count = free
-            .wait_for(|free| *free > 0)
-            .await
-            .map_or(1, |free| *free);
-        count.min(limits::BATCH_ITEMS as i64) as u32
-    }
-}
-
 pub(super) async fn serve(
     worker: Worker,
     drain: &CancellationToken,
@@ -60,12 +41,13 @@ pub(super) async fn serve(
         client: worker.client,
         carry_on: worker.carry_on,
         halt: halt.clone(),
+        children: TaskTracker::new(),
     });
     // If this future is dropped, its handlers must not go on without their leases.
     let _halt_on_drop = halt.clone().drop_guard();
     let mut agents = JoinSet::new();
     for (agent, handler) in handlers {
-        let slots = Slots(watch::Sender::new(worker.concurrency.into()));
+        let slots = worker.concurrency as usize;
         agents.spawn(work_for(
             agent,
             handler,
@@ -83,6 +65,8 @@ pub(super) async fn serve(
                 first_error = Err(error);
             }
         }
+        server.children.close();
+        server.children.wait().await;
     };
     let out_of_time = async {
         drain.cancelled().await;
@@ -118,14 +102,19 @@ fn by_agent(handlers: Vec<(String, Handler)>) -> Result<BTreeMap<Name, Handler>>
 async fn work_for(
     agent: Name,
     handler: Handler,
-    slots: Slots,
+    slots: usize,
     server: Arc<Server>,
     drain: CancellationToken,
 ) -> Result<()> {
     let mut attempts = JoinSet::new();
     let mut refusal = Ok(());
-    while let Some(max) = drain.run_until_cancelled(slots.until_free()).await {
+    while !drain.is_cancelled() {
         while attempts.try_join_next().is_some() {}
+        let max = (slots - attempts.len()).min(limits::BATCH_ITEMS) as u32;
+        if max == 0 {
+            attempts.join_next().await;
+            continue;
+        }
         let asked = Instant::now();
         let (leases, is_replay) = match claim(&server.client, &agent, max, &drain).await {
             Ok((claimed, is_replay)) => (claimed.leases, is_replay),
@@ -142,12 +131,11 @@ async fn work_for(
                 .await;
         }
         for lease in leases {
-            let attempt = Attempt::new(lease, &server, &slots);
+            let attempt = Attempt::new(lease, &server, &handler);
             if drain.is_cancelled() {
                 attempts.spawn(attempt.decline());
             } else {
-                slots.add(-1);
-                attempts.spawn(attempt.work(handler.clone(), is_replay));
+                attempts.spawn(attempt.work(is_replay));
             }
         }
     }
@@ -196,12 +184,11 @@ async fn claim(
 }
 
 fn naming_the_agent(mut error: Error, agent: &Name) -> Error {
-    let hint = if error.is(Code::NotFound) {
-        "; create the agent with `fencepost apply`"
-    } else {
-        ""
-    };
     if let Error::Problem(problem) = &mut error {
+        let hint = match problem.detail.as_str() {
+            "no such agent" => "; create the agent with `fencepost apply`",
+            _ => "",
+        };
         problem.detail = format!(
             "cannot claim for the agent `{agent}`: {}{hint}",
             problem.detail

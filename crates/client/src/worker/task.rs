@@ -186,7 +186,7 @@ impl<Input> Task<Input> {
             .transpose()
     }
 
-    /// Awaits `step` and saves its value, unless an earlier attempt did.
+    /// Awaits `step` and saves its value, unless an earlier attempt did. Either way it returns the value as it was saved.
     pub async fn checkpoint<T: Serialize + DeserializeOwned>(
         &self,
         name: &str,
@@ -201,18 +201,14 @@ impl<Input> Task<Input> {
         if lock(&self.steps).contains(name) {
             return Err(used_twice());
         }
-        let value = match self.load_checkpoint(name).await? {
-            Some(saved) => saved,
-            None => {
-                let value = step.await?;
-                self.save_checkpoint(name, &value).await?;
-                value
-            }
-        };
-        lock(&self.steps)
-            .insert(name.into())
-            .then_some(value)
-            .ok_or_else(used_twice)
+        if self.load_checkpoint::<Json>(name).await?.is_none() {
+            self.save_checkpoint(name, step.await?).await?;
+        }
+        // The value is read back, so that every attempt sees the same.
+        match self.load_checkpoint(name).await? {
+            Some(value) if lock(&self.steps).insert(name.into()) => Ok(value),
+            _ => Err(used_twice()),
+        }
     }
 
     /// Asks a person, and returns the approval, with their `answer` and `note`.

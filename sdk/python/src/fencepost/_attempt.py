@@ -3,7 +3,6 @@
 import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from typing import Any
 
@@ -62,9 +61,9 @@ class Attempt(ABC):
                 totals[name] = totals.get(name, 0) + round(amount)
             self.usage = totals
 
-    def lending_the_slot(self) -> AbstractContextManager[None]:
-        """Lets the worker take another task for a while."""
-        return nullcontext()
+    @abstractmethod
+    async def work_on(self, child_id: str) -> None:
+        """Runs one attempt of a child for the same agent, unless another worker is first."""
 
     @abstractmethod
     def set_progress(self, progress: Encoded) -> None: ...

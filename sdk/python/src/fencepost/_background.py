@@ -42,11 +42,16 @@ def soon(callback: Callable[[], object]) -> None:
     loop().call_soon_threadsafe(callback)
 
 
+def start(work: Coroutine[Any, Any, T]) -> asyncio.Future[T]:
+    """Starts a coroutine on the thread. The future is no task, so an event loop that closes does not cancel it."""
+    return asyncio.wrap_future(asyncio.run_coroutine_threadsafe(work, loop()))
+
+
 async def run(work: Coroutine[Any, Any, T]) -> T:
     """Runs a coroutine on the thread, from any event loop."""
     if asyncio.get_running_loop() is _loop:
         return await work
-    return await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(work, loop()))
+    return await start(work)
 
 
 def wait(work: Coroutine[Any, Any, T]) -> T:

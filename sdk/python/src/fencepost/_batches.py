@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from . import _json, _limits
 from ._http import TIMEOUT_SECONDS, Http, refusal
 from ._json import Encoded
-from .errors import FencepostError
+from .errors import ApiError
 from .schema import BatchOutcomes
 
 
@@ -69,7 +69,12 @@ class Batcher:
                 waiting.settle(refusal(problem) if problem else None)
         except Exception as error:
             # A proxy that refuses a request for one item's sake must not fail the others.
-            alone = len(batch) > 1 and isinstance(error, FencepostError) and not error.transient
+            alone = (
+                len(batch) > 1
+                and isinstance(error, ApiError)
+                and error.code == "unexpected_reply"
+                and not error.transient
+            )
             for waiting in batch:
                 if alone:
                     await self._send_batch([waiting])

@@ -7,7 +7,7 @@ import time
 from contextlib import nullcontext
 from typing import Any
 
-from . import _json, _limits, schema
+from . import _json, schema
 from ._attempt import Attempt
 from .errors import ChildFailed
 
@@ -20,47 +20,57 @@ class Children:
 
     def __init__(self, attempt: Attempt) -> None:
         self._attempt = attempt
-        self._agent = attempt.lease["attempt"]["agent"]
-        self._lock = asyncio.Lock()
+        self._listing = asyncio.Lock()
+        self._parents_slot = asyncio.Lock()
         self._left_by_earlier_attempts: list[schema.Task] | None = None
         self._latest: dict[str, schema.Task] = {}
         self._listed_at = 0.0
 
     async def delegate(self, task: schema.CreateTask, detached: bool) -> schema.Task:
         task = _json.loads(_json.dumps(task))
+        digest = hashlib.sha256(json.dumps([task, detached], sort_keys=True, default=str).encode()).hexdigest()
+        # Usage is summed for each value of a label, so a label is only the second choice.
         if task.get("reference") is None:
-            content = json.dumps([task, detached], sort_keys=True, default=str)
-            task["reference"] = f"delegated:{hashlib.sha256(content.encode()).hexdigest()}"
-        agent = task.get("agent") or self._agent
-        if agent == self._agent and task.get("priority") is None:
-            # Otherwise a slot that a waiting parent lends would go to the next parent in the queue.
-            task["priority"] = min(self._attempt.lease["task"]["priority"] + 1, _limits.PRIORITY)
-        async with self._lock:
+            task["reference"] = digest
+        else:
+            task["labels"] = {**task.get("labels", {}), "delegation": digest}
+        async with self._listing:
             if self._left_by_earlier_attempts is None:
                 is_first = self._attempt.lease["attempt"]["number"] == 1
                 self._left_by_earlier_attempts = [] if is_first else await self._attempt.children()
             for child in self._left_by_earlier_attempts:
-                is_same = (child.get("reference"), child.get("agent")) == (task["reference"], agent)
+                is_same = digest in (child.get("reference"), child["labels"].get("delegation"))
                 if is_same and child["state"] not in ("failed", "cancelled"):
                     self._left_by_earlier_attempts.remove(child)
                     return child
         return await self._attempt.delegate(task, detached)
 
     async def wait_for(self, child: schema.Task) -> Any:
-        # The child may need the very slot that its parent has.
-        with self._attempt.lending_the_slot() if child.get("agent") == self._agent else nullcontext():
-            pause = _FIRST_PAUSE_SECONDS
-            while not (child := self._latest.get(child["id"], child)).get("finished_at"):
-                await asyncio.sleep(pause)
+        is_own = child.get("agent") == self._attempt.lease["attempt"]["agent"]
+        pause = _FIRST_PAUSE_SECONDS
+        while not (child := self._latest.get(child["id"], child)).get("finished_at"):
+            await asyncio.sleep(pause)
+            async with self._parents_slot if is_own else nullcontext():
                 await self._list_unless_newer_than(pause)
+                if child["id"] not in self._latest and pause == _LONGEST_PAUSE_SECONDS:
+                    raise LookupError(f"{child['id']} is not among this task's children")
                 pause = min(pause * 1.5, _LONGEST_PAUSE_SECONDS)
+                # Every slot may be held by a parent that waits, so a child that nobody has claimed runs in this one.
+                if is_own and child["id"] in self._latest and _lacks_only_a_worker(self._latest[child["id"]]):
+                    await self._attempt.work_on(child["id"])
+                    pause = _FIRST_PAUSE_SECONDS
         if child["state"] != "succeeded":
             raise ChildFailed(child)
         return child.get("result")
 
     async def _list_unless_newer_than(self, seconds: float) -> None:
         """One listing serves all who wait."""
-        async with self._lock:
+        async with self._listing:
             if time.monotonic() - self._listed_at >= seconds:
                 self._latest = {child["id"]: child for child in await self._attempt.children()}
                 self._listed_at = time.monotonic()
+
+
+def _lacks_only_a_worker(child: schema.Task) -> bool:
+    blocked_by = child.get("blocked_by")
+    return child["state"] == "ready" and (not blocked_by or blocked_by["kind"] == "no_runner")

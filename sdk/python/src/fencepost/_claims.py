@@ -2,6 +2,7 @@
 
 import asyncio
 import functools
+import math
 import time
 import uuid
 from collections.abc import Coroutine
@@ -13,7 +14,6 @@ from ._handler import Handler
 from ._http import RETRY_PAUSE_SECONDS, log, retry_pause, segment
 from ._json import dumps
 from ._leased import LeasedAttempt, Server
-from ._slots import Slots
 from ._threads import Threads
 from .errors import ApiError, FencepostError, Stopped
 
@@ -36,13 +36,13 @@ class Claims:
         self._error: BaseException | None = None
 
     async def run(self, handlers: dict[str, Handler], drain_seconds: float | None) -> None:
-        slots = {agent: Slots(handler.concurrency) for agent, handler in handlers.items()}
+        slot_freed = {agent: asyncio.Event() for agent in handlers}
         for agent, handler in handlers.items():
-            self._spawn(self._claim_until_stopped(agent, handler, slots[agent]))
+            self._spawn(self._claim_until_stopped(agent, handler, slot_freed[agent]))
         await self._stops.drain.wait()
         log.warning("stopping, with %d tasks to finish", len(self._attempts))
-        for agents_slots in slots.values():
-            agents_slots.changed.set()
+        for event in slot_freed.values():
+            event.set()
         waits = [asyncio.create_task(event.wait()) for event in (self._all_ended, self._stops.now)]
         await asyncio.wait(waits, timeout=drain_seconds, return_when=asyncio.FIRST_COMPLETED)
         for attempt in self._attempts:
@@ -56,10 +56,11 @@ class Claims:
         if self._error:
             raise self._error
 
-    def _spawn(self, work: Coroutine[Any, Any, None]) -> None:
+    def _spawn(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
         job = asyncio.create_task(work)
         self._jobs.add(job)
         job.add_done_callback(self._reap)
+        return job
 
     def _reap(self, job: asyncio.Task[None]) -> None:
         self._jobs.remove(job)
@@ -69,22 +70,28 @@ class Claims:
         if not self._jobs:
             self._all_ended.set()
 
-    async def _claim_until_stopped(self, agent: str, handler: Handler, slots: Slots) -> None:
+    async def _claim_until_stopped(self, agent: str, handler: Handler, slot_freed: asyncio.Event) -> None:
+        running: set[asyncio.Task[None]] = set()
+
+        def free_slot(job: asyncio.Task[None]) -> None:
+            running.remove(job)
+            slot_freed.set()
+
         while not self._stops.drain.is_set():
-            if slots.free <= 0:
-                slots.changed.clear()
-                await slots.changed.wait()
+            if len(running) == handler.concurrency:
+                slot_freed.clear()
+                await slot_freed.wait()
                 continue
             asked = time.monotonic()
-            leases, is_replay = await self._claim(agent, min(slots.free, _limits.BATCH_ITEMS))
+            leases, is_replay = await self._claim(agent, min(handler.concurrency - len(running), _limits.BATCH_ITEMS))
             for lease in leases:
-                attempt = LeasedAttempt(lease, self._server, slots)
+                attempt = self._attempt(lease, agent, handler)
                 if self._stops.drain.is_set():
                     self._spawn(attempt.give_back("release"))
                 else:
-                    slots.take()
-                    self._attempts.add(attempt)
-                    self._spawn(self._work(attempt, handler, slots, is_replay))
+                    job = self._spawn(self._work(attempt, handler, is_replay))
+                    running.add(job)
+                    job.add_done_callback(free_slot)
             if not leases:
                 # A server that is draining answers at once.
                 await _background.wait_for_event(self._stops.drain, asked + RETRY_PAUSE_SECONDS - time.monotonic())
@@ -102,19 +109,38 @@ class Claims:
                 return claimed["leases"], "idempotent-replayed" in response.headers
             except FencepostError as error:
                 if isinstance(error, ApiError) and not error.transient:
-                    hint = "; create the agent with `fencepost apply`" if error.code == "not_found" else ""
+                    hint = "; create the agent with `fencepost apply`" if error.detail == "no such agent" else ""
                     detail = f"cannot claim for the agent `{agent}`: {error.detail}{hint}"
                     raise ApiError(error.status, error.code, detail, request_id=error.request_id) from None
                 if self._stops.drain.is_set():
                     return [], False
                 await _background.wait_for_event(self._stops.drain, retry_pause(error))
 
-    async def _work(self, attempt: LeasedAttempt, handler: Handler, slots: Slots, is_replay: bool) -> None:
+    def _attempt(self, lease: schema.Lease, agent: str, handler: Handler) -> LeasedAttempt:
+        def work_on(child_id: str) -> asyncio.Future[None]:
+            # The child has a lease of its own, and does not end with its parent's wait.
+            return asyncio.shield(self._spawn(self._start(child_id, agent, handler)))
+
+        return LeasedAttempt(lease, self._server, work_on)
+
+    async def _start(self, task_id: str, agent: str, handler: Handler) -> None:
         try:
-            await attempt.work(functools.partial(self._handle, handler), is_replay)
+            lease = await self._server.http.call("POST", f"/tasks/{task_id}/attempts", {}, retry_seconds=math.inf)
+        except ApiError:
+            # Another worker was first. Any other cause shows when the parent looks again.
+            return
+        attempt = self._attempt(lease, agent, handler)
+        if lease["attempt"]["agent"] == agent:
+            await self._work(attempt, handler, may_be_replay=True)
+        else:
+            await attempt.give_back("release")
+
+    async def _work(self, attempt: LeasedAttempt, handler: Handler, may_be_replay: bool) -> None:
+        self._attempts.add(attempt)
+        try:
+            await attempt.work(functools.partial(self._handle, handler), may_be_replay)
         finally:
             self._attempts.remove(attempt)
-            slots.give()
 
     async def _handle(self, handler: Handler, attempt: Attempt) -> Outcome:
         if handler.is_async:

@@ -9,7 +9,7 @@ from typing import Any
 
 from . import _json, _limits
 from ._attempt import Attempt, Outcome
-from .errors import PermanentError
+from .errors import PermanentError, Stopped
 from .task import AsyncTask, Task
 
 
@@ -50,6 +50,10 @@ class Handler:
             attempt.raise_if_stopped()
             return _success(await self._function(AsyncTask(attempt, self._input(attempt))))
         except BaseException as error:
+            # A loop that is closing cancels every task. The work is then half done, and has not failed.
+            if isinstance(error, asyncio.CancelledError) and running and running.cancelling() and not attempt.tell():
+                attempt.stop(Stopped("shutdown", "the handler was cancelled"))
+                attempt.tell()
             return _failure(attempt, error)
         finally:
             running = None
@@ -91,7 +95,8 @@ def _failure(attempt: Attempt, error: BaseException) -> Outcome:
     frames = error.__traceback__ and error.__traceback__.tb_next
     trace = "".join(traceback.format_exception(type(error), error, frames)).rstrip()
     # Lists show a reason's first line, and the server keeps only its start. A trace has both at its end.
-    headline = traceback.format_exception_only(error)[0].strip()[: _limits.REASON_CHARS // 4]
+    lines = traceback.format_exception_only(error)
+    headline = next(line for line in lines if not line.startswith(" ")).strip()[: _limits.REASON_CHARS // 4]
     room = _limits.REASON_CHARS - len(headline) - 2
     if len(trace) > room:
         attempt.log("stderr", trace + "\n")

@@ -179,7 +179,8 @@ class Http:
             except httpx.RequestError as error:
                 raise Unreachable(f"cannot reach the server at {self.url}: {error!r}") from error
         except FencepostError as error:
-            if error.transient and not self._is_out_of_reach:
+            is_rate_limit = isinstance(error, ApiError) and error.status == 429
+            if error.transient and not is_rate_limit and not self._is_out_of_reach:
                 self._is_out_of_reach = True
                 log.warning("%s", error)
             raise
@@ -207,7 +208,10 @@ class Http:
 def _tls() -> ssl.SSLContext:
     authorities = os.environ.get("FENCEPOST_CA_FILE")
     try:
-        context = ssl.create_default_context(cafile=authorities) if authorities else httpx.create_ssl_context()
+        # From Python 3.13 the default context refuses a plain `openssl req` authority, which the commands accept.
+        context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT) if authorities else httpx.create_ssl_context()
+        if authorities:
+            context.load_verify_locations(authorities)
         if certificate := os.environ.get("FENCEPOST_CLIENT_CERT_FILE"):
             context.load_cert_chain(certificate, os.environ.get("FENCEPOST_CLIENT_KEY_FILE") or None)
     except OSError as error:

@@ -3,8 +3,7 @@
 import asyncio
 import math
 import time
-from collections.abc import Awaitable, Callable, Coroutine, Iterator
-from contextlib import contextmanager
+from collections.abc import Awaitable, Callable, Coroutine
 from dataclasses import dataclass
 from typing import Any, Literal, TypeVar
 
@@ -16,7 +15,6 @@ from ._heartbeats import Heartbeats
 from ._http import RETRY_PAUSE_SECONDS, Http, log, retry_pause, segment
 from ._json import Encoded
 from ._log_shipper import LogShipper
-from ._slots import Slots
 from .errors import ApiError, FencepostError, Stopped
 
 T = TypeVar("T")
@@ -33,23 +31,22 @@ class Server:
 
 
 class LeasedAttempt(Attempt):
-    def __init__(self, lease: schema.Lease, server: Server, slots: Slots) -> None:
+    def __init__(self, lease: schema.Lease, server: Server, work_on: Callable[[str], Awaitable[None]]) -> None:
         super().__init__(lease)
         self._server = server
         self._http = server.http
-        self._slots = slots
-        self._waits_for_children = 0
+        self._work_on = work_on
         self._task_id = lease["task"]["id"]
         self._path = f"/attempts/{lease['attempt']['id']}"
         self._heartbeats = Heartbeats(self, server.heartbeats, server.carry_on)
         self._log = LogShipper(lambda body: self._post("logs", body, retry_seconds=0))
         self._calls: set[asyncio.Task[Any]] = set()
 
-    async def work(self, handle: Callable[[Attempt], Awaitable[Outcome]], is_replay: bool) -> None:
+    async def work(self, handle: Callable[[Attempt], Awaitable[Outcome]], may_be_replay: bool) -> None:
         beating = asyncio.create_task(self._heartbeats.keep())
         try:
             # A lease that a repeated claim gives again may have run out since.
-            if is_replay:
+            if may_be_replay:
                 await self._heartbeats.confirm()
             if self.stopped:
                 return await self.give_back("release")
@@ -68,7 +65,7 @@ class LeasedAttempt(Attempt):
 
     def stop(self, stopped: Stopped) -> None:
         super().stop(stopped)
-        self._end_calls()
+        _background.soon(self._end_calls)
 
     def _end_calls(self) -> None:
         for call in self._calls:
@@ -157,17 +154,8 @@ class LeasedAttempt(Attempt):
     def log(self, kind: schema.LogKind, text: str, data: Encoded | None = None) -> None:
         self._log.add(kind, text, data)
 
-    @contextmanager
-    def lending_the_slot(self) -> Iterator[None]:
-        self._waits_for_children += 1
-        if self._waits_for_children == 1:
-            self._slots.give()
-        try:
-            yield
-        finally:
-            self._waits_for_children -= 1
-            if not self._waits_for_children:
-                self._slots.take()
+    async def work_on(self, child_id: str) -> None:
+        await self._call(_background.awaited(self._work_on(child_id)))
 
     async def upload(self, name: str, content: bytes) -> schema.Artifact:
         headers = {"fencepost-fence": self.lease["fence"], "content-type": "application/octet-stream"}

@@ -53,17 +53,17 @@ class _BaseTask(Generic[Input]):
         return self._attempt.tell()
 
     def raise_if_stopped(self) -> None:
-        """Raises `Stopped` if the task is no longer this worker's. Every other method does so too."""
+        """Raises `Stopped` if the task is no longer this worker's. In a plain handler, every method does."""
         self._attempt.raise_if_stopped()
 
     def progress(self, value: object) -> None:
         """Replaces the attempt's progress."""
-        self.raise_if_stopped()
+        self._interrupt()
         self._attempt.set_progress(_json.encode(value, "the progress", _limits.REPORT_BYTES))
 
     def log(self, text: object, *, data: object = None, kind: schema.LogKind = "note") -> None:
         """Adds an entry to the attempt's log."""
-        self.raise_if_stopped()
+        self._interrupt()
         if kind not in _LOG_KINDS:
             raise ValueError(f"the kind of a log entry is one of {', '.join(_LOG_KINDS)}")
         encoded = None if data is None else _json.encode(data, "the log entry's data", _limits.REPORT_BYTES)
@@ -74,7 +74,10 @@ class _BaseTask(Generic[Input]):
         amounts = {"input_tokens": input_tokens, "output_tokens": output_tokens, "cost_micros": cost_micros}
         # What was spent counts even if the task has just been cancelled.
         self._attempt.add_usage({name: amount for name, amount in amounts.items() if amount})
-        self.raise_if_stopped()
+        self._interrupt()
+
+    def _interrupt(self) -> None:
+        """An async handler is cancelled instead, and its clean-up may still log."""
 
 
 class AsyncTask(_BaseTask[Input]):
@@ -174,6 +177,9 @@ class Task(_BaseTask[Input]):
     def __init__(self, attempt: Attempt, input: Input) -> None:
         super().__init__(attempt, input)
         self._async = AsyncTask(attempt, input)
+
+    def _interrupt(self) -> None:
+        self.raise_if_stopped()
 
     def sleep(self, seconds: float) -> None:
         """Sleeps as `time.sleep` does, but raises `Stopped` as soon as there is a reason."""

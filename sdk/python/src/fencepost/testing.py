@@ -186,6 +186,9 @@ class _ScriptedAttempt(Attempt):
             return _task({**child, "state": "failed", "reason": str(error)})
         return _task({**child, "state": "succeeded", "result": _as_json(result)})
 
+    async def work_on(self, child_id: str) -> None:
+        raise LookupError(f"{child_id} is not among the script's children")
+
     async def children(self) -> list[schema.Task]:
         return []
 

@@ -1,10 +1,7 @@
 """A worker: handlers, by the names of their agents."""
 
 import asyncio
-import signal
-import threading
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from typing import Any, TypeVar
 
 from . import _background
@@ -13,6 +10,7 @@ from ._claims import Claims, Stops
 from ._handler import Handler
 from ._http import Http
 from ._leased import Server
+from ._signals import calling_on_signals
 
 Function = TypeVar("Function", bound=Callable[[Any], Any])
 
@@ -66,7 +64,7 @@ class Worker:
 
     def run(self) -> None:
         """Works until SIGTERM, SIGINT or `stop`. If the server refuses a claim, it drains and raises `ApiError`."""
-        with self._stopping_on_signals():
+        with calling_on_signals(self.stop):
             asyncio.run(self.serve())
 
     async def serve(self) -> None:
@@ -78,7 +76,7 @@ class Worker:
         http = Http(*self._connection)
         server = Server(http, Batcher(http, "/batch/heartbeats"), Batcher(http, "/batch/completions"), self._carry_on)
         claims = Claims(server, asyncio.get_running_loop(), self._stops)
-        running = asyncio.ensure_future(_background.run(claims.run(self._handlers, self._drain_seconds)))
+        running = _background.start(claims.run(self._handlers, self._drain_seconds))
         self._is_running = True
         try:
             await asyncio.shield(running)
@@ -94,30 +92,6 @@ class Worker:
     def stop(self) -> None:
         """Claims no more, and lets the running tasks finish. A second call stops their handlers."""
         _background.soon(self._stops.request)
-
-    @contextmanager
-    def _stopping_on_signals(self) -> Iterator[None]:
-        # Only the main thread may handle signals.
-        numbers = (signal.SIGTERM, signal.SIGINT) if threading.current_thread() is threading.main_thread() else ()
-        received = 0
-
-        def restore() -> None:
-            for number, handler in earlier.items():
-                signal.signal(number, handler or signal.SIG_DFL)
-
-        # The event loop's own signal handlers would wait for an async handler that blocks.
-        def on_signal(*_: object) -> None:
-            nonlocal received
-            received += 1
-            self.stop()
-            if received == 2:
-                restore()
-
-        earlier = {number: signal.signal(number, on_signal) for number in numbers}
-        try:
-            yield
-        finally:
-            restore()
 
 
 def _checked(concurrency: int) -> int:

@@ -9,37 +9,32 @@ import { LogShipper } from "./log.js";
 export class HeldLease {
     lease;
     server;
-    slots;
     id;
     #heartbeats;
     #log;
     #handled = new Bell();
     #ending = { wasTold: false };
     #stopped;
-    #hasSlot = false;
-    constructor(lease, server, slots) {
+    constructor(lease, server) {
         this.lease = lease;
         this.server = server;
-        this.slots = slots;
         this.id = lease.attempt.id;
         this.#heartbeats = new Heartbeats(lease, server, (reason, detail) => this.stop(reason, detail));
         this.#log = new LogShipper((body) => this.#post("logs", body, 0), server.warn);
     }
-    async work(isReplay) {
-        this.#holdSlot(true);
+    async work(origin) {
         void this.#heartbeats.keep();
-        // A lease that a repeated claim gives again may have run out since.
-        if (isReplay)
+        // A lease that a repeated request gives again may have run out since.
+        if (origin !== "claim")
             await this.#heartbeats.confirm();
         if (!this.#stopped) {
-            this.server.post({ type: "start", lease: this.lease });
+            this.server.post({ type: "start", lease: this.lease, isChild: origin === "child" });
             await this.#handled.wait();
         }
         this.#heartbeats.stopReportingUsage();
         await this.#log.flush();
         await this.#deliver();
         this.#heartbeats.end();
-        this.#holdSlot(false);
     }
     receive(report) {
         // A call that the handler left running is no longer the attempt's.
@@ -56,9 +51,6 @@ export class HeldLease {
                 return;
             case "log":
                 this.#log.add(report.kind, report.text, report.json);
-                return;
-            case "lending":
-                this.#holdSlot(!report.isLent);
                 return;
             case "ended":
                 this.#ending = report;
@@ -133,10 +125,5 @@ export class HeldLease {
     #post(verb, body, retrySeconds = Infinity) {
         const fenced = { ...body, fence: this.lease.fence };
         return this.server.http.call("POST", `/attempts/${this.id}/${verb}`, fenced, { retrySeconds });
-    }
-    #holdSlot(holds) {
-        this.slots.free += Number(this.#hasSlot) - Number(holds);
-        this.#hasSlot = holds;
-        this.slots.changed.ring();
     }
 }

@@ -42,19 +42,28 @@ function spawn(work) {
     });
     jobs.add(job);
 }
-async function claimUntilStopped(agent, slots) {
-    void draining.wait().then(slots.changed.ring);
+async function claimUntilStopped(agent, concurrency) {
+    let free = concurrency;
+    const slotFreed = new Bell();
+    const freeSlot = () => {
+        free += 1;
+        slotFreed.ring();
+    };
+    void draining.wait().then(slotFreed.ring);
     while (!draining.hasRung()) {
-        if (slots.free <= 0) {
-            slots.changed.reset();
-            await slots.changed.wait();
+        if (!free) {
+            slotFreed.reset();
+            await slotFreed.wait();
             continue;
         }
         const asked = now();
-        const { leases, isReplay } = await claim(agent, Math.min(slots.free, limits.BATCH_ITEMS));
+        const { leases, isReplay } = await claim(agent, Math.min(free, limits.BATCH_ITEMS));
+        free -= leases.length;
         for (const lease of leases) {
-            const kept = new HeldLease(lease, server, slots);
-            spawn(draining.hasRung() ? kept.giveBack("release") : work(kept, isReplay));
+            const kept = new HeldLease(lease, server);
+            spawn(draining.hasRung()
+                ? kept.giveBack("release")
+                : work(kept, isReplay ? "replayed claim" : "claim").then(freeSlot));
         }
         // A server that is draining answers at once.
         if (!leases.length)
@@ -74,7 +83,7 @@ async function claim(agent, max) {
         }
         catch (error) {
             if (isRefusal(error)) {
-                const hint = error.code === "not_found" ? "; create the agent with `fencepost apply`" : "";
+                const hint = error.detail === "no such agent" ? "; create the agent with `fencepost apply`" : "";
                 const detail = `cannot claim for the agent \`${agent}\`: ${error.detail}${hint}`;
                 problem ??= { status: error.status, code: error.code, detail, request_id: error.requestId };
                 draining.ring();
@@ -85,19 +94,34 @@ async function claim(agent, max) {
         }
     }
 }
-async function work(kept, isReplay) {
+async function work(kept, origin) {
     held.set(kept.id, kept);
-    await kept.work(isReplay);
+    await kept.work(origin);
     held.delete(kept.id);
 }
+async function workOnChild(parent, childId) {
+    const starting = http.call("POST", `/tasks/${childId}/attempts`, {}, { retrySeconds: Infinity });
+    // A refusal means that another worker was first. Any other cause shows when the parent looks again.
+    const lease = await starting.catch(() => undefined);
+    if (lease) {
+        const kept = new HeldLease(lease, server);
+        await (lease.attempt.agent === parent.lease.attempt.agent ? work(kept, "child") : kept.giveBack("release"));
+    }
+    post({ type: "child_ended", attempt: parent.id });
+}
 port.on("message", (message) => {
-    if (message.type === "stop")
+    if (message.type === "stop") {
         (draining.hasRung() ? drainEnded : draining).ring();
-    else
-        held.get(message.attempt)?.receive(message);
+        return;
+    }
+    const kept = held.get(message.attempt);
+    if (message.type !== "child")
+        kept?.receive(message);
+    else if (kept)
+        spawn(workOnChild(kept, message.childId));
 });
 for (const { name, concurrency } of agents)
-    spawn(claimUntilStopped(name, { free: concurrency, changed: new Bell() }));
+    spawn(claimUntilStopped(name, concurrency));
 await draining.wait();
 warn(`stopping, with ${held.size} tasks to finish`);
 await drainEnded.wait(drainSeconds);

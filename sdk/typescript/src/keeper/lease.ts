@@ -20,11 +20,7 @@ export interface Server {
   warn: (text: string) => void;
 }
 
-/** How many more tasks of one agent may be claimed. It is below zero for a while if a parent takes back a slot. */
-export interface Slots {
-  free: number;
-  changed: Bell;
-}
+export type Origin = "claim" | "replayed claim" | "child";
 
 export class HeldLease {
   readonly id: string;
@@ -33,32 +29,28 @@ export class HeldLease {
   readonly #handled = new Bell();
   #ending: { outcome?: Outcome; wasTold: boolean } = { wasTold: false };
   #stopped?: string;
-  #hasSlot = false;
 
   constructor(
-    private readonly lease: Schema["Lease"],
+    readonly lease: Schema["Lease"],
     private readonly server: Server,
-    private readonly slots: Slots,
   ) {
     this.id = lease.attempt.id;
     this.#heartbeats = new Heartbeats(lease, server, (reason, detail) => this.stop(reason, detail));
     this.#log = new LogShipper((body) => this.#post("logs", body, 0), server.warn);
   }
 
-  async work(isReplay: boolean): Promise<void> {
-    this.#holdSlot(true);
+  async work(origin: Origin): Promise<void> {
     void this.#heartbeats.keep();
-    // A lease that a repeated claim gives again may have run out since.
-    if (isReplay) await this.#heartbeats.confirm();
+    // A lease that a repeated request gives again may have run out since.
+    if (origin !== "claim") await this.#heartbeats.confirm();
     if (!this.#stopped) {
-      this.server.post({ type: "start", lease: this.lease });
+      this.server.post({ type: "start", lease: this.lease, isChild: origin === "child" });
       await this.#handled.wait();
     }
     this.#heartbeats.stopReportingUsage();
     await this.#log.flush();
     await this.#deliver();
     this.#heartbeats.end();
-    this.#holdSlot(false);
   }
 
   receive(report: Report): void {
@@ -76,9 +68,7 @@ export class HeldLease {
       case "log":
         this.#log.add(report.kind, report.text, report.json);
         return;
-      case "lending":
-        this.#holdSlot(!report.isLent);
-        return;
+
       case "ended":
         this.#ending = report;
         this.#handled.ring();
@@ -146,11 +136,5 @@ export class HeldLease {
   #post<T>(verb: string, body: object, retrySeconds = Infinity): Promise<T> {
     const fenced = { ...body, fence: this.lease.fence };
     return this.server.http.call("POST", `/attempts/${this.id}/${verb}`, fenced, { retrySeconds });
-  }
-
-  #holdSlot(holds: boolean): void {
-    this.slots.free += Number(this.#hasSlot) - Number(holds);
-    this.#hasSlot = holds;
-    this.slots.changed.ring();
   }
 }

@@ -10,7 +10,7 @@ import * as limits from "../limits.js";
 import type { FromKeeper, KeeperSettings, ToKeeper } from "../messages.js";
 import type { Schema } from "../types.js";
 import { Bell, now } from "../waiting.js";
-import { HeldLease, type Server, type Slots } from "./lease.js";
+import { HeldLease, type Origin, type Server } from "./lease.js";
 
 /** A claim is never cut off, since its leases could be on their way. So an idle worker takes this long to stop. */
 const LONG_POLL_SECONDS = 3;
@@ -49,19 +49,30 @@ function spawn(work: Promise<void>): void {
   jobs.add(job);
 }
 
-async function claimUntilStopped(agent: string, slots: Slots): Promise<void> {
-  void draining.wait().then(slots.changed.ring);
+async function claimUntilStopped(agent: string, concurrency: number): Promise<void> {
+  let free = concurrency;
+  const slotFreed = new Bell();
+  const freeSlot = (): void => {
+    free += 1;
+    slotFreed.ring();
+  };
+  void draining.wait().then(slotFreed.ring);
   while (!draining.hasRung()) {
-    if (slots.free <= 0) {
-      slots.changed.reset();
-      await slots.changed.wait();
+    if (!free) {
+      slotFreed.reset();
+      await slotFreed.wait();
       continue;
     }
     const asked = now();
-    const { leases, isReplay } = await claim(agent, Math.min(slots.free, limits.BATCH_ITEMS));
+    const { leases, isReplay } = await claim(agent, Math.min(free, limits.BATCH_ITEMS));
+    free -= leases.length;
     for (const lease of leases) {
-      const kept = new HeldLease(lease, server, slots);
-      spawn(draining.hasRung() ? kept.giveBack("release") : work(kept, isReplay));
+      const kept = new HeldLease(lease, server);
+      spawn(
+        draining.hasRung()
+          ? kept.giveBack("release")
+          : work(kept, isReplay ? "replayed claim" : "claim").then(freeSlot),
+      );
     }
     // A server that is draining answers at once.
     if (!leases.length) await draining.wait(asked + RETRY_PAUSE_SECONDS - now());
@@ -80,7 +91,7 @@ async function claim(agent: string, max: number): Promise<Schema["Claimed"] & { 
       return { leases, isReplay: reply.headers.has("idempotent-replayed") };
     } catch (error) {
       if (isRefusal(error)) {
-        const hint = error.code === "not_found" ? "; create the agent with `fencepost apply`" : "";
+        const hint = error.detail === "no such agent" ? "; create the agent with `fencepost apply`" : "";
         const detail = `cannot claim for the agent \`${agent}\`: ${error.detail}${hint}`;
         problem ??= { status: error.status, code: error.code, detail, request_id: error.requestId };
         draining.ring();
@@ -91,18 +102,34 @@ async function claim(agent: string, max: number): Promise<Schema["Claimed"] & { 
   }
 }
 
-async function work(kept: HeldLease, isReplay: boolean): Promise<void> {
+async function work(kept: HeldLease, origin: Origin): Promise<void> {
   held.set(kept.id, kept);
-  await kept.work(isReplay);
+  await kept.work(origin);
   held.delete(kept.id);
 }
 
+async function workOnChild(parent: HeldLease, childId: string): Promise<void> {
+  const starting = http.call<Schema["Lease"]>("POST", `/tasks/${childId}/attempts`, {}, { retrySeconds: Infinity });
+  // A refusal means that another worker was first. Any other cause shows when the parent looks again.
+  const lease = await starting.catch(() => undefined);
+  if (lease) {
+    const kept = new HeldLease(lease, server);
+    await (lease.attempt.agent === parent.lease.attempt.agent ? work(kept, "child") : kept.giveBack("release"));
+  }
+  post({ type: "child_ended", attempt: parent.id });
+}
+
 port.on("message", (message: ToKeeper) => {
-  if (message.type === "stop") (draining.hasRung() ? drainEnded : draining).ring();
-  else held.get(message.attempt)?.receive(message);
+  if (message.type === "stop") {
+    (draining.hasRung() ? drainEnded : draining).ring();
+    return;
+  }
+  const kept = held.get(message.attempt);
+  if (message.type !== "child") kept?.receive(message);
+  else if (kept) spawn(workOnChild(kept, message.childId));
 });
 
-for (const { name, concurrency } of agents) spawn(claimUntilStopped(name, { free: concurrency, changed: new Bell() }));
+for (const { name, concurrency } of agents) spawn(claimUntilStopped(name, concurrency));
 await draining.wait();
 warn(`stopping, with ${held.size} tasks to finish`);
 await drainEnded.wait(drainSeconds);

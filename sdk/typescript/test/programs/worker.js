@@ -46,6 +46,11 @@ const steps = {
   give_up(message) {
     throw new PermanentError(message);
   },
+  careless(_, task) {
+    task.ask("Go on?");
+    setInterval(() => task.log("Still here"), 20);
+  },
+  reject_loosely: (message) => void Promise.reject(new Error(message)),
   echo: (value) => value,
   text: (length) => "x".repeat(length),
   nest: (depth) => Array.from({ length: depth }).reduce((nested) => [nested], []),
