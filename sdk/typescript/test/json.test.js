@@ -16,7 +16,7 @@ function randomValue(depth) {
     () => some(() => PIECES[below(PIECES.length)]).join(""),
     () => [null, true, 1e21, 1.7e18, -(2 ** 53)][below(5)],
     () => some(() => randomValue(depth - 1)),
-    () => Object.fromEntries(some(() => [PIECES[below(PIECES.length)], randomValue(depth - 1)])),
+    () => Object.fromEntries(some(() => [`key ${below(9)}:12345678901234567890`, randomValue(depth - 1)])),
   ][below(depth ? 7 : 5)]();
 }
 

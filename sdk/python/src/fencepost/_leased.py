@@ -191,6 +191,7 @@ class LeasedAttempt(Attempt):
         if approval["state"] == "void":
             # The attempt has ended, and the handler should hear why.
             await self._heartbeats.confirm()
+            self.raise_if_stopped()
         return approval
 
     async def delegate(self, task: schema.CreateTask, detached: bool) -> schema.Task:
