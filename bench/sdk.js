@@ -10,7 +10,7 @@ const client = new Client();
 await client.putAgent("bench");
 let created = 0;
 let handled = 0;
-const worker = new Worker({ concurrency: AT_ONCE }).agent("bench", () => void handled++);
+const worker = new Worker({ concurrency: AT_ONCE * batch }).agent("bench", () => void handled++);
 
 async function produce() {
   const task = () => ({ title: "Benchmark", agent: "bench", input: { data: randomBytes(506).toString("hex") } });

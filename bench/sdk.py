@@ -14,7 +14,7 @@ AT_ONCE = 64
 async def main(seconds: float, batch: int) -> None:
     client = AsyncClient()
     await client.put_agent("bench")
-    worker = Worker(concurrency=AT_ONCE)
+    worker = Worker(concurrency=AT_ONCE * batch)
     created = handled = 0
 
     @worker.agent("bench")

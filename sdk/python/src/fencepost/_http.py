@@ -2,12 +2,10 @@
 
 import asyncio
 import contextlib
-import ipaddress
 import logging
 import math
 import os
 import random
-import ssl
 import time
 import uuid
 from collections.abc import AsyncGenerator, Iterator, Mapping
@@ -17,6 +15,7 @@ from urllib.parse import quote
 import httpx
 
 from . import _background, _json, _limits
+from ._connections import Connections
 from .errors import ApiError, FencepostError, Unreachable
 
 log = logging.getLogger("fencepost")
@@ -62,16 +61,12 @@ class Http:
         self._headers = {"authorization": f"Bearer {token}", "user-agent": "fencepost-python"}
         if tenant := tenant or os.environ.get("FENCEPOST_TENANT"):
             self._headers["fencepost-tenant"] = tenant
-        self._tls = _tls() if self.url.startswith("https://") else ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
-        self._uses_proxies = not _is_loopback(httpx.URL(self.url).host)
-        # A forked child has a loop of its own, and must not use its parent's connections.
-        self._pools: dict[asyncio.AbstractEventLoop, httpx.AsyncClient] = {}
+        self._connections = Connections(self.url)
         self._has_answered = False
         self._is_out_of_reach = False
 
     async def close(self) -> None:
-        if pool := self._pools.pop(_background.loop(), None):
-            await _background.run(pool.aclose())
+        await _background.run(self._connections.close())
 
     async def call(self, method: str, path: str, body: object = None, **options: Any) -> Any:
         """Calls a JSON route under /api/v1. The options are those of `send`."""
@@ -157,7 +152,7 @@ class Http:
 
     async def _send_once(self, request: httpx.Request, stream: bool) -> httpx.Response:
         with self._noting_outages():
-            response = await self._pool().send(request, stream=stream)
+            response = await self._connections.send(request, stream)
             if response.is_success:
                 self._has_answered = True
                 return response
@@ -195,32 +190,3 @@ class Http:
         if status == 404 and self._has_answered:
             return Unreachable(detail)
         return ApiError(status, "unexpected_reply", detail)
-
-    def _pool(self) -> httpx.AsyncClient:
-        loop = asyncio.get_running_loop()
-        if loop not in self._pools:
-            # With a cap on connections, long polls could keep a heartbeat waiting.
-            limits = httpx.Limits(max_connections=None, max_keepalive_connections=20)
-            self._pools[loop] = httpx.AsyncClient(verify=self._tls, trust_env=self._uses_proxies, limits=limits)
-        return self._pools[loop]
-
-
-def _tls() -> ssl.SSLContext:
-    authorities = os.environ.get("FENCEPOST_CA_FILE")
-    try:
-        # From Python 3.13 the default context refuses a plain `openssl req` authority, which the commands accept.
-        context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT) if authorities else httpx.create_ssl_context()
-        if authorities:
-            context.load_verify_locations(authorities)
-        if certificate := os.environ.get("FENCEPOST_CLIENT_CERT_FILE"):
-            context.load_cert_chain(certificate, os.environ.get("FENCEPOST_CLIENT_KEY_FILE") or None)
-    except OSError as error:
-        raise ValueError(f"FENCEPOST_CA_FILE, or the client's certificate or key, is unusable: {error}") from error
-    return context
-
-
-def _is_loopback(host: str) -> bool:
-    try:
-        return ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return host == "localhost"
