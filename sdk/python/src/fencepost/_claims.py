@@ -40,7 +40,7 @@ class Claims:
         for agent, handler in handlers.items():
             self._spawn(self._claim_until_stopped(agent, handler, slot_freed[agent]))
         await self._stops.drain.wait()
-        log.warning("stopping, with %d tasks to finish", len(self._attempts))
+        log.warning("stopping; tasks left to finish: %d", len(self._attempts))
         for event in slot_freed.values():
             event.set()
         waits = [asyncio.create_task(event.wait()) for event in (self._all_ended, self._stops.now)]

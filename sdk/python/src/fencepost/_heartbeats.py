@@ -49,9 +49,11 @@ class Heartbeats:
         while not await self.beat() and not self._attempt.stopped:
             await asyncio.sleep(RETRY_PAUSE_SECONDS)
 
-    async def finish(self) -> None:
-        """Sends the last progress. Usage now goes with the outcome, which no budget refuses."""
+    def stop_reporting_usage(self) -> None:
+        """Usage now goes with the outcome, which no budget refuses."""
         self._is_working = False
+
+    async def send_last_progress(self) -> None:
         if self.progress is not self._sent_progress and not self.is_lost:
             await self.beat()
 

@@ -52,9 +52,10 @@ class LeasedAttempt(Attempt):
                 return await self.give_back("release")
             outcome = await handle(self)
             self._end_calls()
+            self._heartbeats.stop_reporting_usage()
             await self._log.flush()
             if self._may_send_outcome():
-                await self._heartbeats.finish()
+                await self._heartbeats.send_last_progress()
             if self._may_send_outcome():
                 await self._complete(outcome)
             else:

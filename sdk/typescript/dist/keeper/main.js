@@ -123,7 +123,7 @@ port.on("message", (message) => {
 for (const { name, concurrency } of agents)
     spawn(claimUntilStopped(name, concurrency));
 await draining.wait();
-warn(`stopping, with ${held.size} tasks to finish`);
+warn(`stopping; tasks left to finish: ${held.size}`);
 await drainEnded.wait(drainSeconds);
 for (const kept of held.values())
     kept.stop("shutdown", "the worker is stopping");

@@ -131,7 +131,7 @@ port.on("message", (message: ToKeeper) => {
 
 for (const { name, concurrency } of agents) spawn(claimUntilStopped(name, concurrency));
 await draining.wait();
-warn(`stopping, with ${held.size} tasks to finish`);
+warn(`stopping; tasks left to finish: ${held.size}`);
 await drainEnded.wait(drainSeconds);
 for (const kept of held.values()) kept.stop("shutdown", "the worker is stopping");
 await allEnded.wait(LAST_SECONDS);
