@@ -10,7 +10,7 @@ mod nemesis;
 use std::time::Duration;
 
 use check::{Rule, violations};
-use clients::Load;
+use clients::{Load, Mix};
 use history::Record;
 use tokio::sync::Mutex;
 
@@ -35,7 +35,7 @@ async fn run_with_faults(access: Access) -> Record {
     let _alone = MACHINE.lock().await;
     let mut rig = Rig::start(access).await;
     let mut random = fastrand::Rng::with_seed(seed);
-    let load = Load::start(&rig.admin, &mut random).await;
+    let load = Load::start(&rig.admin, &mut random, Mix::Everything).await;
     let faults = nemesis::strike(&mut rig, &load, &mut random, Duration::from_secs(seconds)).await;
     let record = load.finish().await;
     println!("{faults} faults; {record}");
@@ -77,7 +77,12 @@ async fn the_checker_fails_once_the_fence_check_is_removed() {
             ); end $$",
         )
         .await;
-    let load = Load::start(&rig.admin, &mut fastrand::Rng::with_seed(1)).await;
+    let load = Load::start(
+        &rig.admin,
+        &mut fastrand::Rng::with_seed(1),
+        Mix::TasksAlone,
+    )
+    .await;
     // Each has a wait of its own, so that only a standstill fails and a slow machine does not.
     for count in 1..=5 {
         eventually("another fence has been superseded", async || {

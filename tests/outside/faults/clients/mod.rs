@@ -46,8 +46,15 @@ impl Crew {
     }
 }
 
+#[derive(Clone, Copy, PartialEq)]
+pub enum Mix {
+    Everything,
+    /// There are no runs, hooks or runners, beside which a slow machine lets few leases be used in time.
+    TasksAlone,
+}
+
 impl Load {
-    pub async fn start(api: &Api, random: &mut Rng) -> Self {
+    pub async fn start(api: &Api, random: &mut Rng, mix: Mix) -> Self {
         let policy = json!({"lease_seconds": LEASE_SECONDS, "max_attempts": 1_000, "retry_backoff_seconds": 0});
         api.agent(WORKERS, policy.clone()).await;
         api.agent(RUNNERS, policy.clone()).await;
@@ -68,23 +75,29 @@ impl Load {
                 150,
                 producers.stop.clone(),
             ));
-            producers
-                .members
-                .spawn(producers::deliver(caller(), producers.stop.clone()));
         }
-        producers.members.spawn(producers::create(
-            caller(),
-            RUNNERS,
-            1_000,
-            producers.stop.clone(),
-        ));
-        for _ in 0..2 {
-            producers
-                .members
-                .spawn(runs::start(caller(), producers.stop.clone()));
-            others
-                .members
-                .spawn(runs::work(caller(), others.stop.clone()));
+        let mut runners = Vec::new();
+        if mix == Mix::Everything {
+            for _ in 0..3 {
+                producers
+                    .members
+                    .spawn(producers::deliver(caller(), producers.stop.clone()));
+            }
+            producers.members.spawn(producers::create(
+                caller(),
+                RUNNERS,
+                1_000,
+                producers.stop.clone(),
+            ));
+            for _ in 0..2 {
+                producers
+                    .members
+                    .spawn(runs::start(caller(), producers.stop.clone()));
+                others
+                    .members
+                    .spawn(runs::work(caller(), others.stop.clone()));
+                runners.push(runner(api));
+            }
         }
         for _ in 0..16 {
             others
@@ -98,7 +111,7 @@ impl Load {
             .members
             .spawn(readers::stream(caller(), others.stop.clone()));
         Self {
-            runners: vec![runner(api), runner(api)],
+            runners,
             caller: caller(),
             producers,
             others,
