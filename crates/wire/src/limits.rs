@@ -75,6 +75,8 @@ pub const PAGE_DEFAULT: u32 = 50;
 pub const PAGE_MAX: u32 = 200;
 
 pub const BUDGETS: usize = 4;
+/// Limits each figure in an attempt's `usage`. The server refuses a report with a larger one.
+pub const USAGE_FIGURE: u64 = 10_u64.pow(12);
 pub const SUBMITTERS: usize = 200;
 
 pub const HOOK_ROUTES: usize = 100;

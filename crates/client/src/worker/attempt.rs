@@ -10,7 +10,6 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 use super::batches::Batcher;
-
 use super::errors::{Failure, StopReason, TaskError};
 use super::handler::Handler;
 use super::log::Log;
@@ -37,6 +36,14 @@ pub(super) struct State {
     stop: Option<StopReason>,
     /// Whether the handler may know of a stop. If not, what it returns is its whole result.
     was_told: bool,
+}
+
+#[derive(Clone, Copy)]
+enum Parting {
+    /// A release is for work that never began, and costs the task no attempt.
+    Release,
+    /// The task then follows its agent's `on_expiry`.
+    Abandon,
 }
 
 pub(super) struct Attempt {
@@ -126,7 +133,7 @@ impl Attempt {
 
     /// Gives the task back untouched, which costs it no attempt.
     pub async fn decline(self: Arc<Self>) {
-        self.give_back("release").await;
+        self.give_back(Parting::Release).await;
     }
 
     pub async fn work(self: Arc<Self>, may_be_replay: bool) {
@@ -136,7 +143,7 @@ impl Attempt {
                 self.confirm().await;
             }
             if self.stopped.is_cancelled() {
-                return self.give_back("release").await;
+                return self.give_back(Parting::Release).await;
             }
             let handle = async {
                 let outcome = self.handler.clone().run(self.clone()).await;
@@ -161,7 +168,7 @@ impl Attempt {
         if !may_send() {
             let reason = self.stop_reason().map(tracing::field::display);
             tracing::warn!(task = %self.lease.task.id, reason, "stopped, so the outcome is not sent");
-            return self.give_back("abandon").await;
+            return self.give_back(Parting::Abandon).await;
         }
         let has_result = outcome.is_ok();
         let mut completed = self.complete(outcome).await;
@@ -174,7 +181,7 @@ impl Attempt {
         if let Err(error) = completed {
             tracing::warn!(task = %self.lease.task.id, %error, "the outcome is refused");
             self.stop(StopReason::Refused(error));
-            self.give_back("release").await;
+            self.give_back(Parting::Release).await;
         }
     }
 
@@ -203,23 +210,25 @@ impl Attempt {
         retry_transient("deliver an outcome", send).await
     }
 
-    /// Ends the lease now by `release` or `abandon`, so that the task does not wait for it to run
-    /// out.
-    async fn give_back(&self, verb: &str) {
+    /// Ends the lease now, so that the task does not wait for it to run out.
+    async fn give_back(&self, how: Parting) {
         let client = &self.server.client;
         let request = Release {
             fence: self.lease.fence.clone(),
             usage: Some(self.state().usage),
         };
-        let post = |verb: &str| {
-            let path = format!("/attempts/{}/{verb}", self.lease.attempt.id);
-            let request = &request;
-            retry_transient("give a task back", move || {
-                client.fetch::<Json>(client.post(&path, request, None))
+        let id = self.lease.attempt.id;
+        let request = &request;
+        let post = |how| {
+            retry_transient("give a task back", move || async move {
+                match how {
+                    Parting::Release => client.release(id, request).await,
+                    Parting::Abandon => client.abandon(id, request).await,
+                }
             })
         };
         if !self.is_lost()
-            && let Err(error) = post(verb).await
+            && let Err(error) = post(how).await
         {
             self.stop(StopReason::Refused(error));
         }
@@ -227,7 +236,7 @@ impl Attempt {
         if self.stop_reason().and_then(|reason| reason.stale_reason())
             == Some(StaleReason::Cancelled)
         {
-            let _ = post("release").await;
+            let _ = post(Parting::Release).await;
         }
     }
 }

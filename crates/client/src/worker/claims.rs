@@ -5,7 +5,6 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use fencepost_wire::{Claim, Claimed, Name, limits};
-
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 use tokio_util::sync::CancellationToken;

@@ -22,8 +22,6 @@ use crate::retry::RETRY_PAUSE;
 
 type Result<T> = std::result::Result<T, TaskError>;
 
-const MAX_USAGE: u64 = 1_000_000_000_000;
-
 /// Every method that can fail gives `TaskError::Stopped` once the task is no longer this worker's.
 pub struct Task<Input = serde_json::Value> {
     pub input: Input,
@@ -111,8 +109,9 @@ impl<Input> Task<Input> {
         let add = |total: Option<u64>, more: Option<u64>| match more
             .map(|more| more.saturating_add(total.unwrap_or(0)))
         {
-            Some(sum) if sum > MAX_USAGE => Err(TaskError::Invalid(format!(
-                "usage must add up to at most {MAX_USAGE}"
+            Some(sum) if sum > limits::USAGE_FIGURE => Err(TaskError::Invalid(format!(
+                "usage must add up to at most {}",
+                limits::USAGE_FIGURE
             ))),
             sum => Ok(sum.or(total)),
         };

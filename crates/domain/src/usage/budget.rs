@@ -5,7 +5,7 @@ use fencepost_wire::{Budget, Error, OnSpent, Result, Usage, limits};
 use crate::infra::check;
 
 const MAX_CAP: u64 = 10_u64.pow(15);
-const MAX_REPORT: u64 = 10_u64.pow(12);
+
 const MAX_WINDOW_SECONDS: u32 = 366 * 86_400;
 
 #[derive(Clone, Copy, PartialEq)]
@@ -99,7 +99,7 @@ pub fn check_usage(usage: Option<Usage>) -> Result<Usage> {
         ("usage.output_tokens", usage.output_tokens),
         ("usage.cost_micros", usage.cost_micros),
     ] {
-        check::range(field, value.unwrap_or(0), 0..=MAX_REPORT)?;
+        check::range(field, value.unwrap_or(0), 0..=limits::USAGE_FIGURE)?;
     }
     Ok(usage)
 }

@@ -1,15 +1,21 @@
-//! Which tasks a caller may read, and how much of each.
+//! Which tasks and attempts a caller may read, and how much of each.
 
 use fencepost_store::{self as store, Detail, Tx};
-use fencepost_wire::{AttemptState, Result, Scope, Task, TaskId};
+use fencepost_wire::{Attempt, AttemptId, AttemptState, Result, Scope, Task, TaskId};
 
 use super::caller::Caller;
-use crate::infra::support::task_not_found;
+use crate::infra::support::{attempt_not_found, task_not_found};
 
 pub(crate) async fn read_task(tx: &mut Tx, caller: &Caller, id: TaskId) -> Result<Task> {
     store::tasks::find(tx, id, caller.agent_scope(), Detail::Full)
         .await?
         .ok_or_else(task_not_found)
+}
+
+pub(crate) async fn read_attempt(tx: &mut Tx, caller: &Caller, id: AttemptId) -> Result<Attempt> {
+    store::leases::find_attempt(tx, id, caller.agent_scope())
+        .await?
+        .ok_or_else(attempt_not_found)
 }
 
 /// Reads a task without its input. A caller without `tasks:read` gets only a task that it is

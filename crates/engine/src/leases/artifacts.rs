@@ -18,11 +18,12 @@ use super::fences::Fences;
 use crate::access::caller::Caller;
 use crate::access::idempotency::{IdempotencyKey, Replayable};
 use crate::access::permission::{Can, ReadOwnWork, ReadTasks, Work};
+use crate::access::visibility::read_attempt;
 use crate::infra::Infra;
 use crate::infra::background::Background;
 use crate::infra::database::Database;
 use crate::infra::paging::{Paging, in_query};
-use crate::infra::support::{attempt_not_found, new_id};
+use crate::infra::support::new_id;
 use crate::tasks::artifact_access::artifact_reader;
 
 const CHUNK_BYTES: usize = 256 << 10;
@@ -90,9 +91,7 @@ impl Artifacts {
     ) -> Result<Page<Artifact>> {
         let paging = Paging::<usize>::of(query)?;
         let mut tx = self.db.begin(caller.tenant()).await?;
-        let attempt = store::leases::find_attempt(&mut tx, id, caller.agent_scope())
-            .await?
-            .ok_or_else(attempt_not_found)?;
+        let attempt = read_attempt(&mut tx, caller, id).await?;
         // An attempt's artifacts are few and never removed, so a place in the list can be the
         // cursor.
         let rest = (1..)
@@ -185,9 +184,7 @@ impl Upload {
         let mut tx = service.db.begin(caller.tenant()).await?;
         let saved = tx.replay::<AttemptId>(key).await?;
         let attempt = match saved {
-            Some(_) => store::leases::find_attempt(&mut tx, id, caller.agent_scope())
-                .await?
-                .ok_or_else(attempt_not_found)?,
+            Some(_) => read_attempt(&mut tx, caller, id).await?,
             None => {
                 service
                     .fences

@@ -14,10 +14,9 @@ use serde_json::json;
 use super::fences::Fences;
 use crate::access::idempotency::{IdempotencyKey, Replayable};
 use crate::access::permission::{Can, ReadOwnWork, Work};
-use crate::access::visibility::read_own_task;
+use crate::access::visibility::{read_attempt, read_own_task};
 use crate::infra::Infra;
 use crate::infra::database::Database;
-use crate::infra::support::attempt_not_found;
 
 /// Keeps tasks' checkpoints.
 pub struct Checkpointing {
@@ -51,18 +50,22 @@ impl Checkpointing {
             .fences
             .lock_attempt(&mut tx, caller, id, &request.fence)
             .await?;
-        let before = store::leases::checkpoint_sizes(&mut tx, &attempt).await?;
-        let saved =
-            store::leases::save_checkpoint(&mut tx, &attempt, &request.name, &request.value)
-                .await?;
-        let after = store::leases::checkpoint_sizes(&mut tx, &attempt).await?;
-        check::count("the task's checkpoints", after.count, limits::CHECKPOINTS)?;
-        if after.bytes > limits::CHECKPOINTS_BYTES {
+        let bytes = request.value.as_str().len();
+        let sizes = store::leases::checkpoint_sizes(&mut tx, &attempt, &request.name).await?;
+        check::count(
+            "the task's checkpoints",
+            sizes.others + 1,
+            limits::CHECKPOINTS,
+        )?;
+        if sizes.others_bytes + bytes > limits::CHECKPOINTS_BYTES {
             return Err(Error::too_large(
                 "the task's checkpoints",
                 limits::CHECKPOINTS_BYTES,
             ));
         }
+        let saved =
+            store::leases::save_checkpoint(&mut tx, &attempt, &request.name, &request.value)
+                .await?;
         let subject = EventSubject::Task {
             id: attempt.task_id,
             agent: Some(&attempt.agent),
@@ -70,7 +73,7 @@ impl Checkpointing {
         };
         // A tenant's storage is summed from its events, so a value that replaces another counts
         // only for what it adds.
-        let data = json!({"bytes": after.bytes.saturating_sub(before.bytes)});
+        let data = json!({"bytes": bytes.saturating_sub(sizes.replaced_bytes)});
         tx.emit(
             EventType::AttemptCheckpointed,
             subject,
@@ -84,9 +87,7 @@ impl Checkpointing {
 
     pub async fn list(&self, caller: &Can<ReadOwnWork>, id: AttemptId) -> Result<Checkpoints> {
         let mut tx = self.db.begin(caller.tenant()).await?;
-        let attempt = store::leases::find_attempt(&mut tx, id, caller.agent_scope())
-            .await?
-            .ok_or_else(attempt_not_found)?;
+        let attempt = read_attempt(&mut tx, caller, id).await?;
         read_own_task(&mut tx, caller, attempt.task_id).await?;
         Ok(Checkpoints {
             items: store::leases::list_checkpoints(&mut tx, &attempt).await?,

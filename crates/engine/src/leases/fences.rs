@@ -9,10 +9,9 @@ use serde::{Deserialize, Serialize};
 
 use crate::access::caller::Caller;
 use crate::access::keys::Keys;
-use crate::access::visibility::read_task;
+use crate::access::visibility::{read_attempt, read_task};
 use crate::approvals::reviews;
 use crate::infra::database::UnitOfWork;
-use crate::infra::support::attempt_not_found;
 use crate::tasks::edit::TaskEdit;
 
 /// What a replay needs to give the same lease again. It names the generation, so a replay never
@@ -72,9 +71,7 @@ impl Fences {
         caller: &Caller,
         saved: SavedLease,
     ) -> Result<Lease> {
-        let attempt = store::leases::find_attempt(tx, saved.attempt, caller.agent_scope())
-            .await?
-            .ok_or_else(attempt_not_found)?;
+        let attempt = read_attempt(tx, caller, saved.attempt).await?;
         let LeaseTerms {
             lease_seconds,
             mut agent_instruction,
@@ -121,9 +118,7 @@ impl Fences {
         late: bool,
     ) -> Result<Attempt> {
         if late {
-            let attempt = store::leases::find_attempt(tx, id, caller.agent_scope())
-                .await?
-                .ok_or_else(attempt_not_found)?;
+            let attempt = read_attempt(tx, caller, id).await?;
             // Locking the task applies `on_expiry`, even if the lease has only just run out.
             let open = TaskEdit::lock(tx, caller, attempt.task_id).await?;
             let generation = self.keys.fence.generation(id, fence);

@@ -14,9 +14,9 @@ use super::fences::SavedLease;
 use crate::access::caller::Caller;
 use crate::access::idempotency::{IdempotencyKey, Replayable};
 use crate::access::permission::{Can, Work};
+use crate::access::visibility::read_attempt;
 use crate::infra::batcher::only;
 use crate::infra::database::UnitOfWork;
-use crate::infra::support::attempt_not_found;
 use crate::tasks::edit::TaskEdit;
 
 impl Claims {
@@ -98,9 +98,7 @@ enum Wanted {
 /// A takeover is a heartbeat under the next generation, so the same predicate says whether the
 /// lease holds.
 async fn take_over(tx: &mut UnitOfWork, caller: &Caller, id: AttemptId) -> Result<Attempt> {
-    let attempt = store::leases::find_attempt(tx, id, caller.agent_scope())
-        .await?
-        .ok_or_else(attempt_not_found)?;
+    let attempt = read_attempt(tx, caller, id).await?;
     if attempt.worker != *caller.actor() && !caller.has(Scope::Admin) {
         let detail = format!(
             "another caller claimed this attempt, so {}",

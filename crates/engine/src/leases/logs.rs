@@ -13,11 +13,11 @@ use crate::access::authenticator::Authenticator;
 use crate::access::caller::Caller;
 use crate::access::idempotency::{IdempotencyKey, Replayable};
 use crate::access::permission::{Can, ReadTasks, Work};
+use crate::access::visibility::read_attempt;
 use crate::infra::Infra;
 use crate::infra::background::Background;
 use crate::infra::database::Database;
 use crate::infra::paging::Paging;
-use crate::infra::support::attempt_not_found;
 use crate::infra::wakeups::{Signal, Topic, Wakeups};
 
 /// A feed reads few entries at a time, since a slow reader keeps them in memory.
@@ -115,9 +115,7 @@ impl Logs {
         limit: u32,
     ) -> Result<(Vec<LogEntry>, bool)> {
         let mut tx = self.db.begin(caller.tenant()).await?;
-        let attempt = store::leases::find_attempt(&mut tx, id, caller.agent_scope())
-            .await?
-            .ok_or_else(attempt_not_found)?;
+        let attempt = read_attempt(&mut tx, caller, id).await?;
         Ok((
             store::leases::list_log_entries(&mut tx, id, after, limit).await?,
             attempt.state != AttemptState::Active,

@@ -11,9 +11,9 @@ use fencepost_wire::{AnnouncePush, AnnouncedPush, AttemptId, Result};
 use super::fences::Fences;
 use crate::access::idempotency::{IdempotencyKey, Replayable};
 use crate::access::permission::{Can, Work};
+use crate::access::visibility::read_attempt;
 use crate::infra::Infra;
 use crate::infra::database::Database;
-use crate::infra::support::attempt_not_found;
 
 /// Records the commits that workers push.
 pub struct Pushes {
@@ -42,10 +42,7 @@ impl Pushes {
         if let Some(announced) = tx.replay(key).await? {
             return Ok(Replayable::replay(announced));
         }
-        let task_id = store::leases::find_attempt(&mut tx, id, caller.agent_scope())
-            .await?
-            .ok_or_else(attempt_not_found)?
-            .task_id;
+        let task_id = read_attempt(&mut tx, caller, id).await?.task_id;
         // The delivery is unlinked from its pull request, so that the push does not cancel the work
         // before it reports. The delivery's lock goes before the task's, as in a cancellation.
         if let Some(delivery) = store::tasks::find(&mut tx, task_id, None, Detail::Summary)

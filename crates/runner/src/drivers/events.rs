@@ -1,13 +1,13 @@
 //! Reads agents' lines of JSON, and writes the transcript that all drivers share.
 
-use fencepost_wire::{Json, LogKind};
+use fencepost_wire::{Json, LogKind, limits};
 use serde_json::{Value, json};
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, BufReader};
 use tokio::process::ChildStdout;
 
 use crate::context::AttemptContext;
 use crate::infra::support::lock;
-use crate::journal::traffic::{MAX_FIGURE, figures, from_figures};
+use crate::journal::traffic::{figures, from_figures};
 use crate::log::{Event, NOT_LOGGED};
 
 const LINE_BYTES: u64 = 16 << 20;
@@ -73,7 +73,8 @@ impl Transcript<'_> {
             }
             Event::Usage(usage) => {
                 let usage = from_figures(
-                    figures(usage).map(|figure| figure.map(|figure| figure.min(MAX_FIGURE))),
+                    figures(usage)
+                        .map(|figure| figure.map(|figure| figure.min(limits::USAGE_FIGURE))),
                 );
                 return self.0.set_agent_usage(usage);
             }

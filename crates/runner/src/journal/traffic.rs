@@ -2,15 +2,13 @@
 
 use std::collections::BTreeSet;
 
-use fencepost_wire::Usage;
+use fencepost_wire::{Usage, limits};
 use serde::{Deserialize, Serialize};
 
 /// Keeps `observed` within its size limit, however many host names an agent makes up.
 const HOST_LIST_BYTES: usize = 4_000;
 const MAX_MODELS: usize = 20;
 const OTHER_MODELS: &str = "others";
-/// The server refuses a heartbeat that has a larger usage figure than this.
-pub(crate) const MAX_FIGURE: u64 = 1_000_000_000_000;
 
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -72,7 +70,7 @@ impl Traffic {
                 .iter()
                 .filter_map(figure)
                 .reduce(u64::saturating_add)
-                .map(|total| total.min(MAX_FIGURE))
+                .map(|total| total.min(limits::USAGE_FIGURE))
         };
         (!self.models.is_empty()).then(|| Usage {
             input_tokens: total(|model| Some(model.input_tokens)),

@@ -24,13 +24,17 @@ impl From<CheckpointRow> for TaskCheckpoint {
     }
 }
 
-/// How much room a task's checkpoints take.
+/// How much room a task's checkpoints take, before one of them is saved.
 #[derive(FromRow)]
 pub struct CheckpointSizes {
+    /// Counts those with other names.
     #[sqlx(try_from = "i64")]
-    pub count: usize,
+    pub others: usize,
     #[sqlx(try_from = "i64")]
-    pub bytes: usize,
+    pub others_bytes: usize,
+    /// The size of the value that the save replaces, or 0.
+    #[sqlx(try_from = "i64")]
+    pub replaced_bytes: usize,
 }
 
 fn of_attempt(text: Sql, attempt: &Attempt) -> Statement<'_> {
@@ -48,12 +52,18 @@ pub async fn list_checkpoints(tx: &mut Tx, attempt: &Attempt) -> Result<Vec<Task
         .await
 }
 
-pub async fn checkpoint_sizes(tx: &mut Tx, attempt: &Attempt) -> Result<CheckpointSizes> {
+pub async fn checkpoint_sizes(
+    tx: &mut Tx,
+    attempt: &Attempt,
+    name: &str,
+) -> Result<CheckpointSizes> {
     let select = sql!(
-        "select count(*) as count, coalesce(sum(octet_length(value)), 0) as bytes from fencepost.task_checkpoints
-         where task_id = $1 and agent = $2"
+        "select count(*) filter (where name <> $3) as others,
+             coalesce(sum(octet_length(value)) filter (where name <> $3), 0) as others_bytes,
+             coalesce(sum(octet_length(value)) filter (where name = $3), 0) as replaced_bytes
+         from fencepost.task_checkpoints where task_id = $1 and agent = $2"
     );
-    tx.one(of_attempt(select, attempt)).await
+    tx.one(of_attempt(select, attempt).bind(name)).await
 }
 
 /// The caller holds the task's lock.

@@ -52,11 +52,12 @@ class Children:
             await asyncio.sleep(pause)
             async with self._parents_slot if is_own else nullcontext():
                 await self._list_unless_newer_than(pause)
-                if child["id"] not in self._latest and pause == _LONGEST_PAUSE_SECONDS:
+                listed = self._latest.get(child["id"])
+                if not listed and pause == _LONGEST_PAUSE_SECONDS:
                     raise LookupError(f"{child['id']} is not among this task's children")
                 pause = min(pause * 1.5, _LONGEST_PAUSE_SECONDS)
                 # Every slot may be held by a parent that waits, so a child that nobody has claimed runs in this one.
-                if is_own and child["id"] in self._latest and _lacks_only_a_worker(self._latest[child["id"]]):
+                if is_own and listed and _lacks_only_a_worker(listed):
                     await self._attempt.work_on(child["id"])
                     pause = _FIRST_PAUSE_SECONDS
         if child["state"] != "succeeded":

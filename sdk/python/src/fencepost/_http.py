@@ -3,7 +3,6 @@
 import asyncio
 import contextlib
 import logging
-import math
 import os
 import random
 import time
@@ -126,7 +125,7 @@ class Http:
                     raise
             await asyncio.sleep(pause)
 
-    async def lines(self, path: str, query: Mapping[str, Any], retry_seconds: float = math.inf) -> AsyncGenerator[str]:
+    async def lines(self, path: str, query: Mapping[str, Any], retry_seconds: float) -> AsyncGenerator[str]:
         """Gives the whole lines of a stream, until it ends or breaks."""
         response = await self.send(
             "GET",

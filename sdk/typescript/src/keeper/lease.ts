@@ -68,7 +68,6 @@ export class HeldLease {
       case "log":
         this.#log.add(report.kind, report.text, report.json);
         return;
-
       case "ended":
         this.#ending = report;
         this.#handled.ring();

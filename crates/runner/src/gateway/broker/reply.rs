@@ -1,10 +1,10 @@
 //! Reads the usage from a model's reply as the reply passes through. The reply may be one JSON
 //! value or a stream of events.
 
+use fencepost_wire::limits;
 use serde_json::Value;
 
 use crate::config::{Price, Vendor};
-use crate::journal::traffic::MAX_FIGURE;
 
 /// This ratio is used to estimate usage that a reply does not report.
 const BYTES_PER_TOKEN: u64 = 4;
@@ -78,7 +78,9 @@ impl Tokens {
             let figures = steps
                 .iter()
                 .flat_map(|step| paths.iter().filter_map(|path| step.pointer(path)?.as_u64()));
-            figures.fold(0, u64::saturating_add).min(MAX_FIGURE)
+            figures
+                .fold(0, u64::saturating_add)
+                .min(limits::USAGE_FIGURE)
         };
         match vendor {
             Vendor::Anthropic => Self {
