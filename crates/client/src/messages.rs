@@ -33,21 +33,6 @@ impl Client {
             .await
     }
 
-    pub async fn steer_child(
-        &self,
-        id: AttemptId,
-        child: TaskId,
-        request: &SteerChild,
-        idempotency_key: Option<&str>,
-    ) -> Result<SteeringMessage> {
-        self.fetch(self.post(
-            &format!("/attempts/{id}/children/{child}/steering"),
-            request,
-            idempotency_key,
-        ))
-        .await
-    }
-
     pub async fn conversation(&self, id: AttemptId, fence: &str) -> Result<Conversation> {
         let request = self.request(Method::GET, &format!("/attempts/{id}/conversation"));
         self.fetch(request.header("fencepost-fence", fence)).await

@@ -66,7 +66,7 @@ export const subscriptionEditor: Editor<Schema<"Subscription">, Values> = {
   save(target, { labels = [], ...rest }) {
     const typed = labels.map((label) => label.replace(/\s*:\s*/, ":"));
     const all = { ...rest, labels: labelMap(typed) };
-    // The server shows the events of an `a2a` subscription, but refuses them as a setting.
+    // An `a2a` subscription's events are fixed, and it is never disabled.
     const body = hasAddress({ kind: all.kind }) ? all : omit(all, "events", "disable_after_seconds");
     return api.put("/subscriptions/{name}", { ...target, body });
   },

@@ -224,11 +224,7 @@ impl SigningKey {
 
 /// Signs as a GitHub App must, with a private key in PEM.
 pub fn sign_rs256(pem: &str, claims: &impl Serialize) -> Result<String, &'static str> {
-    let der = pem
-        .split("-----")
-        .nth(2)
-        .and_then(pem_bytes)
-        .unwrap_or_default();
+    let der = first_pem_block(pem).unwrap_or_default();
     // A key may have lost its line breaks on its way here, or have the other encoding's label.
     let sign = |label: &str| {
         let tidy = format!(
@@ -248,8 +244,13 @@ fn unsigned(header: &Value, claims: &impl Serialize) -> String {
         .join(".")
 }
 
+/// Returns the bytes of a PEM text's first block, whatever its label.
+pub fn first_pem_block(pem: &str) -> Option<Vec<u8>> {
+    pem.split("-----").nth(2).and_then(pem_bytes)
+}
+
 /// A key that has been through an environment variable often has `\n` for its line breaks.
-pub fn pem_bytes(body: &str) -> Option<Vec<u8>> {
+fn pem_bytes(body: &str) -> Option<Vec<u8>> {
     BASE64
         .decode(
             body.replace("\\n", "")

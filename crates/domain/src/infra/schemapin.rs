@@ -25,7 +25,7 @@ impl ProviderKey {
     /// Reads the key from the document at [`WELL_KNOWN`].
     pub fn published_in(document: &Value) -> Result<Self, String> {
         let read = || {
-            let der = jose::pem_bytes(document["public_key_pem"].as_str()?.split("-----").nth(2)?)?;
+            let der = jose::first_pem_block(document["public_key_pem"].as_str()?)?;
             let key = ParsedPublicKey::new(&ECDSA_P256_SHA256_ASN1, der).ok()?;
             // The key is re-encoded, so that another encoding of a revoked key has the same
             // fingerprint.

@@ -139,17 +139,18 @@ impl Ticks {
             fire: times,
             next,
         } = Timing::of(&stored.spec)?.due(anchor, first, now, stored.spec.catch_up);
+        store::schedules::set_clock(
+            &mut tx,
+            &name,
+            ScheduleClock {
+                anchor,
+                next_at: next,
+            },
+        )
+        .await?;
         if stored.spec.resource.is_some() {
             // One reading stands for all the ticks that are due, and a lost one is made up for by the next.
-            store::schedules::set_clock(
-                &mut tx,
-                &name,
-                ScheduleClock {
-                    anchor,
-                    next_at: next,
-                },
-            )
-            .await?;
+
             tx.commit().await?;
             self.watch(stored, times.last().copied().unwrap_or(first));
             return Ok(false);
@@ -178,15 +179,7 @@ impl Ticks {
             .await?;
         }
         session.finish().await?;
-        store::schedules::set_clock(
-            &mut tx,
-            &name,
-            ScheduleClock {
-                anchor,
-                next_at: next,
-            },
-        )
-        .await?;
+
         tx.wake_workers(stored.spec.agent.as_ref());
         tx.commit().await?;
         Ok(false)

@@ -32,7 +32,7 @@ impl AAuth {
 
     pub(crate) fn key(&self) -> Result<Ed25519KeyPair, String> {
         let pem = files::read_secret(&self.key_file)?;
-        let der = pem.split("-----").nth(2).and_then(jose::pem_bytes);
+        let der = jose::first_pem_block(&pem);
         let key = der.and_then(|der| Ed25519KeyPair::from_pkcs8_maybe_unchecked(&der).ok());
         key.ok_or("aauth.key_file: expected an Ed25519 key, as `openssl genpkey -algorithm ed25519` writes it".into())
     }

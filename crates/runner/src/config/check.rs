@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use fencepost_domain::tasks::repositories::check_patterns;
 use fencepost_wire::suggestion;
 
-use super::literals::{read_command, read_value, resolve, resolve_text};
+use super::literals::{read_command, read_value, resolve, resolve_program};
 use super::repository::narrower;
 use super::{Agent, Branches, CheckWhen, Config, Credential, Driver, Network, SandboxMode};
 use crate::discovery;
@@ -277,9 +277,7 @@ impl Agent {
         if !self.in_place {
             read_command("command", &mut self.command)?;
         }
-        if self.program().contains('/') {
-            resolve_text("command", &mut self.command[0], base)?;
-        }
+        resolve_program("command", &mut self.command, base)?;
         for (key, path) in self
             .home
             .iter_mut()

@@ -6,7 +6,7 @@ use std::path::Path;
 use serde::{Deserialize, Serialize};
 
 use super::Model;
-use super::literals::{read_command, resolve_text};
+use super::literals::{read_command, resolve_program, resolve_text};
 use super::model::{check_models, own_command};
 
 #[derive(Default, Serialize, Deserialize)]
@@ -30,12 +30,13 @@ impl Judge {
             _ => return Err("command: give either it or `models`".into()),
         }
         // A relative path would otherwise name a file that the agent can write.
-        for (place, word) in self.command.iter_mut().enumerate() {
+        resolve_program("command", &mut self.command, base)?;
+        for word in self.command.iter_mut().skip(1) {
             let is_beside = base.join(&*word).is_file() && Path::new(word).is_relative();
             let is_explicit = word.starts_with("./") || word.starts_with("../");
-            if (place == 0 && word.contains('/')) || (is_beside && is_explicit) {
+            if is_beside && is_explicit {
                 resolve_text("command", word, base)?;
-            } else if place > 0 && is_beside {
+            } else if is_beside {
                 return Err(format!(
                     "command: `{word}` could be the file beside this one, or one in the agent's work; write `./{word}` for the first, or use [\"sh\", \"-c\", \"…\"] for the second"
                 ));

@@ -44,6 +44,18 @@ pub(super) fn resolve_text(key: &str, text: &mut String, base: &Path) -> Result<
     Ok(())
 }
 
+/// Resolves a command's program if it is a path, and leaves a bare name to `PATH`.
+pub(super) fn resolve_program(
+    key: &str,
+    command: &mut [String],
+    base: &Path,
+) -> Result<(), String> {
+    match command.first_mut().filter(|program| program.contains('/')) {
+        Some(program) => resolve_text(key, program, base),
+        None => Ok(()),
+    }
+}
+
 /// Checks a program and its arguments, and expands a leading `~/` in each.
 pub(super) fn read_command(key: &str, command: &mut [String]) -> Result<(), String> {
     let with_shell = "to use a shell, write [\"sh\", \"-c\", \"…\"]";

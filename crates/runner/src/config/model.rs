@@ -10,7 +10,7 @@ use fencepost_wire::Json;
 use serde::{Deserialize, Serialize};
 use url::Url;
 
-use super::literals::{read_command, resolve_text};
+use super::literals::{read_command, resolve_program};
 use super::sign_in::{self, Aws, OAuth};
 use super::{Agent, OnChange};
 
@@ -192,9 +192,7 @@ impl ToolServer {
             }
             (None, false) => {
                 read_command("command", &mut self.command)?;
-                if self.command[0].contains('/') {
-                    resolve_text("command", &mut self.command[0], base)?;
-                }
+                resolve_program("command", &mut self.command, base)?;
             }
             (Some(_), true) => check_url("url", &self.url, self.token_env.is_some())?,
             _ => return Err("command: give either it or a `url`".into()),

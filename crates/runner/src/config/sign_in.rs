@@ -5,7 +5,7 @@ use std::path::Path;
 use serde::{Deserialize, Serialize};
 
 use super::check::check_variable_name;
-use super::literals::{read_command, resolve_text};
+use super::literals::{read_command, resolve_program};
 use super::model::check_url;
 use super::upstreams::Vendor;
 
@@ -103,9 +103,7 @@ pub(super) fn check(
     }
     if !command.is_empty() {
         read_command("aws.credentials_command", command)?;
-        if command[0].contains('/') {
-            resolve_text("aws.credentials_command", &mut command[0], base)?;
-        }
+        resolve_program("aws.credentials_command", command, base)?;
     }
     Ok(())
 }
