@@ -140,7 +140,22 @@ async fn no_limit_is_exceeded_and_no_slot_is_wasted() {
     let mut runner = TestRunner::deterministic();
     let mut rounds_full = 0;
     let mut rounds_keyed_out = 0;
-    for number in 0..ROUNDS {
+    for number in 0.. {
+        // The calls race, so the seed does not fix how soon the mix has met every case.
+        let met = [
+            rounds_full,
+            rounds_keyed_out,
+            database
+                .count("fencepost.attempts where state = 'expired'")
+                .await,
+            database
+                .count("fencepost.attempts where reason like '%replaced%'")
+                .await,
+        ];
+        if number >= ROUNDS && !met.contains(&0) {
+            break;
+        }
+        assert!(number < 15 * ROUNDS, "the mix misses a case: {met:?}");
         let calls = round.new_tree(&mut runner).unwrap().current();
         join_all(
             calls
@@ -193,17 +208,4 @@ async fn no_limit_is_exceeded_and_no_slot_is_wasted() {
         ),
         (SLOTS, 0)
     );
-    assert!(
-        rounds_full > 0 && rounds_keyed_out > 0,
-        "the mix met only one limit: {rounds_full}, {rounds_keyed_out}"
-    );
-    for happened in [
-        "attempts where state = 'expired'",
-        "attempts where reason like '%replaced%'",
-    ] {
-        assert!(
-            database.count(&format!("fencepost.{happened}")).await > 0,
-            "{happened}"
-        );
-    }
 }
