@@ -17,17 +17,17 @@ need() {
     [ ${#missing[@]} = 0 ] || install_packages "${missing[@]}"
 }
 
-# Installs a package until the script ends, into $conda_prefix. Ordinary users can reach that, as the tests need.
+# Installs packages until the script ends, into $conda_prefix. Ordinary users can reach that, as the tests need.
 from_conda_forge() {
-    command -v micromamba > /dev/null || { echo "install micromamba, to fetch $1" >&2; exit 1; }
+    command -v micromamba > /dev/null || { echo "install micromamba, to fetch $*" >&2; exit 1; }
     conda_folder=$(mktemp -d)
     trap 'rm -rf "$conda_folder"' EXIT
     chmod 755 "$conda_folder"
     conda_prefix="$conda_folder/prefix"
-    micromamba create --yes --quiet --prefix "$conda_prefix" --channel conda-forge "$1"
+    micromamba create --yes --quiet --prefix "$conda_prefix" --channel conda-forge "$@"
 }
 
-# What `.ci/outside` needs, but for Gitea.
+# What `.ci/outside` needs, but for Gitea and SeaweedFS.
 install_outside_programs() {
     local PATH="$PATH:/usr/sbin"
     need curl:curl jq:jq haproxy:haproxy pgbouncer:pgbouncer promtool:prometheus python3:python3 npm:npm openssl:openssl git:git \

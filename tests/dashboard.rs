@@ -328,9 +328,15 @@ async fn a_queue_says_what_holds_it() {
         block["kind"] == "budget" && block["until"].is_string(),
         "{block}"
     );
-    for (ready, agent) in [(true, "worker"), (false, "empty")] {
+    app.agent("delayed", json!({})).await;
+    app.create(json!({"agent": "delayed", "run_at": "2999-01-01T00:00:00Z"}))
+        .await;
+    for (ready, agents) in [
+        (true, json!(["delayed", "worker"])),
+        (false, json!(["empty"])),
+    ] {
         let listed = app.all(&format!("/queues?ready={ready}&limit=1")).await;
-        assert_eq!(pluck(&listed, "agent"), json!([agent]));
+        assert_eq!(pluck(&listed, "agent"), agents);
     }
 
     app.operator()

@@ -27,5 +27,6 @@ mod schedules;
 mod subscriptions;
 mod support;
 mod tasks;
+mod transfer;
 mod usage;
 mod workflows;

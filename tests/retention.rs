@@ -113,7 +113,13 @@ async fn the_chain_verifies_after_old_events_have_gone() {
     app.database.rewind("checkpoints", "at", "2 days").await;
     let recent = app.create(json!({})).await;
     app.run("tenant retention default --events 1d").await.ok();
-    until_count(&app, "events where type = 'task.created'", 1).await;
+    until_count(
+        &app,
+        "event_pages, unnest(events) where type = 'task.created'",
+        1,
+    )
+    .await;
+    until_count(&app, "task_events", 1).await;
 
     app.write("export", app.run("audit export").await.ok());
     let summary = app

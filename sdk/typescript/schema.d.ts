@@ -691,6 +691,21 @@ export interface components {
         };
         /**
          * @example {
+         *       "claim": {
+         *         "max": 1
+         *       },
+         *       "complete": {
+         *         "fence": "f1_9c41e07b5d2a48f3a6e1c0d7b8925f34",
+         *         "outcome": "succeeded"
+         *       }
+         *     }
+         */
+        CompleteAndClaim: {
+            claim?: components["schemas"]["Claim"];
+            complete: components["schemas"]["Complete"];
+        };
+        /**
+         * @example {
          *       "items": [
          *         {
          *           "attempt_id": "att_06fs1r5pd9r3b2c4qk7m0e8v1g",

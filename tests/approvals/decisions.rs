@@ -463,3 +463,34 @@ async fn the_command_line_shows_all_of_it_and_approves_only_by_digest() {
     .ok();
     assert_eq!(app.task(&task).await["reason"], "rejected by reviewer");
 }
+
+#[tokio::test]
+async fn tasks_that_are_reviewed_together_each_get_an_approval_of_their_own_request() {
+    let app = App::with_agent(json!({"requires_approval": true, "instruction": "first"})).await;
+    app.agent("other", json!({"instruction": "second"})).await;
+    // Some inputs are too large to be read with a batch, and a few fill its memory.
+    let input = |n: usize| json!([n, "x".repeat(if n < 6 { 900_000 } else { n % 2 * 17_000 })]);
+    let create = async |n: usize| {
+        let agent = ["worker", "other"][n % 2];
+        app.create(json!({"agent": agent, "requires_approval": true, "input": input(n)}))
+            .await
+    };
+    for (n, task) in futures_util::future::join_all((0..120).map(create))
+        .await
+        .iter()
+        .enumerate()
+    {
+        let approval = app.approval(&json!({"id": task["approval_id"]})).await;
+        assert_eq!(
+            [&approval["task_id"], &approval["digest"]],
+            [&task["id"], &task["plan"]["digest"]]
+        );
+        assert!(approval["content"]["input"] == input(n));
+        assert_eq!(
+            approval["content"]["agent_instruction"],
+            ["first", "second"][n % 2]
+        );
+    }
+    assert_eq!(app.database.count("fencepost.approvals").await, 120);
+    assert_eq!(app.database.count("fencepost.queue").await, 0);
+}

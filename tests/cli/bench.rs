@@ -9,7 +9,11 @@ async fn bench(app: &App, flags: &str) -> Finished {
 
 #[tokio::test]
 async fn the_lifecycles_that_it_reports_are_in_the_database() {
-    for (flags, tenants) in [("", 1), ("--batch 3 --tenants 2 --idempotency-keys", 2)] {
+    for (flags, tenants) in [
+        ("", 1),
+        ("--separate-claims", 1),
+        ("--batch 3 --tenants 2 --idempotency-keys", 2),
+    ] {
         let app = App::start().await;
         let report = bench(&app, flags).await.json();
         let counted = report["lifecycles"].as_i64().unwrap();
@@ -38,23 +42,38 @@ async fn the_lifecycles_that_it_reports_are_in_the_database() {
 }
 
 #[tokio::test]
-async fn the_comparisons_filler_fits_the_tables() {
+async fn the_comparisons_filler_fits_the_tables_and_its_backlog_stays() {
     let app = App::start().await;
-    let worked = bench(&app, "").await.json()["lifecycles"].as_i64().unwrap();
-    app.database
-        .execute(&include_str!("../../bench/fill.sql").replace("$COUNT", "2"))
-        .await;
-    assert_eq!(
-        app.database
-            .count("fencepost.tasks where agent = 'fencepost-bench'")
-            .await,
-        worked + 2
+    let as_admin = async |flags: &str| {
+        let line = format!("bench --json --seconds 1 --producers 4 --workers 4 {flags}");
+        let mut command = app.cli(&line.split_whitespace().collect::<Vec<_>>());
+        run(command.env("FENCEPOST_TOKEN", app.file("default.token")))
+            .await
+            .json()
+    };
+    let runs = as_admin("--scenario runs").await["runs"].as_i64().unwrap();
+    assert!(
+        runs > 0
+            && app
+                .database
+                .count("fencepost.runs where state = 'succeeded'")
+                .await
+                == runs
     );
+    as_admin("").await;
+    app.create(json!({"agent": "fencepost-bench", "requires_approval": true}))
+        .await;
+
+    let fill = include_str!("../../bench/fill.sql").replace("$COUNT", "1000");
+    app.database.execute(&fill).await;
+    assert_eq!(app.database.count("fencepost.queue").await, 1_000);
+    as_admin("--keep-queued").await;
+    assert!(app.database.count("fencepost.queue").await > 0);
     assert_eq!(
         app.database
-            .count("fencepost.queue where agent = 'backlog'")
+            .count("fencepost.tasks where state = 'cancelled'")
             .await,
-        2
+        0
     );
 }
 

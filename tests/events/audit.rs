@@ -238,6 +238,20 @@ async fn a_long_export_verifies_offline_however_it_was_saved() {
         .fails(1, &["not in the JWKS"]);
 }
 
+/// Wraps SQL that changes a table `events`, which has a row for each event.
+fn tampering(sql: &str) -> String {
+    format!(
+        "set search_path = fencepost;
+         create temporary table events as
+         select position - size + ordinality as position, e.* from event_pages, unnest(events) with ordinality e;
+         {sql};
+         delete from event_pages;
+         insert into event_pages select tenant_id, position, 1, array[(
+            tenant_id, at, task_id, subject_id, type, agent, subject_name, actor_issuer, actor_subject, request_id, data
+         )::staged_event] from events"
+    )
+}
+
 #[tokio::test]
 async fn tampering_with_the_database_is_found() {
     let app = App::with_agent(json!({})).await;
@@ -246,7 +260,7 @@ async fn tampering_with_the_database_is_found() {
         verdict(&app).await.ok();
     }
     app.write("earlier", app.file("export"));
-    let tables = ["events", "checkpoints", "audit_heads", "event_heads"];
+    let tables = ["event_pages", "checkpoints", "audit_heads", "event_heads"];
     let for_each_table = |sql: &str| tables.map(|table| sql.replace("TABLE", table)).join(";");
     // Nothing is left for a pass to checkpoint, in any tenant.
     app.run("audit export --operator").await.ok();
@@ -288,18 +302,15 @@ async fn tampering_with_the_database_is_found() {
             "entry 9 stands where 1 should",
         ),
     ] {
-        app.database
-            .execute(&format!("set search_path = fencepost; {sql}"))
-            .await;
+        app.database.execute(&tampering(sql)).await;
         verdict(&app).await.fails(1, &[phrase]);
         app.database.execute(&restore).await;
     }
     verdict(&app).await.ok();
 
     // The server itself signs a log whose checkpoints are gone. Only an earlier export can tell.
-    let reseal = "update fencepost.events set actor_subject = 'someone';
-        delete from fencepost.checkpoints; delete from fencepost.audit_heads";
-    app.database.execute(reseal).await;
+    let reseal = "update events set actor_subject = 'someone'; delete from checkpoints; delete from audit_heads";
+    app.database.execute(&tampering(reseal)).await;
     verdict(&app).await.ok();
     app.run("audit verify export --extends earlier")
         .await

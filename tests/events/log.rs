@@ -234,3 +234,42 @@ async fn private_text_stays_out_of_events_and_logs() {
         );
     }
 }
+
+#[tokio::test]
+async fn a_log_reads_the_same_from_any_place_in_a_page_and_before_or_after_it_is_summed() {
+    let app = App::with_agent(json!({})).await;
+    // Until this is let go, no event is summed.
+    let summing = app
+        .database
+        .hold("lock table fencepost.task_events in share mode")
+        .await;
+    app.create_many(130).await;
+    let leases = app.claim(json!({"max": 130})).await;
+    app.succeed(&leases[99]).await.expect(200);
+    let all = app.all("/events?limit=200").await;
+    let mut newest_first = all.as_array().unwrap().clone();
+    newest_first.reverse();
+    assert!(newest_first.len() > 261 && newest_first.is_sorted_by(|a, b| id(a) > id(b)));
+    for limit in [7, 100, 101] {
+        assert_eq!(app.all(&format!("/events?limit={limit}")).await, all);
+        assert_eq!(
+            app.all(&format!("/events?order=newest&limit={limit}"))
+                .await,
+            json!(newest_first)
+        );
+    }
+
+    let check_task = async |expected: Value| {
+        let path = format!("/events?limit=1&task_id={}", id(&leases[99]["task"]));
+        assert_eq!(pluck(&app.all(&path).await, "type"), expected);
+        let mut backwards = pluck(&app.all(&format!("{path}&order=newest")).await, "type");
+        backwards.as_array_mut().unwrap().reverse();
+        assert_eq!(backwards, expected);
+    };
+    let story = json!(["task.created", "attempt.started", "task.succeeded"]);
+    check_task(story.clone()).await;
+    summing.commit_with("").await;
+    app.get("/stats").await.expect(200);
+    assert!(app.database.count("fencepost.task_events").await >= 130);
+    check_task(story).await;
+}

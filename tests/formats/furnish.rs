@@ -80,6 +80,44 @@ async fn call_outsiders(app: &App, task: &Value) {
     app.steer(&run, "pause", json!({})).await.expect(200);
 }
 
+/// Leaves ended logs in segments, as a server does whose bucket is out of order.
+async fn pack_logs(app: &App, peer: &Peer) {
+    let mut serve = app.cli(&[
+        "serve",
+        "--database-url",
+        &app.database.url,
+        "--bucket-url",
+        "s3://kept",
+    ]);
+    serve
+        .env_remove("FENCEPOST_DATA_DIR")
+        .env("FENCEPOST_MASTER_KEY", app.file("master.key"));
+    serve.envs([
+        ("AWS_ENDPOINT_URL", &*peer.url),
+        ("AWS_ACCESS_KEY_ID", "invented"),
+        ("AWS_SECRET_ACCESS_KEY", "invented"),
+    ]);
+    let mut replica = Server::start(&mut serve).await;
+    replica
+        .process
+        .until_logged("a call to the bucket failed")
+        .await;
+    replica.process.stop(Signal::SIGTERM).await.ok();
+    app.database
+        .execute(
+            "update fencepost.blobs set object = null, move_at = now() where object is not null",
+        )
+        .await;
+}
+
+/// Imports a tenant that has nothing but its keys.
+async fn import_a_tenant(app: &App) {
+    let elsewhere = App::start().await;
+    elsewhere.tenant("imported").await;
+    let arguments = crate::transfer::export(&elsewhere, "imported").await;
+    crate::transfer::import(app, &arguments).await.ok();
+}
+
 /// Fills a new database. The server has stopped when this returns.
 pub async fn furnish() -> (App, Kept) {
     let (mut app, peer) = fix_ci::start().await;
@@ -214,6 +252,10 @@ pub async fn furnish() -> (App, Kept) {
     app.create(json!({"fairness_key": "a", "concurrency": {"key": "k"}}))
         .await;
     let lease = app.next_lease().await;
+    // This log stays in entries, since its attempt has not ended.
+    app.fenced(&lease, "logs", json!({"entries": [{"text": "at work"}]}))
+        .await
+        .expect(200);
     let queued = app
         .post(
             "/tasks",
@@ -284,6 +326,7 @@ pub async fn furnish() -> (App, Kept) {
         task_path,
         format!("/tasks/{}/receipt", id(&fixed)),
         format!("/attempts/{}/logs", id(&first["attempt"])),
+        format!("/attempts/{}/logs", id(&lease["attempt"])),
         format!("/approvals/{}", id(&approval)),
         format!("/messages/{}", id(&message)),
         format!(
@@ -315,6 +358,8 @@ pub async fn furnish() -> (App, Kept) {
         .await;
     }
     app.server.process.stop(Signal::SIGTERM).await.ok();
+    pack_logs(&app, &Peer::start().await).await;
+    import_a_tenant(&app).await;
     // With no server, the new token's event stays staged.
     run(&mut app.cli(&["token", "bootstrap", "--database-url", &app.database.url]))
         .await

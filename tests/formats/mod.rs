@@ -4,7 +4,7 @@
 //! A released fixture is never changed. For a new schema, run these tests once with
 //! `FENCEPOST_WRITE_FIXTURE=1`.
 
-mod furnish;
+pub mod furnish;
 mod growth;
 
 use std::fs;
@@ -212,7 +212,7 @@ async fn check(database_url: &str, kept: &Kept) {
 
 /// An object may have gained fields, and a list items at its end. Links have the new server's
 /// address.
-fn assert_kept(place: &str, before: &Value, now: &Value) {
+pub fn assert_kept(place: &str, before: &Value, now: &Value) {
     match before {
         Value::Object(fields) => {
             for (name, value) in fields.iter().filter(|(name, _)| {

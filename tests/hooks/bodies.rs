@@ -62,7 +62,7 @@ async fn fifty_bodies_of_25_mib_at_once_are_not_all_held_in_memory() {
     let accepted = statuses.iter().filter(|status| **status == 202).count();
     assert!(accepted > 0 && app.database.count("fencepost.tasks").await == accepted as i64);
     let peak = app.server.process.peak_mebibytes();
-    assert!(peak < 800, "{peak} MiB, where the bodies alone are 1,250");
+    assert!(peak < 500, "{peak} MiB, where the bodies alone are 1,250");
 }
 
 #[tokio::test]

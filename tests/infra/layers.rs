@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 /// The features from the bottom up. `domain`, `store` and `engine` each have some of them.
 const FEATURES: &str = "infra access events usage approvals catalog tasks leases workflows decisions \
-    repositories hooks forges schedules a2a subscriptions retention apply monitoring engine";
+    repositories hooks forges schedules a2a subscriptions retention transfer apply monitoring engine";
 
 const LAYERS: [(&str, &str); 5] = [
     (

@@ -133,3 +133,38 @@ fn no_role_is_granted_to_a_keyword() {
         assert!(!names_one, "{line}");
     }
 }
+
+#[tokio::test]
+async fn packing_events_keeps_their_positions_and_gaps_and_shuts_out_earlier_releases() {
+    let database = Database::create_for_owner("").await;
+    let before_pages = MIGRATIONS[..8].iter().map(|migration| migration.text);
+    let earlier = format!(
+        "set role {}; create schema fencepost; {};
+         create table fencepost.routine_schemas as select 'earlier' as name; create schema earlier;
+         set fencepost.all_tenants = 'on';
+         insert into fencepost.events (tenant_id, position, at, task_id, type, actor_issuer, actor_subject, data)
+         select md5(tenant::text)::uuid, n, now(), md5((n % 7)::text)::uuid, 'task.created', 'a', 'b', n::text
+         from generate_series(1, 2) tenant, generate_series(40, 350) n where n not in (100, 150, 201);
+         insert into fencepost.rollup_heads values (md5('1')::uuid, 250);
+         {}",
+        database.name,
+        Vec::from_iter(before_pages).join(";"),
+        MIGRATIONS[8].text
+    );
+    database.execute(&earlier).await;
+    let events = "fencepost.event_pages, unnest(events) with ordinality";
+    assert_eq!(database.count(events).await, 2 * 308);
+    let misplaced =
+        format!("{events} where data::bigint <> position - size + ordinality or size > 100");
+    assert_eq!(database.count(&misplaced).await, 0);
+    assert_eq!(
+        database.count("fencepost.task_events, unnest(pages)").await,
+        208
+    );
+    assert_eq!(
+        database
+            .count("pg_namespace where nspname = 'earlier'")
+            .await,
+        0
+    );
+}

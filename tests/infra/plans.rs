@@ -99,21 +99,37 @@ async fn exercise(app: &App, round: usize) {
         "/tasks?state=failed",
         "/tasks?agent=other",
         "/tasks?label=k:rare",
+        "/tasks?label=k:common&state=failed",
+        "/tasks?label=k:common&agent=other",
+        "/tasks?label=k:common&label=k:rare",
+        "/tasks?label=k:rare&label=k:common",
+        "/tasks?label=k:rare&state=ready&agent=worker",
+        "/tasks?agent=worker&state=failed",
         "/events?",
+        "/events?order=newest",
         "/approvals?",
+        "/approvals?state=rejected",
+        "/runs?workflow=flow&state=failed",
+        "/hooks/h/deliveries?outcome=ignored",
         "/runs?",
         "/runs?workflow=flow",
         "/hooks/h/deliveries?",
+        "/hook-failures?",
         &attempts,
     ] {
         app.get(&format!("{list}&limit=5")).await.expect(200);
     }
+    let bound = app
+        .mint(json!({"subject": "other", "scopes": ["tasks:read"], "agent": "other"}))
+        .await;
+    bound.get("/approvals?limit=5").await.expect(200);
 }
 
 #[tokio::test]
 async fn no_frequent_call_scans_a_table() {
     let mut app = App::start_with(&["--database-pool-size", "1"]).await;
     app.agent("worker", json!({"retry_backoff_seconds": 0, "max_concurrency": 5, "start_rate": {"limit": 1_000, "per_seconds": 1}})).await;
+    app.agent("other", json!({})).await;
     app.put(
         "/hooks/h",
         json!({"scheme": "bearer", "default_agent": "worker"}),
@@ -126,7 +142,6 @@ async fn no_frequent_call_scans_a_table() {
         exercise(&app, round).await;
     }
 
-    // Inserts many copies of a row of each table, with the columns that must be unique changed.
     for (table, changes) in [
         (
             "tasks",
@@ -162,14 +177,11 @@ async fn no_frequent_call_scans_a_table() {
         ("budgets", "owner = '~' || n"),
         ("agent_costs", "agent = 'a' || n"),
         ("deliveries", "id = gen_random_uuid(), id_key = int8send(n)"),
-        ("events", "position = -n, task_id = gen_random_uuid()"),
+        ("event_pages", "position = -n"),
+        ("task_events", "task_id = md5('t' || n)::uuid"),
         ("idempotency_keys", "id = int8send(n)"),
     ] {
-        let fill = format!(
-            "create temporary table copies as select one.*, n from (select * from fencepost.{table} limit 1) one, generate_series(1::bigint, {ROWS}) n;
-             update copies set {changes}; alter table copies drop n; insert into fencepost.{table} select * from copies"
-        );
-        app.database.execute(&fill).await;
+        multiply(&app, table, changes).await;
     }
     app.database.execute("insert into fencepost.run_alarms select tenant_id, id, now() + interval '1 day' from fencepost.runs").await;
     app.database.execute("insert into fencepost.receipts_due select gen_random_uuid(), tenant_id, now() + interval '1 day', false from fencepost.tasks").await;
@@ -220,6 +232,52 @@ async fn a_claim_does_not_walk_a_backlog_in_search_of_keys() {
     app.next_lease().await;
     app.next_lease().await;
     assert_nothing_was_scanned(&mut app).await;
+}
+
+#[tokio::test]
+async fn the_overview_skips_idle_agents_and_sound_hooks() {
+    let mut app = App::start_with(&["--database-pool-size", "1"]).await;
+    app.agent("worker", json!({})).await;
+    let route = json!({"agent": "worker", "title": "{{ body.missing.field }}"});
+    app.put("/hooks/h", json!({"scheme": "bearer", "routes": [route]}))
+        .await
+        .expect(201);
+    Reply::of(app.request(Method::POST, "/hooks/default/h").body("{}")).await;
+    let task = app.create(json!({})).await;
+    freeze_statistics(&app).await;
+    for (table, changes) in [
+        ("agents", "name = 'a' || n"),
+        ("definitions", "name = 'h' || n"),
+        ("queue", "task_id = gen_random_uuid()"),
+        (
+            "deliveries",
+            "id = gen_random_uuid(), id_key = null, body_key = null",
+        ),
+    ] {
+        multiply(&app, table, changes).await;
+    }
+    app.database.execute("select pg_stat_reset()").await;
+
+    assert_eq!(
+        pluck(&app.all("/queues?ready=true").await, "agent"),
+        json!(["worker"])
+    );
+    assert_eq!(
+        pluck(&app.all("/hook-failures?limit=5").await, "hook"),
+        json!(["h"])
+    );
+    app.task(&task).await;
+    assert_nothing_was_scanned(&mut app).await;
+}
+
+/// Inserts many copies of a row, with the columns that must be unique changed.
+async fn multiply(app: &App, table: &str, changes: &str) {
+    let fill = format!(
+        "create temporary table copies as select one.*, n from (select * from fencepost.{table} limit 1) one, generate_series(1::bigint, {ROWS}) n;
+         update copies set {changes}; alter table copies drop n; insert into fencepost.{table} select * from copies;
+         select pg_stat_force_next_flush()"
+    );
+    app.database.execute(&fill).await;
 }
 
 /// Freezes the statistics, since fresh ones would make Postgres plan again and hide a bad plan.

@@ -152,6 +152,7 @@ let operator = &["operator"];
         ("POST /api/v1/tasks/{id}/resolve", Token(work, NotFound), r#"{"outcome": "failed", "fence": "$FENCE"}"#),
         ("POST /api/v1/attempts/{id}/heartbeat", Token(work, NotFound), r#"{"fence": "$FENCE"}"#),
         ("POST /api/v1/attempts/{id}/complete", Token(work, NotFound), r#"{"fence": "$FENCE", "outcome": "failed"}"#),
+        ("POST /api/v1/attempts/{id}/complete-and-claim", Token(work, NotFound), r#"{"complete": {"fence": "$FENCE", "outcome": "failed"}}"#),
         ("POST /api/v1/attempts/{id}/abandon", Token(work, NotFound), r#"{"fence": "$FENCE"}"#),
         ("POST /api/v1/attempts/{id}/release", Token(work, NotFound), r#"{"fence": "$FENCE"}"#),
         ("POST /api/v1/attempts/{id}/takeover", Token(work, NotFound), ""),

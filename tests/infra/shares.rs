@@ -4,9 +4,6 @@ use futures_util::future::join_all;
 
 use crate::support::*;
 
-const FLOW_LOCK: &str =
-    "select pg_advisory_xact_lock(hashtext('fencepost flow'), hashtext(tenant_id::text))
-    from fencepost.tenants where slug = 'default'";
 const WAITING_FOR_LOCKS: &str =
     "pg_stat_activity where datname = current_database() and wait_event_type = 'Lock'";
 

@@ -314,3 +314,55 @@ async fn a_lease_committed_after_its_worker_hung_up_is_given_back() {
         );
     }
 }
+
+#[tokio::test]
+async fn a_completion_can_claim_the_next_task() {
+    let app = App::with_agent(json!({})).await;
+    let first = app.new_lease().await;
+    let tasks = [app.create(json!({})).await, app.create(json!({})).await];
+    let send = async |api: &Api, lease: &Value, result: u32, claim: Value| {
+        let complete = json!({"fence": lease["fence"], "outcome": "succeeded", "result": result});
+        let path = format!("/attempts/{}/complete-and-claim", id(&lease["attempt"]));
+        api.post(&path, json!({"complete": complete, "claim": claim}))
+            .await
+    };
+    send(&app, &first, 1, json!({"max": 5_000}))
+        .await
+        .refused(422, "invalid_request", "max");
+    assert_eq!(app.task(&first["task"]).await["state"], "active");
+
+    let keyed = app.with_key("k");
+    let claimed = send(&keyed, &first, 1, json!({})).await.expect(200);
+    assert_eq!(
+        pluck(&claimed["leases"], "task/id"),
+        json!([tasks[0]["id"]])
+    );
+    assert_eq!(app.task(&first["task"]).await["result"], 1);
+    let again = send(&keyed, &first, 1, json!({})).await;
+    assert!(again.replayed() && again.json == claimed);
+    let second = &claimed["leases"][0];
+    send(&keyed, second, 2, json!({}))
+        .await
+        .refused(422, "idempotency_conflict", "");
+    send(&app, &first, 9, json!({})).await.stale("finished");
+    assert_eq!(app.task(&tasks[1]).await["state"], "ready");
+
+    // A tenant that is over its request rate gets no task, and keeps its outcome.
+    let rate = json!({"request_rate": {"limit": 1, "per_seconds": 3_600}});
+    app.operator()
+        .put("/tenants/default/limits", rate)
+        .await
+        .expect(200);
+    eventually("the rate holds", async || {
+        (app.get("/tasks").await.status == 429).then_some(())
+    })
+    .await;
+    send(&app, second, 2, json!({})).await.expect(429);
+    assert_eq!(
+        app.database
+            .count("fencepost.tasks where state = 'succeeded'")
+            .await,
+        2
+    );
+    assert_eq!(app.database.count("fencepost.queue").await, 1);
+}

@@ -16,7 +16,7 @@ pub async fn save(api: &Api, lease: &Value, history: Value) -> Reply {
     .await
 }
 
-async fn read(api: &Api, lease: &Value) -> Reply {
+pub async fn read(api: &Api, lease: &Value) -> Reply {
     api.with_header("fencepost-fence", lease["fence"].as_str().unwrap())
         .send(Method::GET, &path(lease), "")
         .await

@@ -5,6 +5,7 @@ mod agents;
 // `api_fuzz` takes longest, and its name makes it start early.
 mod api_fuzz;
 mod availability;
+mod bucket;
 mod cgroups;
 mod database_tls;
 mod faults;
@@ -21,6 +22,7 @@ mod receipts;
 mod repositories;
 mod rig;
 mod sdks;
+mod seaweed;
 mod standard_webhooks;
 mod tls;
 mod tool_pins;

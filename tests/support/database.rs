@@ -73,6 +73,11 @@ pub fn postgres_options(directory: PathBuf) -> Options {
 
 pub const STALL: &str = "select pg_advisory_xact_lock(7)";
 
+/// Takes the lock of the tenant `default`.
+pub const FLOW_LOCK: &str =
+    "select pg_advisory_xact_lock(hashtext('fencepost flow'), hashtext(tenant_id::text))
+    from fencepost.tenants where slug = 'default'";
+
 pub struct Database {
     /// The URL that the server is given.
     pub url: String,

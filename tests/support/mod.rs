@@ -18,7 +18,7 @@ use std::time::{Duration, Instant};
 pub use api::{Api, Reply, id};
 use aws_lc_rs::hmac;
 pub use company_proxy::CompanyProxy;
-pub use database::{Database, STALL, postgres_options};
+pub use database::{Database, FLOW_LOCK, STALL, postgres_options};
 pub use machine::{Machine, find_tool};
 pub use peer::{Asked, Peer};
 pub use process::{Finished, Process, Server, fencepost, is_running, run, send_signal, started_by};

@@ -14,7 +14,9 @@ use super::{PATIENCE, Value, assert_says, eventually};
 /// Builds a command for the binary that has none of the developer's settings and never uses the
 /// default port.
 pub fn fencepost(arguments: &[&str]) -> Command {
-    let mut command = Command::new(env!("CARGO_BIN_EXE_fencepost"));
+    // The long run of the fault harness is for a release build.
+    let binary = std::env::var_os("FENCEPOST_BINARY");
+    let mut command = Command::new(binary.unwrap_or(env!("CARGO_BIN_EXE_fencepost").into()));
     command
         .args(arguments)
         .env_clear()

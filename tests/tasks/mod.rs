@@ -8,6 +8,7 @@ mod concurrency_keys;
 mod fallbacks;
 mod flow;
 mod flow_mix;
+mod lists;
 mod receipts;
 mod transitions;
 mod waiting;

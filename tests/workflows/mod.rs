@@ -1,5 +1,6 @@
 //! Workflows and their runs.
 
+mod batches;
 mod checks;
 mod cli;
 mod control;

@@ -23,6 +23,11 @@ pub struct Connection {
 }
 
 #[derive(Deserialize)]
+struct Claimed {
+    leases: Vec<Lease>,
+}
+
+#[derive(Deserialize)]
 pub struct Lease {
     attempt: Attempt,
     fence: String,
@@ -114,13 +119,22 @@ impl Connection {
         max: usize,
         wait_seconds: u32,
     ) -> Result<Vec<Lease>> {
-        #[derive(Deserialize)]
-        struct Claimed {
-            leases: Vec<Lease>,
-        }
         let request = format!(r#"{{"max":{max},"wait_seconds":{wait_seconds}}}"#);
         Ok(self
             .fetch::<Claimed>(&format!("/api/v1/agents/{agent}/claim"), request.into())
+            .await?
+            .leases)
+    }
+
+    /// Completes a lease, and takes the next if one is ready.
+    pub async fn complete_and_claim(
+        &mut self,
+        Lease { attempt, fence }: &Lease,
+    ) -> Result<Vec<Lease>> {
+        let request = json!({"complete": {"fence": fence, "outcome": "succeeded"}});
+        let path = format!("/api/v1/attempts/{}/complete-and-claim", attempt.id);
+        Ok(self
+            .fetch::<Claimed>(&path, request.to_string().into())
             .await?
             .leases)
     }

@@ -7,6 +7,7 @@ mod latency;
 mod lifecycle;
 mod payload;
 mod polls;
+mod runs;
 mod setup;
 mod webhooks;
 
@@ -24,6 +25,7 @@ use tokio::time::Instant;
 #[derive(Clone, Copy)]
 pub enum Scenario {
     Lifecycles,
+    Runs,
     Webhooks,
     Flood,
     IdlePolls,
@@ -39,6 +41,10 @@ pub struct Settings {
     pub batch: usize,
     pub tenants: usize,
     pub idempotency_keys: bool,
+    /// Workers claim in a call of its own, instead of with their completions.
+    pub separate_claims: bool,
+    /// The tasks that are already queued stay, as a backlog.
+    pub keep_queued: bool,
 }
 
 #[derive(Serialize)]
@@ -49,6 +55,11 @@ pub enum Report {
         lifecycles: u64,
         seconds: f64,
         start_latency_ms: Percentiles,
+    },
+    Runs {
+        steps_per_second: f64,
+        runs: u64,
+        seconds: f64,
     },
     Webhooks {
         webhooks_per_second: f64,
@@ -86,6 +97,7 @@ impl Counter {
 pub async fn run(client: &Client, settings: Settings, progress: Counter) -> Result<Report> {
     match settings.scenario {
         Scenario::Lifecycles => lifecycle::run(client, settings, progress).await,
+        Scenario::Runs => runs::run(client, settings, progress).await,
         Scenario::Webhooks => webhooks::run(client, settings, progress).await,
         Scenario::Flood => flood::run(client, settings, progress).await,
         Scenario::IdlePolls => polls::run(client, settings, progress).await,

@@ -14,10 +14,15 @@ use crate::connection::Connection;
 use crate::setup::{self, AGENT, Tenant};
 use crate::{Counter, Report, Settings, finish, latency, payload, rate};
 
-const STALLED_AFTER: Duration = Duration::from_secs(30);
+pub(crate) const STALLED_AFTER: Duration = Duration::from_secs(30);
 
 pub async fn run(client: &Client, settings: Settings, completed: Counter) -> Result<Report> {
     let tenants = Tenant::prepare(client, settings.tenants).await?;
+    if !settings.keep_queued {
+        for tenant in &tenants {
+            tenant.cancel_leftovers().await?;
+        }
+    }
     let start_latency_ms = latency::of_starts(&tenants[0], 200).await?;
     let before = setup::stored(&tenants).await?;
 
@@ -28,7 +33,7 @@ pub async fn run(client: &Client, settings: Settings, completed: Counter) -> Res
     for tenant in tenants.iter().cycle().take(settings.workers) {
         workers.spawn(work(
             tenant.connect().await?,
-            settings.batch,
+            settings,
             completed.clone(),
             done.clone(),
         ));
@@ -106,17 +111,25 @@ async fn produce(
     Ok(())
 }
 
-async fn work(
+pub(crate) async fn work(
     mut connection: Connection,
-    batch: usize,
+    settings: Settings,
     completed: Counter,
     done: CancellationToken,
 ) -> Result<()> {
-    while let Some(leases) = done
-        .run_until_cancelled(connection.claim(AGENT, batch, 30))
+    while let Some(mut leases) = done
+        .run_until_cancelled(connection.claim(AGENT, settings.batch, 30))
         .await
         .transpose()?
     {
+        while let [lease] = &leases[..]
+            && settings.batch == 1
+            && !settings.separate_claims
+            && !done.is_cancelled()
+        {
+            leases = connection.complete_and_claim(lease).await?;
+            completed.add(1);
+        }
         if !leases.is_empty() {
             connection.complete(&leases).await?;
             completed.add(leases.len());

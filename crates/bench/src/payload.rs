@@ -23,3 +23,10 @@ pub fn batch_of_tasks(agent: &str, count: usize) -> Bytes {
         .to_string()
         .into()
 }
+
+/// Builds a request for a run with a 1 KB input.
+pub fn one_run() -> Bytes {
+    json!({"input": {"data": random_text(1_013)}})
+        .to_string()
+        .into()
+}

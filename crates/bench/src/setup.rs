@@ -52,10 +52,12 @@ impl Tenant {
     }
 
     pub async fn prepare_one(client: &Client) -> Result<Self> {
-        Self::prepare(client, 1)
+        let tenant = Self::prepare(client, 1)
             .await?
             .pop()
-            .context("no tenant was made")
+            .context("no tenant was made")?;
+        tenant.cancel_leftovers().await?;
+        Ok(tenant)
     }
 
     async fn furnish(slug: Name, admin: Client) -> Result<Self> {
@@ -68,8 +70,11 @@ impl Tenant {
                 .put_agent(&name(agent)?, &AgentSpec::default())
                 .await?;
         }
-        // Cancel an earlier benchmark's tasks, or they would be completed and counted as this
-        // one's.
+        Ok(Self { slug, admin, token })
+    }
+
+    /// Cancels an earlier benchmark's tasks, which would be completed and counted as this one's.
+    pub async fn cancel_leftovers(&self) -> Result<()> {
         let filter = BulkFilter {
             agent: Some(name(AGENT)?),
             ..BulkFilter::default()
@@ -80,8 +85,14 @@ impl Tenant {
             cursor: None,
             dry_run: false,
         };
-        while !admin.cancel_tasks(&leftovers).await?.task_ids.is_empty() {}
-        Ok(Self { slug, admin, token })
+        while !self
+            .admin
+            .cancel_tasks(&leftovers)
+            .await?
+            .task_ids
+            .is_empty()
+        {}
+        Ok(())
     }
 
     pub async fn connect(&self) -> Result<Connection> {

@@ -18,8 +18,8 @@ use crate::access::sign_in::SignIn;
 use crate::access::tenants::Tenants;
 use crate::access::tokens::Tokens;
 use crate::apply::settings::Applier;
+use crate::approvals::due_reviews::Reviews;
 use crate::approvals::reading::Approvals;
-use crate::approvals::reviews::Reviews;
 use crate::catalog::agents::Agents;
 use crate::catalog::definitions::Definitions;
 use crate::catalog::forge_access::ForgeAccess;
@@ -35,6 +35,7 @@ use crate::forges::watcher::ForgeWatcher;
 use crate::hooks::deliveries::Deliveries;
 use crate::hooks::settings::Hooks;
 use crate::infra::Infra;
+use crate::infra::bucket::Bucket;
 use crate::leases::artifacts::Artifacts;
 use crate::leases::attempts::Attempts;
 use crate::leases::checkpoints::Checkpointing;
@@ -50,6 +51,7 @@ use crate::leases::pushes::Pushes;
 use crate::leases::questions::Questions;
 use crate::leases::runners::Runners;
 use crate::leases::steering::Steering;
+use crate::leases::storage::Storage;
 use crate::monitoring::forge_checks::ForgeChecker;
 use crate::monitoring::status::Monitoring;
 use crate::repositories::keeping::RepositoryKeeper;
@@ -65,6 +67,7 @@ use crate::tasks::Tasks;
 use crate::tasks::fallbacks::Fallbacks;
 use crate::tasks::queues::Queues;
 use crate::tasks::receipts::Receipts;
+use crate::transfer::Transfer;
 use crate::usage::budgets::Budgets;
 use crate::usage::reports::Reports;
 use crate::workflows::callbacks::Callbacks;
@@ -107,6 +110,7 @@ pub struct Engine {
     pub claims: Arc<Claims>,
     pub logs: Arc<Logs>,
     pub artifacts: Arc<Artifacts>,
+    pub storage: Arc<Storage>,
     pub delegation: Arc<Delegation>,
     pub memory: Arc<Memory>,
     pub questions: Arc<Questions>,
@@ -137,6 +141,7 @@ pub struct Engine {
     pub a2a: Arc<A2a>,
     pub push_configs: Arc<PushConfigs>,
     pub retention: Arc<Pruner>,
+    pub transfer: Arc<Transfer>,
     pub apply: Arc<Applier>,
     pub monitoring: Arc<Monitoring>,
     pub forge_checker: Arc<ForgeChecker>,
@@ -150,8 +155,9 @@ impl Engine {
         master_key: &MasterKey,
         public_url: &str,
         egress: Policy,
+        bucket: Option<Bucket>,
     ) -> Result<Arc<Self>, OpenError> {
-        let infra = Infra::new(store, public_url, egress)?;
+        let infra = Infra::new(store, public_url, egress, bucket)?;
         let keys = Arc::new(Keys::load(&infra.db, master_key).await?);
         // Each service is made from those before it, so no two can depend on each other.
         let rate_limits = RateLimits::new(&infra);
@@ -184,6 +190,7 @@ impl Engine {
         let claims = Claims::new(&infra, &keys, &auth, &queues, &fences, &attempts, &messages);
         let logs = Logs::new(&infra, &fences, &auth);
         let artifacts = Artifacts::new(&infra, &fences);
+        let storage = Storage::new(&infra);
         let delegation = Delegation::new(&infra, &fences);
         let memory = Memory::new(&infra, &fences);
         let questions = Questions::new(&infra, &fences);
@@ -233,15 +240,8 @@ impl Engine {
         let subscriptions = Subscriptions::new(&infra, &events, &definitions, &sender);
         let a2a = A2a::new(&infra, &auth, &watcher, &decisions);
         let push_configs = PushConfigs::new(&infra, &keys, &a2a);
-        let retention = Pruner::new(
-            &infra,
-            &tenants,
-            &events,
-            &audit,
-            &artifacts,
-            &memory,
-            &run_receipts,
-        );
+        let retention = Pruner::new(&infra, &tenants, &events, &audit, &memory, &run_receipts);
+        let transfer = Transfer::new(&infra, &keys, &events);
         let apply = Arc::new(Applier {
             db: infra.db.clone(),
             auth: auth.clone(),
@@ -290,6 +290,7 @@ impl Engine {
             claims,
             logs,
             artifacts,
+            storage,
             delegation,
             memory,
             questions,
@@ -320,6 +321,7 @@ impl Engine {
             a2a,
             push_configs,
             retention,
+            transfer,
             apply,
             monitoring,
             forge_checker,
@@ -357,6 +359,9 @@ impl Engine {
         background.start(&Fallbacks::new(&self.infra));
         background.start(&self.calls);
         background.start(&self.messages);
+        if self.infra.bucket.is_some() {
+            background.start(&self.storage);
+        }
 
         let dispatcher = self.dispatcher.clone();
         background.keep_running("run_dispatch", move || dispatcher.clone().run());

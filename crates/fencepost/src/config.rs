@@ -11,7 +11,7 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use fencepost_api::{Prefix, Tls};
 use fencepost_domain::infra::egress::Policy;
-use fencepost_engine::{MasterKey, Store};
+use fencepost_engine::{Bucket, MasterKey, Store};
 use fencepost_wire::suggestion;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
@@ -99,6 +99,9 @@ struct Given {
     /// Database connections for reads and rare writes [default: 10]
     #[arg(long, env = "FENCEPOST_DATABASE_POOL_SIZE", value_name = "N")]
     database_pool_size: Option<NonZeroU16>,
+    /// Keep logs and artifacts in this S3-compatible bucket, as s3://BUCKET/PREFIX. The AWS_ variables give its address and keys [default: in Postgres]
+    #[arg(long, env = "FENCEPOST_BUCKET_URL", value_name = "URL")]
+    bucket_url: Option<String>,
     /// The folder with `postgres` and `initdb`, for the private Postgres [default: searched for]
     #[arg(long, env = "FENCEPOST_POSTGRES_BIN", value_name = "DIR")]
     postgres_bin: Option<PathBuf>,
@@ -121,6 +124,7 @@ pub struct Config {
     pub egress: Policy,
     pub drain: Duration,
     pub database_pool_size: u32,
+    pub bucket: Option<Bucket>,
     pub postgres_bin: Option<PathBuf>,
     pub api: fencepost_api::Settings,
     pub log_level: logging::Level,
@@ -263,6 +267,7 @@ impl Sources {
                 pick!(drain_seconds or if listen.ip().is_loopback() { 0 } else { 5 }),
             ),
             database_pool_size: pick!(database_pool_size or 10_u16).into(),
+            bucket: pick!(bucket_url, |url: String| Bucket::open(&url)),
             postgres_bin: pick!(postgres_bin, parse_postgres_bin),
             api: fencepost_api::Settings {
                 cors_origins: pick!(cors_origins, parse_each).unwrap_or_default(),
@@ -294,6 +299,7 @@ impl Config {
                 "master_key_file",
                 "public_url",
                 "database_pool_size",
+                "bucket_url",
                 "postgres_bin",
                 "log_format",
             ]

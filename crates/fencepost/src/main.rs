@@ -97,6 +97,10 @@ enum Command {
     Audit(Group<audit::Action>),
     /// Create, limit, pause, suspend and delete tenants, as an operator
     Tenant(Group<tenant::Action>),
+    /// Write all that a suspended tenant has to an encrypted file, given the server's settings
+    ExportTenant(transfer::Export),
+    /// Add an exported tenant to this installation, given the server's settings
+    ImportTenant(transfer::Import),
     /// Pause, drain and resume all tenants at once, as an operator
     Installation(Group<installation::Action>),
     /// Make a master key, and rotate keys
@@ -108,6 +112,9 @@ enum Command {
     Doctor(doctor::Arguments),
     /// Bring the database up to date, as `serve` does at its start
     Migrate(Local),
+    /// Move logs and artifacts between Postgres and a bucket
+    #[command(subcommand)]
+    Storage(storage::Action),
     /// Describe what a server with these settings offers, without secrets
     Capabilities(Local),
     /// Print a shell's completion script
@@ -180,6 +187,9 @@ async fn run(command: Command) -> anyhow::Result<()> {
         Command::Stats(arguments) => stats::run(arguments).await,
         Command::Token(action) => token::run(action).await,
         Command::Tenant(arguments) => tenant::run(arguments).await,
+        Command::ExportTenant(arguments) => transfer::export(arguments).await,
+        Command::ImportTenant(arguments) => transfer::import(arguments).await,
+        Command::Storage(action) => storage::run(action).await,
         Command::Issuer(arguments) => issuer::run(arguments).await,
         Command::Secret(arguments) => secret::run(arguments).await,
         Command::Audit(arguments) => audit::run(arguments).await,

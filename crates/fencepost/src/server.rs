@@ -74,6 +74,12 @@ async fn serve(
             config.public_url.as_deref().unwrap_or(&url),
         )
         .await?;
+        if config.bucket.is_none() && engine.storage.has_objects().await? {
+            return Err(usage_error(
+                "some logs and artifacts are in a bucket, so give --bucket-url. To do without the bucket, run \
+                 `fencepost storage move --to postgres` first",
+            ));
+        }
         let mut link = None;
         if let Some(data_dir) = &config.data_dir {
             write_client_files(&engine, data_dir, &url).await?;
@@ -193,6 +199,32 @@ impl Database {
     }
 }
 
+/// Lends an engine to a command that works on the database itself. It starts the private Postgres
+/// for that long, unless a server is running it.
+pub async fn with_engine<T>(
+    config: &Config,
+    work: impl AsyncFnOnce(&Engine) -> Result<T>,
+) -> Result<T> {
+    let running = config
+        .private_postgres()
+        .and_then(|private| private.running_url(PRIVATE_DATABASE));
+    let database = match running {
+        Some(url) => Database { url, private: None },
+        None => Database::start(config).await?,
+    };
+    let outcome = async {
+        let engine = open_engine(config, &database.url, "").await?;
+        let outcome = work(&engine).await;
+        engine.stop().await;
+        outcome
+    };
+    let outcome = outcome.await;
+    if let Some(private) = database.private {
+        private.stop().await;
+    }
+    outcome
+}
+
 pub async fn open_engine(
     config: &Config,
     database_url: &str,
@@ -201,15 +233,24 @@ pub async fn open_engine(
     let store = Store::open(database_url, config.database_pool_size)
         .await
         .map_err(database_error)?;
-    let opened = match (&config.master_key, &config.data_dir) {
-        (Some(key), _) => Engine::open(store, key, public_url, config.egress.clone()).await,
+    let stored;
+    let key = match (&config.master_key, &config.data_dir) {
+        (Some(key), _) => key,
         (None, data_dir) => {
-            let key =
+            stored =
                 stored_master_key(&store, data_dir.as_ref().context("there is no master key")?)
                     .await?;
-            Engine::open(store, &key, public_url, config.egress.clone()).await
+            &stored
         }
     };
+    let opened = Engine::open(
+        store,
+        key,
+        public_url,
+        config.egress.clone(),
+        config.bucket.clone(),
+    )
+    .await;
     opened.map_err(|error| match error {
         OpenError::WrongMasterKey => usage_error(format!("{error}. {WHERE_THE_KEY_GOES}")),
         other => other.into(),

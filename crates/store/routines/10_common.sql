@@ -12,8 +12,8 @@
 -- Some partial indexes have a condition that is always true, such as `version > 0`. Only a query
 -- that repeats the condition can use such an index, which keeps other plans off it.
 --
--- To prevent deadlocks, locks are taken in this order: idempotency keys, tenants' flow locks, tasks
--- by id, budgets. A claim never waits for a task's lock.
+-- To prevent deadlocks, locks are taken in this order: idempotency keys, tenants' flow locks, runs,
+-- tasks by id, budgets. A claim never waits for a task's lock.
 
 -- Confines the transaction to these tenants. Null opens it to all tenants, as background passes
 -- need. The first call in a transaction decides, so no later call can widen access. No setting

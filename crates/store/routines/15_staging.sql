@@ -11,6 +11,14 @@ $$;
 -- Stages events in order, so that they commit together with the change that they describe.
 create function routines.stage(p_events fencepost.staged_event[]) returns void language plpgsql as $$
 begin
+    if p_events is null or cardinality(p_events) = 0 then
+        return;
+    end if;
+    -- Most calls have entered one tenant, and need not take the events apart.
+    if current_setting('fencepost.tenants') = '{' || (p_events[1]).tenant_id || '}' then
+        insert into fencepost.staged_events (tenant_id, events) values ((p_events[1]).tenant_id, p_events);
+        return;
+    end if;
     insert into fencepost.staged_events (tenant_id, events)
     select (event).tenant_id, array_agg(event order by n)
     from (select unnest(p_events) as event, generate_subscripts(p_events, 1) as n) numbered
@@ -32,3 +40,15 @@ begin
         from generate_subscripts(p_tenants, 1) n
     ));
 end $$;
+
+-- The figures that an event's data may have.
+create type routines.facts as (
+    waited_ms bigint, running_ms bigint, input_tokens bigint, output_tokens bigint, cost_micros bigint,
+    input_bytes bigint, instruction_bytes bigint, result_bytes bigint, output_bytes bigint, body_bytes bigint, bytes bigint
+);
+
+-- An event as `roll_up` hands it on, so that the log is expanded and its data parsed only once.
+create type routines.summed_event as (
+    "position" bigint, page bigint, at timestamptz, waited_ms bigint, running_ms bigint, input_tokens bigint,
+    output_tokens bigint, cost_micros bigint, payload_bytes bigint, task_id uuid, subject_id uuid, type text, agent text
+);

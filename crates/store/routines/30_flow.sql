@@ -4,8 +4,19 @@
 -- flow lock. If no limit applies to a task, then creating, claiming, heartbeating and completing it
 -- never take that lock.
 
+-- A transaction that has locked runs ahead of their tenant must not wait here, since the holder may
+-- be waiting for those runs. Nor must a batch that others are queued behind. Either fails instead,
+-- and starts again.
 create function routines.lock_flow(p_tenants uuid[]) returns void language plpgsql as $$
 begin
+    if current_setting('fencepost.never_wait', true) = 'on' then
+        if exists (
+            select from unnest(p_tenants) tenant where not pg_try_advisory_xact_lock(hashtext('fencepost flow'), hashtext(tenant::text))
+        ) then
+            raise 'the tenant is locked' using errcode = 'FP001';
+        end if;
+        return;
+    end if;
     perform pg_advisory_xact_lock(hashtext('fencepost flow'), lock_id)
     from (select distinct hashtext(tenant::text) as lock_id from unnest(p_tenants) tenant order by 1) locks;
 end $$;

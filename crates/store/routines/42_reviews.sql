@@ -9,28 +9,28 @@ begin
     perform routines.unpark_behind(p_tasks);
 end $$;
 
--- Records the outcome of a review. The caller holds the task's lock.
-create function routines.end_review(p_task uuid, p_state text, p_plan text, p_approval uuid, p_covers text)
+-- Records the outcomes of reviews. The caller holds the tasks' locks.
+create function routines.end_reviews(p_tasks uuid[], p_states text[], p_plans text[], p_approvals uuid[], p_covers text[])
 returns void language plpgsql as $$
 declare
     v_now timestamptz := clock_timestamp();
 begin
     with reviewed as (
         update fencepost.tasks t set
-            state = p_state, plan = p_plan, approval_id = p_approval, covers = p_covers,
-            review_due = false, watched = watched or p_approval is not null,
+            review_due = false,
             ready_at = case when state = 'waiting' then greatest(ready_at, v_now) else ready_at end,
-            (version, updated_at) = (
-                select version + changed::integer, case when changed then v_now else updated_at end
-                from (select (state, plan, approval_id) is distinct from (p_state, p_plan, p_approval) as changed) seen
+            (state, plan, approval_id, covers, watched, version, updated_at) = (
+                select p_states[n], p_plans[n], p_approvals[n], p_covers[n], watched or p_approvals[n] is not null,
+                    version + changed::integer, case when changed then v_now else updated_at end
+                from (select array_position(p_tasks, t.id) as n offset 0) place,
+                    lateral (select (state, plan, approval_id) is distinct from (p_states[n], p_plans[n], p_approvals[n])) seen(changed)
             )
-        where id = p_task
+        where id = any (p_tasks)
         returning t
     )
     insert into fencepost.queue select q.* from reviewed, routines.queue_row(reviewed.t, v_now) q on conflict do nothing;
-    if p_state <> 'ready' then
-        delete from fencepost.queue where task_id = p_task;
-    end if;
+    delete from fencepost.queue
+    where task_id = any (array(select id from unnest(p_tasks, p_states) as task(id, state) where state <> 'ready'));
 end $$;
 
 -- Returns the unfinished task that replaced this task through their shared concurrency key.

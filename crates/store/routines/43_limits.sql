@@ -15,33 +15,23 @@ create function routines.is_counted_at_once(p_limits fencepost.tenant_limits) re
     select routines.max_queued_tasks(p_limits) <= 1000000
 $$;
 
--- The size fields that an event's data may have.
-create type routines.sizes as (
-    input_bytes bigint, instruction_bytes bigint, result_bytes bigint, output_bytes bigint, body_bytes bigint, bytes bigint,
-    running_ms bigint
-);
-
 -- Adds the storage behind these events to the tenant's total: 512 bytes of rows for each event, the
 -- payloads that the events name, and attempts' logs.
-create function routines.add_to_storage(p_tenant uuid, p_from bigint, p_to bigint) returns void language plpgsql as $$
+create function routines.add_to_storage(p_tenant uuid, p_events routines.summed_event[]) returns void language plpgsql as $$
 declare
-    v_has_logs boolean := exists (select from fencepost.log_entries where tenant_id = p_tenant);
+    v_has_logs boolean := exists (select from fencepost.log_entries where tenant_id = p_tenant)
+        or exists (select from fencepost.log_segments where tenant_id = p_tenant);
     v_newest fencepost.stored_totals;
 begin
     select * into v_newest from fencepost.stored_totals where tenant_id = p_tenant order by hour desc limit 1;
     insert into fencepost.stored_totals (tenant_id, hour, bytes)
     select p_tenant, greatest(v_newest.hour, date_bin('1 hour', now(), 'epoch')), coalesce(v_newest.bytes, 0) + coalesce(sum(
-        512 + coalesce(s.input_bytes, s.result_bytes, s.output_bytes, s.body_bytes, s.bytes, 0) + coalesce(s.instruction_bytes, 0)
-        -- An event with a running time marks an attempt's end. A failed task's event repeats that
-        -- time, and must not count the log again.
-        + case when v_has_logs and s.running_ms is not null and (e.type ^@ 'attempt.' or e.type = 'task.succeeded')
-            then coalesce((
-                select l.weight from fencepost.log_entries l
-                where l.tenant_id = p_tenant and l.attempt_id = e.subject_id order by l.number desc limit 1
-            ), 0) else 0 end
+        512 + e.payload_bytes
+        -- An event with a running time marks an attempt's end.
+        + case when v_has_logs and e.running_ms is not null
+            then coalesce((select weight from routines.log_head(p_tenant, e.subject_id)), 0) else 0 end
     ), 0)
-    from fencepost.events e, json_populate_record(null::routines.sizes, e.data::json) s
-    where e.tenant_id = p_tenant and e.position > p_from and e.position <= p_to
+    from unnest(p_events) e
     on conflict (tenant_id, hour) do update set bytes = excluded.bytes;
 end $$;
 

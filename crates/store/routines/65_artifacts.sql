@@ -42,29 +42,35 @@ begin
         update fencepost.blobs set sweep_at = now() where tenant_id = p_tenant and id = p_blob;
         return;
     end if;
-    update fencepost.blobs set digest = p_digest, bytes = p_bytes, sweep_at = null where tenant_id = p_tenant and id = p_blob;
+    update fencepost.blobs set digest = p_digest, bytes = p_bytes, sweep_at = null, move_at = now()
+    where tenant_id = p_tenant and id = p_blob;
     assert found, 'an upload was swept while it was under way';
 end $$;
 
--- Deletes the blobs that are due and that no task has. Returns how many were due.
-create function routines.sweep_blobs(p_limit integer) returns integer language plpgsql as $$
+-- Deletes the blobs that are due and that no task has. Returns a row for each that was due. A blob
+-- that has an `object` is only emptied, and the caller deletes the object and then the blob.
+create function routines.sweep_blobs(p_limit integer) returns table (tenant uuid, blob uuid, doomed_object uuid)
+language plpgsql as $$
 declare
     v fencepost.blobs;
-    v_due integer := 0;
 begin
     for v in
-        -- `sweep_at is not null` selects the index `blobs_to_sweep`.
-        select * from fencepost.blobs where sweep_at is not null and sweep_at <= now()
+        -- `sweep_at is not null` selects the index `blobs_to_sweep`. A blob that is being moved waits,
+        -- or its object would be written after it had been deleted.
+        select * from fencepost.blobs where sweep_at is not null and sweep_at <= now() and (move_at > now()) is not true
         order by sweep_at limit p_limit for update skip locked
     loop
-        v_due := v_due + 1;
+        select v.tenant_id, v.id, null into tenant, blob, doomed_object;
         -- `digest <> ''` selects the index `artifacts_by_digest`.
         if exists (select from fencepost.artifacts where tenant_id = v.tenant_id and digest = v.digest and digest <> '') then
             update fencepost.blobs set sweep_at = null where tenant_id = v.tenant_id and id = v.id;
         else
             delete from fencepost.blob_chunks where tenant_id = v.tenant_id and blob_id = v.id;
-            delete from fencepost.blobs where tenant_id = v.tenant_id and id = v.id;
+            delete from fencepost.blobs where tenant_id = v.tenant_id and id = v.id and object is null;
+            update fencepost.blobs set digest = null, move_at = null, sweep_at = now() + interval '1 minute'
+            where tenant_id = v.tenant_id and id = v.id;
+            doomed_object := v.object;
         end if;
+        return next;
     end loop;
-    return v_due;
 end $$;

@@ -1,11 +1,11 @@
 -- These functions track which receipts are due to be signed. The signing itself is done in Rust.
 
--- Marks a receipt as due for each task and run that ended in this range of events.
-create function routines.note_endings(p_tenant uuid, p_from bigint, p_to bigint) returns void language sql as $$
+-- Marks a receipt as due for each task and run that ended in these events.
+create function routines.note_endings(p_tenant uuid, p_events routines.summed_event[]) returns void language sql as $$
     insert into fencepost.receipts_due (subject_id, tenant_id, due_at, is_run)
     select coalesce(e.task_id, e.subject_id), p_tenant, e.at, e.type ^@ 'run.'
-    from fencepost.events e
-    where e.tenant_id = p_tenant and e.position > p_from and e.position <= p_to and e.type in (
+    from unnest(p_events) e
+    where e.type in (
         'task.succeeded', 'task.failed', 'task.cancelled', 'run.succeeded', 'run.failed', 'run.cancelled'
     )
     on conflict do nothing
@@ -62,3 +62,35 @@ returns uuid[] language sql as $$
     )
     select array(select id from judged where is_signed)
 $$;
+
+-- Locks and returns the finished runs that can be signed together: those with at most
+-- `p_max_members` tasks and child runs, all of which have their receipts. They are no longer due.
+create function routines.take_unsigned_runs(p_tenant uuid, p_runs uuid[], p_max_members integer) returns uuid[]
+language plpgsql as $$
+declare
+    v_locked uuid[] := array(
+        select id from fencepost.runs where id = any (p_runs) and finished_at is not null for no key update skip locked
+    );
+    v_taken uuid[] := array(
+        select run.id from (select * from fencepost.runs where id = any (v_locked) offset 0) run
+        where not exists (
+            select from fencepost.receipts r
+            where r.tenant_id = p_tenant and r.subject_id = run.id and r.revision >= (select (run.record::json ->> 'revision')::integer)
+            offset 0
+        ) and (
+            select count(*) <= p_max_members and count(*) filter (where not exists (
+                select from fencepost.receipts r
+                where r.tenant_id = p_tenant and r.subject_id = member.id and r.revision = member.revision offset 0
+            )) = 0
+            from (
+                select t.id, t.revision from fencepost.tasks t where t.parent_id = run.id
+                union all
+                select c.id, (c.record::json ->> 'revision')::integer from fencepost.runs c where c.parent_id = run.id
+                limit p_max_members + 1
+            ) member
+        )
+    );
+begin
+    delete from fencepost.receipts_due where subject_id = any (v_taken);
+    return v_taken;
+end $$;

@@ -1,16 +1,13 @@
--- The fields of an event's data that are summed.
-create type routines.facts as (
-    waited_ms bigint, running_ms bigint, input_tokens bigint, output_tokens bigint, cost_micros bigint
-);
-
--- Sums a tenant's next events into `stats` and `usage_days`, off the hot path. It also marks
--- receipts as due and checks the tenant's limits. Returns whether more events are left.
+-- Sums a tenant's next events into `stats` and `usage_days`, off the hot path. It also notes where
+-- each task's events are, marks receipts as due and checks the tenant's limits. Returns whether more
+-- events are left.
 create function routines.roll_up(p_tenant uuid, p_limit integer) returns boolean language plpgsql as $$
 declare
     v_from bigint;
     v_to bigint;
     v_head bigint;
     v_has_labels boolean;
+    v_events routines.summed_event[];
 begin
     select position into v_head from fencepost.event_heads where tenant_id = p_tenant;
     if coalesce(v_head, 0) <= coalesce((select position from fencepost.rollup_heads where tenant_id = p_tenant), 0) then
@@ -23,20 +20,31 @@ begin
     update fencepost.rollup_heads set position = v_to where tenant_id = p_tenant;
     v_has_labels := exists (select from fencepost.task_labels where tenant_id = p_tenant);
 
-    with event as materialized (
-        select e.at, e.type, e.task_id, coalesce(e.agent, '') collate "C" as agent, (facts).waited_ms,
-            (facts).input_tokens, (facts).output_tokens, (facts).cost_micros,
+    v_events := array(
+        select (
+            position, page, at, (facts).waited_ms,
             -- A task's event repeats its attempt's running time, so only the attempt's event
             -- counts. A success is the exception, because it has only the task's event.
-            case when e.type ^@ 'attempt.' or e.type = 'task.succeeded' then (facts).running_ms end as running_ms
+            case when type ^@ 'attempt.' or type = 'task.succeeded' then (facts).running_ms end,
+            (facts).input_tokens, (facts).output_tokens, (facts).cost_micros,
+            coalesce((facts).input_bytes, (facts).result_bytes, (facts).output_bytes, (facts).body_bytes, (facts).bytes, 0)
+                + coalesce((facts).instruction_bytes, 0),
+            task_id, subject_id, type, agent
+        )::routines.summed_event
         from (
-            select e.at, e.type collate "C", e.task_id, e.agent,
-                case when e.subject_id is not null then json_populate_record(null::routines.facts, e.data::json) end as facts
-            from fencepost.events e
-            where e.tenant_id = p_tenant and e.position > v_from and e.position <= v_to
-                and (e.type ^@ 'task.' or e.type ^@ 'attempt.')
-            offset 0
+            select *, json_populate_record(null::routines.facts, data::json) as facts
+            from routines.events_between(p_tenant, v_from, v_to) offset 0
         ) e
+    );
+
+    insert into fencepost.task_events (tenant_id, task_id, position, pages)
+    select p_tenant, task_id, max(position), array_agg(page) from unnest(v_events) where task_id is not null
+    group by task_id order by task_id;
+
+    with event as not materialized (
+        select at, type collate "C", task_id, coalesce(agent, '') collate "C" as agent, waited_ms, input_tokens,
+            output_tokens, cost_micros, running_ms
+        from unnest(v_events) where type ^@ 'task.' or type ^@ 'attempt.'
     ), by_minute as materialized (
         -- Each bucket of waits is twice as wide as the one before.
         select date_bin('1 minute', at, 'epoch') as at, agent, type,
@@ -89,8 +97,8 @@ begin
         input_tokens = u.input_tokens + excluded.input_tokens, output_tokens = u.output_tokens + excluded.output_tokens,
         cost_micros = u.cost_micros + excluded.cost_micros, attempts = u.attempts + excluded.attempts,
         running_ms = u.running_ms + excluded.running_ms;
-    perform routines.note_endings(p_tenant, v_from, v_to);
-    perform routines.add_to_storage(p_tenant, v_from, v_to);
+    perform routines.note_endings(p_tenant, v_events);
+    perform routines.add_to_storage(p_tenant, v_events);
     if v_to = v_head then
         perform routines.judge_limits(p_tenant);
     end if;

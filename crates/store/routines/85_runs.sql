@@ -1,19 +1,28 @@
--- Reads a run that is about to be advanced. The run's alarms are deleted first, so that an alarm
--- set afterwards causes another advance. With `p_if_due`, no row is returned unless an alarm is
--- due, and a suspended tenant's runs are put off.
-create function routines.take_run(p_tenant uuid, p_run uuid, p_if_due boolean)
-returns table (record text, sheet text, next_order text, now timestamptz) language plpgsql as $$
+-- Locks the runs that are about to be advanced, and returns them. Their alarms are deleted, and the
+-- caller reads the runs afterwards, so an alarm that is set later causes another advance.
+--
+-- `p_take` is `waiting`, for a caller who holds the flow lock, or `if_free`, or `if_due`. The last
+-- also leaves out runs without a due alarm, and puts off a suspended tenant's runs.
+create function routines.take_runs(p_tenant uuid, p_runs uuid[], p_take text) returns uuid[] language plpgsql as $$
 begin
-    if p_if_due then
-        if not exists (select from fencepost.run_alarms a where a.run_id = p_run and a.at <= clock_timestamp() offset 0) then
-            return;
-        elsif exists (select from fencepost.tenants t where t.tenant_id = p_tenant and coalesce(suspended_at, deleted_at) is not null) then
-            update fencepost.run_alarms set at = greatest(at, clock_timestamp() + interval '10 seconds') where run_id = p_run;
-            return;
+    if p_take = 'if_due' then
+        if exists (select from fencepost.tenants t where t.tenant_id = p_tenant and coalesce(suspended_at, deleted_at) is not null) then
+            update fencepost.run_alarms set at = greatest(at, clock_timestamp() + interval '10 seconds') where run_id = any (p_runs);
+            return '{}';
         end if;
+        -- An alarm can outlive its run, and would then be due for ever.
+        delete from fencepost.run_alarms a
+        where run_id = any (p_runs) and not exists (select from fencepost.runs r where r.id = a.run_id offset 0);
+        p_runs := array(select run_id from fencepost.run_alarms where run_id = any (p_runs) and at <= clock_timestamp());
+        perform set_config('fencepost.never_wait', 'on', true);
     end if;
-    delete from fencepost.run_alarms where run_id = p_run;
-    return query select r.record, r.sheet, r.next_order, clock_timestamp() from fencepost.runs r where r.id = p_run;
+    if p_take = 'waiting' then
+        p_runs := array(select id from fencepost.runs where id = any (p_runs) order by id for no key update);
+    else
+        p_runs := array(select id from fencepost.runs where id = any (p_runs) for no key update skip locked);
+    end if;
+    delete from fencepost.run_alarms where run_id = any (p_runs);
+    return p_runs;
 end $$;
 
 -- Returns whether a task in this tree of runs has the artifact. A digest in a run's input grants no

@@ -22,8 +22,8 @@ begin
     roots := array(
         select distinct routines.root_of(changed.id)
         from (
-            select distinct coalesce(e.task_id, e.subject_id) as id, e.task_id is null as is_run from fencepost.events e
-            where e.tenant_id = p_tenant and e.position > v_from and e.position <= v_to and (e.task_id is not null or e.type ^@ 'run.')
+            select distinct coalesce(e.task_id, e.subject_id) as id, e.task_id is null as is_run
+            from routines.events_between(p_tenant, v_from, v_to) e where e.task_id is not null or e.type ^@ 'run.'
         ) changed
         where case when is_run then exists (
             select from fencepost.runs r

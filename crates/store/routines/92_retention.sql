@@ -3,6 +3,9 @@
 
 -- Deletes tasks and the rows that belong to them. The caller holds the tasks' locks.
 create function routines.delete_tasks(p_tenant uuid, p_tasks uuid[]) returns void language plpgsql as $$
+declare
+    -- `number > 0` selects the index `attempts_by_task`.
+    v_attempts uuid[] := array(select id from fencepost.attempts where task_id = any (p_tasks) and number > 0);
 begin
     delete from fencepost.task_labels where ctid = any (array(
         select stored.ctid
@@ -16,10 +19,11 @@ begin
     ));
     delete from fencepost.budgets
     where tenant_id = p_tenant and owner = any (array(select routines.task_owner(id) from unnest(p_tasks) id));
-    delete from fencepost.log_entries where tenant_id = p_tenant and attempt_id = any (array(
-        -- `number > 0` selects the index `attempts_by_task`.
-        select id from fencepost.attempts where task_id = any (p_tasks) and number > 0
-    ));
+    delete from fencepost.log_entries where tenant_id = p_tenant and attempt_id = any (v_attempts);
+    with unlinked as (
+        delete from fencepost.log_segments where tenant_id = p_tenant and attempt_id = any (v_attempts) returning blob_id
+    )
+    update fencepost.blobs set sweep_at = now() where tenant_id = p_tenant and id = any (array(select blob_id from unlinked));
     with unlinked as (
         delete from fencepost.artifacts where tenant_id = p_tenant and task_id = any (p_tasks) returning digest
     )
@@ -38,8 +42,7 @@ begin
     delete from fencepost.steering where work_id = any (p_tasks);
     delete from fencepost.push_configs where work_id = any (p_tasks);
     delete from fencepost.questions_shown where tenant_id = p_tenant and task_id = any (p_tasks);
-    -- `number > 0` selects the index `attempts_by_task`.
-    delete from fencepost.attempts where task_id = any (p_tasks) and number > 0;
+    delete from fencepost.attempts where id = any (v_attempts);
     delete from fencepost.queue where task_id = any (p_tasks);
     delete from fencepost.task_inputs where task_id = any (p_tasks);
     delete from fencepost.tasks where id = any (p_tasks);
@@ -53,8 +56,8 @@ declare
     v_runs uuid[] := array(
         select old.id from unnest(array['queued', 'running', 'paused', 'succeeded', 'failed', 'cancelled']) wanted(state), lateral (
             select r.id from fencepost.runs r
-            -- `r.record <> ''` selects the index `runs_by_state`.
-            where r.record <> '' and r.tenant_id = p_tenant and r.state = wanted.state collate "C" and r.created_at < p_before
+            -- `r.created_at > '-infinity'` selects the index `runs_by_state`.
+            where r.created_at > '-infinity' and r.tenant_id = p_tenant and r.state = wanted.state collate "C" and r.created_at < p_before
                 and (p_before = 'infinity' or (
                     r.finished_at < p_before and not exists (select from fencepost.runs up where up.id = r.parent_id offset 0)
                 ))
@@ -64,6 +67,7 @@ declare
         limit p_limit
     );
 begin
+    perform from fencepost.runs where id = any (v_runs) order by id for no key update;
     if p_before <> 'infinity' then
         select routines.only_signed(p_tenant, array_agg(id), array_agg((record::json ->> 'revision')::integer), true) into v_runs
         from fencepost.runs where id = any (v_runs);
@@ -128,14 +132,14 @@ declare
     -- Usage is summed by a task's labels, so a task must stay until its events have been summed.
     v_before timestamptz := least(
         now() - make_interval(secs => p_seconds),
-        (select at from fencepost.events where tenant_id = p_tenant and position = v_summed + 1)
+        (select at from routines.events_between(p_tenant, v_summed, v_summed + 1))
     );
     v_tasks uuid[] := '{}';
     v_chosen integer;
 begin
     runs := 0;
-    -- `record <> ''` selects the index `runs_by_state`.
-    if exists (select from fencepost.runs where record <> '' and tenant_id = p_tenant) then
+    -- `created_at > '-infinity'` selects the index `runs_by_state`.
+    if exists (select from fencepost.runs where created_at > '-infinity' and tenant_id = p_tenant) then
         perform routines.lock_flow(array[p_tenant]);
         runs := routines.delete_runs(p_tenant, v_before, p_limit);
     end if;
@@ -211,6 +215,13 @@ begin
         return true;
     end if;
 
+    -- A blob's row is the only trace of its object, so the sweep must have deleted the objects first.
+    -- `object is not null` selects the index `blobs_in_bucket`.
+    update fencepost.blobs set sweep_at = now() where tenant_id = p_tenant and object is not null and sweep_at is null;
+    if exists (select from fencepost.blobs where tenant_id = p_tenant and object is not null) then
+        return false;
+    end if;
+
     -- The tables come from the catalog, so that a table added later cannot be forgotten. The event
     -- log is deleted last, followed only by its heads.
     for v_table in
@@ -218,11 +229,11 @@ begin
         where c.relnamespace = 'fencepost'::regnamespace and c.relrowsecurity
             and c.relname not in ('tenants', 'tasks', 'task_inputs', 'attempts', 'queue', 'deliveries', 'approvals')
             and c.relname not like 'run\_%' and c.relname <> 'runs'
-        order by c.relname like '%heads', c.relname = 'events', c.relname
+        order by c.relname like '%heads', c.relname = 'event_pages', c.relname
     loop
         -- The lock keeps a late event from getting a position between the log's end and its
         -- recorded head.
-        if v_table = 'events' then
+        if v_table = 'event_pages' then
             perform pg_advisory_xact_lock(hashtext('fencepost'), hashtext('publish_events'));
         end if;
         -- For `dispatches`, `state <> ''` selects the index `dispatches_listing`.

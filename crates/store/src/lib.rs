@@ -19,6 +19,7 @@ pub mod repositories;
 pub mod retention;
 pub mod schedules;
 pub mod subscriptions;
+pub mod transfer;
 pub mod usage;
 pub mod workflows;
 
@@ -27,7 +28,7 @@ pub use infra::connection::Connection;
 pub use infra::error::{Error, Result};
 pub use infra::pools::Store;
 pub use infra::position::Position;
-pub use infra::rows::{Detail, Due};
+pub use infra::rows::{Detail, Due, Rows};
 pub use infra::transaction::{LockedTx, Tx};
 
 /// Stands where a tenant would, for what belongs to the installation: operators' tokens and their

@@ -136,6 +136,18 @@ pub struct Complete {
 
 #[derive(Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
+#[schema(examples(json!({
+    "complete": {"fence": "f1_9c41e07b5d2a48f3a6e1c0d7b8925f34", "outcome": "succeeded"},
+    "claim": {"max": 1},
+})))]
+pub struct CompleteAndClaim {
+    pub complete: Complete,
+    #[serde(default)]
+    pub claim: Claim,
+}
+
+#[derive(Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
 #[schema(examples(json!({"fence": "f1_9c41e07b5d2a48f3a6e1c0d7b8925f34"})))]
 pub struct Release {
     pub fence: String,

@@ -80,6 +80,8 @@ pub const BULK_IDS: usize = 100;
 pub const WAIT_SECONDS: u32 = 60;
 pub const PAGE_DEFAULT: u32 = 50;
 pub const PAGE_MAX: u32 = 200;
+/// A page ends with the item that takes it past this.
+pub const PAGE_BYTES: usize = MIB;
 
 pub const BUDGETS: usize = 4;
 /// Limits each figure in an attempt's `usage`. The server refuses a report with a larger one.

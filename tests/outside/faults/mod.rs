@@ -2,13 +2,15 @@
 //! against what is stored. The seed fixes the order of the faults and each client's choices, though
 //! not how they interleave.
 
+mod bulk;
 mod check;
 mod clients;
 mod history;
 mod nemesis;
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
+use bulk::Bulk;
 use check::{Rule, violations};
 use clients::{Load, Mix};
 use history::Record;
@@ -36,9 +38,15 @@ async fn run_with_faults(access: Access) -> Record {
     let mut rig = Rig::start(access).await;
     let mut random = fastrand::Rng::with_seed(seed);
     let load = Load::start(&rig.admin, &mut random, Mix::Everything).await;
-    let faults = nemesis::strike(&mut rig, &load, &mut random, Duration::from_secs(seconds)).await;
+    let bulk = Bulk::start(&rig, &mut random, setting("FENCEPOST_FAULT_TASKS", 250)).await;
+    let until = Instant::now() + Duration::from_secs(seconds);
+    let goes_on = || Instant::now() < until || bulk.is_under_way();
+    let faults = nemesis::strike(&mut rig, &load, &mut random, goes_on).await;
     let record = load.finish().await;
-    println!("{faults} faults; {record}");
+    println!(
+        "{faults} faults; {record}; in bulk, {}",
+        bulk.check(&rig).await
+    );
 
     let found = violations(&record);
     assert!(

@@ -23,7 +23,12 @@ enum Fault {
 
 /// Goes through all the faults in random order, once or for as long as is asked. Returns how many
 /// there were.
-pub async fn strike(rig: &mut Rig, load: &Load, random: &mut Rng, duration: Duration) -> usize {
+pub async fn strike(
+    rig: &mut Rig,
+    load: &Load,
+    random: &mut Rng,
+    goes_on: impl Fn() -> bool,
+) -> usize {
     use Fault::*;
     let mut round = [
         KillReplica(0),
@@ -37,7 +42,7 @@ pub async fn strike(rig: &mut Rig, load: &Load, random: &mut Rng, duration: Dura
     ];
     let began = Instant::now();
     let mut struck = 0;
-    while struck == 0 || began.elapsed() < duration {
+    while struck == 0 || goes_on() {
         random.shuffle(&mut round);
         for fault in round {
             let enough = load.submissions() + random.usize(10..60);

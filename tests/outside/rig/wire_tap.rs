@@ -84,7 +84,7 @@ async fn relay(mut client: TcpStream, database: PathBuf, orders: Arc<Orders>) ->
             () = &mut silence => return std::future::pending().await,
             read = client.read(&mut request) => {
                 let request @ [_, ..] = &request[..read?] else { return Ok(()) };
-                marked |= request.windows(MARK.len()).any(|window| window == MARK.as_bytes());
+                marked |= orders.replies_to_lose.load(SeqCst) > 0 && request.windows(MARK.len()).any(|window| window == MARK.as_bytes());
                 database.write_all(request).await?;
             }
             read = database.read(&mut reply) => {

@@ -160,11 +160,11 @@ export async function readAll<P extends Get>(path: P, options: Options<"get", P>
 }
 
 /** All of a list, kept current. With null for `options`, nothing is read. */
-export function useAll<P extends Get>(path: P, options: Options<"get", P> | null) {
+export function useAll<P extends Get>(path: P, options: Options<"get", P> | null, pollMs?: number) {
   return useLoad(
     options ? path + JSON.stringify(options) : null,
     (signal) => readAll(path, { ...(options as Options<"get", P>), signal }),
-    { events: changesOf(path) },
+    { events: changesOf(path), pollMs },
   );
 }
 

@@ -1,6 +1,6 @@
 import { useRef } from "preact/hooks";
 import type { Schema } from "../api/client";
-import { useGet, usePaged } from "../api/queries";
+import { useAll, useGet, usePaged } from "../api/queries";
 import { choice, type PageProps } from "../lib/location";
 import { Receipt } from "../receipts/Receipt";
 import { Tabs } from "../ui/filters";
@@ -71,12 +71,12 @@ function Question({ id }: { id: string }) {
 
 function Detail({ task, query }: { task: Task; query: URLSearchParams }) {
   const { id, state, latest_attempt: latest } = task;
-  const attemptsLoaded = useGet(
+  const attemptsLoaded = useAll(
     "/tasks/{id}/attempts",
-    { path: { id }, query: { limit: 200 } },
+    { path: { id } },
     state === "active" ? LEASE_POLL_MS : undefined,
   );
-  const listed = attemptsLoaded.data?.items ?? [];
+  const listed = attemptsLoaded.data ?? [];
   const attempts = [...listed, ...(latest && !listed.some((attempt) => attempt.id === latest.id) ? [latest] : [])].sort(
     (a, b) => a.number - b.number,
   );

@@ -164,6 +164,10 @@ impl<T: DeserializeOwned, const LIMIT: usize> FromRequest<App> for Body<T, LIMIT
             .into());
         }
         refuse_encoding(&parts.headers)?;
+        app.bodies
+            .work
+            .reserve(bytes.len(), app.settings.client_timeout)
+            .await?;
         Ok(Self(decode(&bytes)?))
     }
 }

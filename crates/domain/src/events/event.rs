@@ -43,7 +43,7 @@ const FAMILIES: [(&str, &str); 18] = [
     ("token", "created revoked"),
     (
         "tenant",
-        "created paused resumed suspended unsuspended limits_updated budgets_updated retention_updated pruned",
+        "created imported paused resumed suspended unsuspended limits_updated budgets_updated retention_updated pruned",
     ),
     ("request", "refused more_refused"),
 ];

@@ -1,9 +1,9 @@
 //! Stores changes to approvals, each with its event.
 
-use chrono::TimeDelta;
+use chrono::{DateTime, TimeDelta, Utc};
 use fencepost_domain::events::EventType;
 use fencepost_store as store;
-use fencepost_store::events::{Author, EventSubject};
+use fencepost_store::events::{Author, EventSubject, NewEvent};
 use fencepost_wire::{
     Actor, Approval, ApprovalKind, ApprovalPolicy, ApprovalState, AttemptId, Digest, Drift, Json,
     Name, Result, RunId, TaskId, Workspace,
@@ -36,8 +36,14 @@ pub(crate) async fn open(
     policy: &ApprovalPolicy,
     by: &Author,
 ) -> Result<Approval> {
-    let now = tx.now().await?;
-    let approval = Approval {
+    let approval = draft(request, policy, tx.now().await?);
+    open_drafts(tx, std::slice::from_ref(&approval), by).await?;
+    Ok(approval)
+}
+
+/// Makes a pending approval, for [`open_drafts`] to store.
+pub(crate) fn draft(request: NewApproval, policy: &ApprovalPolicy, now: DateTime<Utc>) -> Approval {
+    Approval {
         id: new_id(),
         kind: request.kind,
         state: ApprovalState::Pending,
@@ -63,15 +69,26 @@ pub(crate) async fn open(
         answer: None,
         reason: None,
         drift: Vec::new(),
-    };
-    store::approvals::insert(tx, &approval).await?;
-    announce(tx, &approval, by).await?;
-    Ok(approval)
+    }
+}
+
+pub(crate) async fn open_drafts(
+    tx: &mut UnitOfWork,
+    drafts: &[Approval],
+    by: &Author,
+) -> Result<()> {
+    store::approvals::insert(tx, drafts).await?;
+    let events = Vec::from_iter(
+        drafts
+            .iter()
+            .map(|draft| (tx.tenant(), event_of(draft, by))),
+    );
+    Ok(store::events::stage_all(tx, &events).await?)
 }
 
 pub(crate) async fn record(tx: &mut UnitOfWork, approval: &Approval, by: &Author) -> Result<()> {
     store::approvals::update(tx, approval).await?;
-    announce(tx, approval, by).await
+    Ok(store::events::stage(tx, event_of(approval, by)).await?)
 }
 
 pub(crate) async fn expire(tx: &mut UnitOfWork, approval: &mut Approval) -> Result<()> {
@@ -101,7 +118,7 @@ pub(crate) async fn void(
     record(tx, approval, &Author::system("review")).await
 }
 
-async fn announce(tx: &mut UnitOfWork, approval: &Approval, author: &Author) -> Result<()> {
+fn event_of<'a>(approval: &'a Approval, author: &'a Author) -> NewEvent<'a> {
     let kind = match approval.state {
         ApprovalState::Pending => EventType::ApprovalRequested,
         ApprovalState::Approved => EventType::ApprovalApproved,
@@ -110,7 +127,10 @@ async fn announce(tx: &mut UnitOfWork, approval: &Approval, author: &Author) -> 
         ApprovalState::Void | ApprovalState::Newer(_) => EventType::ApprovalVoided,
     };
     let data = json!({"kind": approval.kind, "digest": approval.digest, "run_id": approval.run_id, "drift": approval.drift});
-    Ok(tx
-        .emit(kind, EventSubject::Approval(approval), author, data)
-        .await?)
+    NewEvent {
+        kind,
+        subject: EventSubject::Approval(approval),
+        author,
+        data,
+    }
 }

@@ -21,11 +21,21 @@ pub(crate) fn needs_plan(fields: &CreateTask) -> bool {
 /// Expands a request into a plan. A task that needs no approval keeps the skill versions in
 /// `pinned`.
 pub(crate) async fn expand(tx: &mut Tx, request: Request, pinned: &[SkillPin]) -> Result<Planned> {
-    let mut agent = None;
+    let agent = match &request.agent {
+        Some(name) => store::catalog::find_agent(tx, name).await?,
+        None => None,
+    };
+    expand_for(tx, agent, request, pinned).await
+}
+
+/// Works like [`expand`], for a caller who has read the request's agent.
+pub(crate) async fn expand_for(
+    tx: &mut Tx,
+    agent: Option<Agent>,
+    request: Request,
+    pinned: &[SkillPin],
+) -> Result<Planned> {
     let mut library = Library::new();
-    if let Some(name) = &request.agent {
-        agent = store::catalog::find_agent(tx, name).await?;
-    }
     if !request.requires_approval && agent.as_ref().is_none_or(|agent| !agent.requires_approval) {
         for pin in pinned {
             let outline = store::catalog::skill_outline(tx, &pin.name, pin.digest).await?;

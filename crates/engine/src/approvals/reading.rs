@@ -9,7 +9,7 @@ use fencepost_wire::{
     Scope, WaitQuery,
 };
 
-use super::reviews::Reviews;
+use super::due_reviews::Reviews;
 use crate::access::caller::Caller;
 use crate::access::permission::{Can, ReadOwnWork, ReadTasks};
 use crate::events::watcher::Watcher;
@@ -145,9 +145,16 @@ impl Approvals {
         };
         let mut tx = self.db.read(caller.tenant()).await?;
         let before = paging.after.unwrap_or_default();
-        let mut found = store::approvals::list(&mut tx, &filter, before, paging.fetch()).await?;
-        add_deadlines(&mut tx, &mut found).await?;
-        Ok(paging.page(found, |approval| Position {
+        let mut found = store::approvals::list_within(
+            &mut tx,
+            &filter,
+            before,
+            paging.fetch(),
+            fencepost_wire::limits::PAGE_BYTES,
+        )
+        .await?;
+        add_deadlines(&mut tx, &mut found.items).await?;
+        Ok(paging.page_of_rows(found, |approval| Position {
             at: approval.created_at,
             id: approval.id.0,
         }))

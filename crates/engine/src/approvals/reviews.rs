@@ -3,78 +3,32 @@
 //! Any change that may make them disagree marks the task for review in the same commit. The task
 //! cannot start until it has been reviewed. Repeating a review changes nothing.
 
-use std::sync::Arc;
-use std::time::Duration;
+use std::collections::HashMap;
+
+use chrono::{DateTime, Utc};
 
 use fencepost_domain::approvals::approval;
 use fencepost_domain::approvals::plan::{self, Request};
 use fencepost_domain::events::EventType;
 use fencepost_domain::infra::check;
 use fencepost_store::approvals::ApprovalFilter;
-use fencepost_store::events::{Author, EventSubject};
+use fencepost_store::events::{Author, EventSubject, NewEvent};
+use fencepost_store::tasks::TaskToReview;
 use fencepost_store::{self as store, Detail, Position, Tx};
 use fencepost_wire::{
-    Actor, Approval, ApprovalId, ApprovalKind, ApprovalState, AttemptState, Cover, Digest, Json,
-    Result, SkillPin, Task, TaskId, TaskState, TenantId, limits,
+    Actor, Agent, Approval, ApprovalId, ApprovalKind, ApprovalState, AttemptState, Cover, Digest,
+    Json, Name, Result, SkillPin, Task, TaskId, TaskState, limits,
 };
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use super::ledger::{self, NewApproval};
 use super::plans::{self, Planned};
-use crate::access::caller::Caller;
-use crate::infra::Infra;
-use crate::infra::background::{BackgroundTask, Pass};
-use crate::infra::database::{Database, UnitOfWork};
+use crate::infra::database::UnitOfWork;
 use crate::infra::support::task_not_found;
-use crate::infra::tenant_turns::{self, Turn};
 
-const BATCH: u32 = 100;
-
-/// Reviews the tasks whose plans or approvals may have changed.
-pub struct Reviews {
-    db: Database,
-}
-
-impl Reviews {
-    pub(crate) fn new(infra: &Infra) -> Arc<Self> {
-        Arc::new(Self {
-            db: infra.db.clone(),
-        })
-    }
-
-    /// Runs the tenant's due reviews, so that the caller's next read is up to date. If this fails,
-    /// the background pass runs them.
-    pub(crate) async fn catch_up(&self, caller: &Caller) {
-        let due = async {
-            store::approvals::due_reviews(&mut self.db.read(caller.tenant()).await?, &[], BATCH)
-                .await
-        };
-        let items = due
-            .await
-            .unwrap_or_default()
-            .into_iter()
-            .map(|due| due.item)
-            .collect();
-        let turn = Turn {
-            tenant: caller.tenant(),
-            items,
-            may_have_more: false,
-        };
-        let _ = turn.each(|tenant, id| self.review_task(tenant, id)).await;
-    }
-
-    pub(crate) async fn review_task(&self, tenant: TenantId, id: TaskId) -> Result<bool> {
-        let mut tx = self.db.begin_in_background(tenant).await?;
-        let Some(locked) = store::tasks::lock(&mut tx.lock_tenant().await?, id, None).await? else {
-            return Ok(false);
-        };
-        review(&mut tx, id, None).await?;
-        tx.wake_workers(locked.task.agent.as_ref());
-        tx.commit().await?;
-        Ok(false)
-    }
-}
+/// Once the new approvals of a batch of reviews take this much memory, they are stored.
+const MAX_DRAFT_BYTES: usize = 4 << 20;
 
 /// Reviews the task if a review is due, and returns whether one was due.
 pub(crate) async fn review_if_due(tx: &mut UnitOfWork, id: TaskId) -> Result<bool> {
@@ -91,33 +45,84 @@ pub(crate) async fn review(
     id: TaskId,
     decider: Option<&Author>,
 ) -> Result<()> {
-    let notes = store::approvals::review_notes(tx, id).await?;
-    let task = store::tasks::find(tx, id, None, Detail::Summary)
-        .await?
-        .ok_or_else(task_not_found)?;
+    review_all(tx, &[id], decider).await
+}
+
+/// Reviews tasks that the caller has locked, with their tenant, and stores the outcomes together.
+pub(super) async fn review_all(
+    tx: &mut UnitOfWork,
+    ids: &[TaskId],
+    decider: Option<&Author>,
+) -> Result<()> {
     let author = decider.cloned().unwrap_or_else(|| Author::system("review"));
-    let mut review = Review {
-        tx,
-        author,
+    let mut agents = HashMap::new();
+    let mut drafts = Vec::new();
+    let mut outcomes = Vec::new();
+    for TaskToReview {
         task,
-        covers: notes.covers,
-    };
-    review.close_stale_approvals().await?;
-    let gate = match review.task.approval_id {
-        Some(id) => store::approvals::find(review.tx, id, None, Detail::Summary).await?,
-        None => None,
-    };
-    match review.task.state {
-        TaskState::Waiting | TaskState::Ready => review.judge(gate, notes.expected_digest).await?,
-        TaskState::Active | TaskState::Uncertain => {}
-        _ => review.void_unused(gate).await?,
+        notes,
+        has_approvals,
+        now,
+    } in store::tasks::tasks_to_review(tx, ids).await?
+    {
+        let mut review = Review {
+            tx,
+            author: &author,
+            agents: &mut agents,
+            drafts: &mut drafts,
+            now,
+            task,
+            covers: notes.covers,
+            has_moved: false,
+        };
+        if has_approvals {
+            review.close_stale_approvals().await?;
+        }
+        let gate = match review.task.approval_id {
+            Some(id) => store::approvals::find(review.tx, id, None, Detail::Summary).await?,
+            None => None,
+        };
+        match review.task.state {
+            TaskState::Waiting | TaskState::Ready => {
+                review.judge(gate, notes.expected_digest).await?
+            }
+            TaskState::Active | TaskState::Uncertain => {}
+            _ => review.void_unused(gate).await?,
+        }
+        outcomes.push((review.task, review.covers, review.has_moved));
+        let contents = drafts.iter().filter_map(|draft| draft.content.as_ref());
+        if contents
+            .map(|content| content.as_str().len())
+            .sum::<usize>()
+            > MAX_DRAFT_BYTES
+        {
+            ledger::open_drafts(tx, &std::mem::take(&mut drafts), &author).await?;
+        }
     }
-    Ok(store::approvals::end_review(
-        &mut review.tx.lock_tenant().await?,
-        &review.task,
-        &review.covers,
-    )
-    .await?)
+    if !drafts.is_empty() {
+        ledger::open_drafts(tx, &drafts, &author).await?;
+    }
+    let moved = outcomes.iter().filter(|(.., has_moved)| *has_moved);
+    let events =
+        Vec::from_iter(moved.map(|(task, ..)| (tx.tenant(), event_of_move(task, &author))));
+    if !events.is_empty() {
+        store::events::stage_all(tx, &events).await?;
+    }
+    let reviewed = Vec::from_iter(outcomes.iter().map(|(task, covers, _)| (task, &covers[..])));
+    Ok(store::approvals::end_reviews(&mut tx.lock_tenant().await?, &reviewed).await?)
+}
+
+fn event_of_move<'a>(task: &'a Task, author: &'a Author) -> NewEvent<'a> {
+    NewEvent {
+        kind: EventType::Task(task.state),
+        subject: EventSubject::Task {
+            id: task.id,
+            agent: task.agent.as_ref(),
+            attempt: None,
+        },
+        author,
+        data: json!({"approval_id": task.approval_id}),
+    }
 }
 
 /// What the approver of a task reads.
@@ -147,10 +152,17 @@ pub(crate) async fn approved_instruction(tx: &mut Tx, id: ApprovalId) -> Result<
 
 struct Review<'a> {
     tx: &'a mut UnitOfWork,
-    author: Author,
+    author: &'a Author,
+    /// The agents that the batch has read. The tenant's lock keeps them as they are.
+    agents: &'a mut HashMap<Name, Option<Agent>>,
+    /// The batch's new approvals.
+    drafts: &'a mut Vec<Approval>,
+    now: DateTime<Utc>,
     /// The task as the review will leave it.
     task: Task,
     covers: Vec<Cover>,
+    /// The task has gone from `waiting` to `ready`, or back.
+    has_moved: bool,
 }
 
 fn is_open(approval: &&mut Approval) -> bool {
@@ -192,7 +204,7 @@ impl Review<'_> {
                     Vec::new(),
                 )
                 .await?;
-            } else if approval.expires_at <= self.tx.now().await? {
+            } else if approval.expires_at <= self.now {
                 ledger::expire(self.tx, &mut approval).await?;
             }
         }
@@ -200,15 +212,29 @@ impl Review<'_> {
     }
 
     async fn plan_of(&mut self, id: TaskId) -> Result<Planned> {
-        let full_task = store::tasks::find(self.tx, id, None, Detail::Full)
-            .await?
-            .ok_or_else(task_not_found)?;
+        let full_task = if id == self.task.id && self.task.input.is_some() {
+            self.task.clone()
+        } else {
+            store::tasks::find(self.tx, id, None, Detail::Full)
+                .await?
+                .ok_or_else(task_not_found)?
+        };
+        let mut agent = None;
+        if let Some(name) = &full_task.agent {
+            if !self.agents.contains_key(name) {
+                self.agents.insert(
+                    name.clone(),
+                    store::catalog::find_agent(self.tx, name).await?,
+                );
+            }
+            agent.clone_from(&self.agents[name]);
+        }
         let pinned = full_task
             .plan
             .clone()
             .map(|plan| plan.skills)
             .unwrap_or_default();
-        plans::expand(self.tx, full_task.into(), &pinned).await
+        plans::expand_for(self.tx, agent, full_task.into(), &pinned).await
     }
 
     /// Reviews a task that has yet to start, or to start again.
@@ -240,22 +266,23 @@ impl Review<'_> {
 
         match (obstacle, gate.as_ref().map(|gate| (gate.state, gate))) {
             (_, Some((ApprovalState::Rejected | ApprovalState::Expired, gate))) => {
-                self.fail(&approval::refusal(gate)).await
+                self.fail(&approval::refusal(gate)).await?
             }
-            (Some(obstacle), _) => self.fail(&obstacle.detail).await,
+            (Some(obstacle), _) => self.fail(&obstacle.detail).await?,
             (_, Some((ApprovalState::Pending | ApprovalState::Newer(_), _))) => {
-                self.move_to(TaskState::Waiting).await
+                self.move_to(TaskState::Waiting)
             }
             (_, None | Some((ApprovalState::Void, _))) if is_needed => {
                 self.ask(planned).await?;
-                self.move_to(TaskState::Waiting).await
+                self.move_to(TaskState::Waiting)
             }
             (_, None | Some((ApprovalState::Void, _))) => {
                 self.task.approval_id = None;
-                self.move_to(TaskState::Ready).await
+                self.move_to(TaskState::Ready)
             }
-            (_, Some((ApprovalState::Approved, _))) => self.move_to(TaskState::Ready).await,
+            (_, Some((ApprovalState::Approved, _))) => self.move_to(TaskState::Ready),
         }
+        Ok(())
     }
 
     async fn ask(
@@ -291,11 +318,9 @@ impl Review<'_> {
             requested_by: self.requester().await?,
         };
         let policy = agent.map(|agent| agent.approval).unwrap_or_default();
-        self.task.approval_id = Some(
-            ledger::open(self.tx, request, &policy, &self.author)
-                .await?
-                .id,
-        );
+        let draft = ledger::draft(request, &policy, self.now);
+        self.task.approval_id = Some(draft.id);
+        self.drafts.push(draft);
         Ok(())
     }
 
@@ -310,18 +335,8 @@ impl Review<'_> {
         }))
     }
 
-    async fn move_to(&mut self, state: TaskState) -> Result<()> {
-        if std::mem::replace(&mut self.task.state, state) == state {
-            return Ok(());
-        }
-        let subject = EventSubject::Task {
-            id: self.task.id,
-            agent: self.task.agent.as_ref(),
-            attempt: None,
-        };
-        let kind = EventType::Task(state);
-        let data = json!({"approval_id": self.task.approval_id});
-        Ok(self.tx.emit(kind, subject, &self.author, data).await?)
+    fn move_to(&mut self, state: TaskState) {
+        self.has_moved = std::mem::replace(&mut self.task.state, state) != state;
     }
 
     async fn fail(&mut self, reason: &str) -> Result<()> {
@@ -332,7 +347,7 @@ impl Review<'_> {
             &[self.task.id],
             self.task.state,
             Some(&reason),
-            &self.author,
+            self.author,
         )
         .await?)
     }
@@ -363,19 +378,5 @@ impl Review<'_> {
             _ => (format!("the task is {}", self.task.state), Vec::new()),
         };
         ledger::void(self.tx, gate, &cause, drift).await
-    }
-}
-
-impl BackgroundTask for Reviews {
-    const NAME: &str = "reviews";
-    const PERIOD: Duration = Duration::from_millis(500);
-
-    async fn run_once(self: &Arc<Self>) -> Result<Pass> {
-        let read = |except: Vec<TenantId>| async move {
-            store::approvals::due_reviews(&mut self.db.read_across_tenants().await?, &except, BATCH)
-                .await
-        };
-        let review = |turn: Turn<TaskId>| turn.each(|tenant, id| self.review_task(tenant, id));
-        tenant_turns::serve(tenant_turns::gather(BATCH, read).await?, review).await
     }
 }

@@ -17,7 +17,7 @@ use super::secrets::Secrets;
 use super::versions::{self, Precondition, Put};
 use crate::access::caller::Caller;
 use crate::access::permission::{Can, ReadConfig, WriteConfig};
-use crate::approvals::reviews::Reviews;
+use crate::approvals::due_reviews::Reviews;
 use crate::infra::Infra;
 use crate::infra::database::{Configuring, Database};
 use crate::infra::paging::Paging;
@@ -174,6 +174,7 @@ impl Agents {
         };
         if let Some(task) = store::tasks::list(&mut tx, &unfinished, Position::default(), 1)
             .await?
+            .items
             .first()
         {
             return Err(Error::conflict(format!(

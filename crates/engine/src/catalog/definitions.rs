@@ -90,7 +90,7 @@ impl Definitions {
     ) -> Result<T> {
         Ok(self
             .keys
-            .decrypt_json(&place::<S>(tenant, name), encrypted)?)
+            .decrypt_json(&place(tenant, S::KIND, name.as_str()), encrypted)?)
     }
 
     pub(crate) fn write_only<S: Spec, T: DeserializeOwned>(&self, of: &Definition<S>) -> Result<T> {
@@ -125,7 +125,7 @@ impl<S: Spec> Edit<'_, S> {
                 created,
             });
         }
-        let place = place::<S>(self.caller.tenant(), self.name);
+        let place = place(self.caller.tenant(), S::KIND, self.name.as_str());
         let encrypted = self.definitions.keys.encrypt_json(&place, &write_only);
         let stored = store::catalog::put_definition(self.tx, self.name, &spec, &encrypted).await?;
         versions::record(
@@ -153,6 +153,6 @@ impl<S: Spec> Edit<'_, S> {
     }
 }
 
-fn place<S: Spec>(tenant: TenantId, name: &Name) -> String {
-    format!("{tenant} {} {name}", S::KIND)
+pub(crate) fn place(tenant: TenantId, kind: &str, name: &str) -> String {
+    format!("{tenant} {kind} {name}")
 }

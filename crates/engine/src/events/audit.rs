@@ -8,6 +8,7 @@ use std::time::Duration;
 use chrono::{DateTime, Utc};
 use fencepost_domain::events::audit::{self, GENESIS};
 use fencepost_domain::infra::digest::Digest;
+use fencepost_domain::infra::jose::PublicKey;
 use fencepost_store::events::{EventFilter, StoredCheckpoint, event_position};
 use fencepost_store::{self as store, Tx};
 use fencepost_wire::{
@@ -111,10 +112,12 @@ impl Audit {
         // Only what was signed is believed, or the server would vouch for whatever had been put in
         // the table.
         let signers = self.keys.signers();
+        let imported = json!({"keys": store::access::imported_keys(tx).await?});
         let keys: Vec<_> = signers
             .evidence
             .all()
             .map(|key| key.public.clone())
+            .chain(PublicKey::from_jwks(&imported).unwrap_or_default())
             .collect();
         let signed = audit::open(&last.statement, &keys).ok();
         let signed = signed.filter(|signed| {

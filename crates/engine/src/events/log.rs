@@ -203,7 +203,7 @@ impl LogReader {
         let mut tx = self.service.db.begin(self.caller.tenant()).await?;
         let (head, events, until) = loop {
             let head = store::events::last_position(&mut tx).await?;
-            // One task's events have an index of their own.
+            // One task's events are found without a scan.
             let until = if self.filter.task.is_some() {
                 head
             } else {

@@ -14,7 +14,8 @@ use fencepost_wire::{Code, Error, Json, Result, TenantId};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tokio::sync::{mpsc, oneshot};
-use tokio::time::{Instant, sleep, timeout_at};
+use tokio::task::yield_now;
+use tokio::time::{Instant, sleep, timeout, timeout_at};
 
 use super::database::saved_outcome;
 use super::metrics::Metrics;
@@ -36,6 +37,9 @@ const CONTENDED_FOR: Duration = Duration::from_secs(30);
 const CONTENDED_PAUSE: Duration = Duration::from_millis(20);
 /// This many jobs can be retried at once. One tenant can have two of the places.
 const RETRIES_AT_ONCE: usize = 3;
+/// A batcher keeps its connection between calls that are at most this far apart. That saves the
+/// pool's pings, and the calls run on one warm backend.
+const KEEP_CONNECTION_FOR: Duration = Duration::from_millis(100);
 
 pub(crate) trait BatchOperation: 'static {
     type Item: Send + Sync;
@@ -193,7 +197,7 @@ pub(crate) fn only<T>(mut outcomes: Vec<Result<T>>) -> Result<T> {
     outcomes.pop().unwrap_or_else(|| Err(lost_outcome()))
 }
 
-fn overloaded() -> Error {
+pub(super) fn overloaded() -> Error {
     Error::new(Code::Unavailable, "the server is overloaded; try again")
 }
 
@@ -210,12 +214,20 @@ async fn run<O: BatchOperation>(
     *lock(call_began) = None;
     let mut postponed = VecDeque::new();
     let batch_sizes = batchers.metrics.batch_sizes(O::NAME);
+    let mut kept = None;
     loop {
         if postponed.is_empty() {
-            let Some(job) = receiver.recv().await else {
-                return;
+            let job = match timeout(KEEP_CONNECTION_FOR, receiver.recv()).await {
+                Ok(job) => job,
+                Err(_) => {
+                    kept = None;
+                    receiver.recv().await
+                }
             };
+            let Some(job) = job else { return };
             postponed.push_back(job);
+            // Requests that are already being read can still join this call.
+            yield_now().await;
         }
         let jobs = gather(&mut postponed, receiver);
         if jobs.is_empty() {
@@ -223,7 +235,11 @@ async fn run<O: BatchOperation>(
         }
         batch_sizes.observe(jobs.iter().map(|job| job.items.len()).sum::<usize>() as f64);
         *lock(call_began) = Some(Instant::now());
-        let committed = commit(&batchers.store, &jobs).await;
+        let committed = commit(&batchers.store, &mut kept, &jobs).await;
+        // Only the pool frees the buffers that a large batch has grown.
+        if jobs.iter().map(Job::weight).sum::<usize>() > MAX_BATCH_WEIGHT / 2 {
+            kept = None;
+        }
         *lock(call_began) = None;
         match committed {
             Ok(progress) => jobs
@@ -267,7 +283,7 @@ async fn retry_alone<O: BatchOperation>(batchers: Arc<Batchers>, job: Job<O>) {
         let Ok(turn) = timeout_at(deadline, turns.take(tenant)).await else {
             return answer(&batchers.wakeups, job, Err(overloaded()));
         };
-        let committed = commit(&batchers.store, std::slice::from_ref(&job)).await;
+        let committed = commit(&batchers.store, &mut None, std::slice::from_ref(&job)).await;
         drop(turn);
         match committed {
             Err(store::Error::Contended(_)) if Instant::now() < deadline => {
@@ -323,13 +339,18 @@ fn gather<O: BatchOperation>(
 }
 
 /// Applies and commits a batch. With no keys and no `NEEDS_TRANSACTION`, it is a single call that
-/// commits by itself.
+/// commits by itself. The connection is left in `kept`, unless the call fails.
 async fn commit<O: BatchOperation>(
     store: &Store,
+    kept: &mut Option<Connection>,
     jobs: &[Job<O>],
 ) -> store::Result<Vec<JobResult<O>>> {
     let keys: Vec<BoundKey> = jobs.iter().filter_map(|job| job.key).collect();
-    let mut connection = if O::NEEDS_TRANSACTION || !keys.is_empty() {
+    let mut connection = match kept.take() {
+        Some(connection) => connection,
+        None => store.reserved_connection().await?,
+    };
+    if O::NEEDS_TRANSACTION || !keys.is_empty() {
         let items = jobs.iter().flat_map(|job| job.items.iter().flatten());
         let mut tenants: Vec<_> = items
             .map(O::tenant)
@@ -337,10 +358,8 @@ async fn commit<O: BatchOperation>(
             .collect();
         tenants.sort_unstable();
         tenants.dedup();
-        store.reserved_transaction(&tenants).await?
-    } else {
-        store.reserved_connection().await?
-    };
+        connection.begin_for(&tenants).await?;
+    }
 
     let mut records = if keys.is_empty() {
         Vec::new()
@@ -392,6 +411,7 @@ async fn commit<O: BatchOperation>(
         store::infra::idempotency::save(&mut connection, &saved_outcomes).await?;
     }
     connection.commit().await?;
+    *kept = Some(connection);
     Ok(progress)
 }
 

@@ -209,7 +209,7 @@ impl DerefMut for Configuring {
     }
 }
 
-pub(super) fn saved_outcome<T: DeserializeOwned>(record: IdempotencyRecord) -> Result<T> {
+pub(crate) fn saved_outcome<T: DeserializeOwned>(record: IdempotencyRecord) -> Result<T> {
     if !record.same_request {
         return Err(Error::new(
             Code::IdempotencyConflict,

@@ -2,6 +2,7 @@
 
 pub(crate) mod background;
 pub(crate) mod batcher;
+pub(crate) mod bucket;
 pub(crate) mod database;
 pub(crate) mod egress;
 pub(crate) mod links;
@@ -10,6 +11,7 @@ pub(crate) mod metrics;
 pub(crate) mod paging;
 pub(crate) mod restart;
 pub(crate) mod support;
+pub(crate) mod tenant_batcher;
 pub(crate) mod tenant_turns;
 pub(crate) mod turn;
 pub(crate) mod wakeups;
@@ -18,6 +20,7 @@ use std::sync::Arc;
 
 use background::Background;
 use batcher::Batchers;
+use bucket::Bucket;
 use database::Database;
 use egress::Egress;
 use fencepost_domain::infra::egress::Policy;
@@ -32,13 +35,19 @@ pub(crate) struct Infra {
     pub wakeups: Arc<Wakeups>,
     pub background: Background,
     pub egress: Arc<Egress>,
+    pub bucket: Option<Bucket>,
     pub links: Links,
     pub metrics: Arc<Metrics>,
     pub batchers: Arc<Batchers>,
 }
 
 impl Infra {
-    pub fn new(store: Store, public_url: &str, egress: Policy) -> store::Result<Self> {
+    pub fn new(
+        store: Store,
+        public_url: &str,
+        egress: Policy,
+        bucket: Option<Bucket>,
+    ) -> store::Result<Self> {
         let wakeups = Arc::new(Wakeups::new());
         let metrics = Arc::new(Metrics::new()?);
         Ok(Self {
@@ -47,6 +56,7 @@ impl Infra {
             wakeups,
             background: Background::default(),
             egress: Arc::new(Egress::new(egress)),
+            bucket,
             links: Links::new(public_url),
             metrics,
         })

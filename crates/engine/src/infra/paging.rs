@@ -7,6 +7,7 @@ use std::str::FromStr;
 use data_encoding::BASE64URL_NOPAD;
 use fencepost_domain::infra::check;
 use fencepost_domain::tasks::task;
+use fencepost_store::Rows;
 use fencepost_wire::{Code, Error, Page, PageQuery, Result, limits};
 
 const MARKER: &str = "c.";
@@ -48,8 +49,23 @@ impl<K: FromStr + Display> Paging<K> {
         self.limit + 1
     }
 
-    pub fn page<T>(&self, mut items: Vec<T>, key: impl Fn(&T) -> K) -> Page<T> {
-        let more = items.len() > self.limit as usize;
+    pub fn page<T>(&self, items: Vec<T>, key: impl Fn(&T) -> K) -> Page<T> {
+        self.page_of_rows(
+            Rows {
+                items,
+                is_cut: false,
+            },
+            key,
+        )
+    }
+
+    /// Makes a page of rows that may have been cut short for their size.
+    pub fn page_of_rows<T>(
+        &self,
+        Rows { mut items, is_cut }: Rows<T>,
+        key: impl Fn(&T) -> K,
+    ) -> Page<T> {
+        let more = is_cut || items.len() > self.limit as usize;
         items.truncate(self.limit as usize);
         let next_cursor = items
             .last()

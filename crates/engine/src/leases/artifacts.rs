@@ -4,6 +4,7 @@
 use std::sync::Arc;
 
 use aws_lc_rs::digest::{Context, SHA256};
+use bytes::Bytes;
 use fencepost_domain::events::EventType;
 use fencepost_domain::infra::check;
 use fencepost_domain::leases::artifact;
@@ -13,8 +14,11 @@ use fencepost_store::leases::Blob;
 use fencepost_wire::{
     Artifact, AttemptId, Code, Digest, Error, Page, PageQuery, Result, UploadQuery, limits,
 };
+use futures_util::stream::{self, BoxStream};
+use futures_util::{StreamExt, TryStreamExt};
 use serde_json::json;
 
+use super::blobs::{Blobs, CHUNK_BYTES};
 use super::fences::Fences;
 use crate::access::caller::Caller;
 use crate::access::idempotency::{IdempotencyKey, Replayable};
@@ -27,9 +31,6 @@ use crate::infra::paging::{Paging, in_query};
 use crate::infra::support::new_id;
 use crate::tasks::artifact_access::artifact_reader;
 
-const CHUNK_BYTES: usize = 256 << 10;
-const SWEEP_BATCH: u32 = 10;
-
 fn missing() -> Error {
     Error::not_found("artifact")
 }
@@ -38,6 +39,7 @@ fn missing() -> Error {
 pub struct Artifacts {
     background: Background,
     db: Database,
+    blobs: Blobs,
     fences: Arc<Fences>,
 }
 
@@ -46,6 +48,7 @@ impl Artifacts {
         Arc::new(Self {
             background: infra.background.clone(),
             db: infra.db.clone(),
+            blobs: Blobs::new(infra),
             fences: fences.clone(),
         })
     }
@@ -108,31 +111,19 @@ impl Artifacts {
         })
     }
 
-    pub async fn download(
-        self: &Arc<Self>,
-        caller: &Can<ReadOwnWork>,
-        digest: Digest,
-    ) -> Result<Download> {
+    pub async fn download(&self, caller: &Can<ReadOwnWork>, digest: Digest) -> Result<Download> {
         let reader = artifact_reader(caller).ok_or_else(missing)?;
         let blob =
             store::leases::readable_blob(&mut self.db.read(caller.tenant()).await?, digest, reader)
                 .await?
                 .ok_or_else(missing)?;
+        let mut chunks = self.blobs.read(caller.tenant(), blob);
+        // The first chunk is read now, while a failure can still be the reply.
+        let first = chunks.try_next().await?;
         Ok(Download {
-            service: self.clone(),
-            caller: Caller::clone(caller),
-            blob,
-            chunks: 0,
-            given: 0,
+            bytes: blob.bytes,
+            chunks: stream::iter(first.map(Ok)).chain(chunks).boxed(),
         })
-    }
-
-    /// Deletes a batch of unused blobs, and returns whether more may be due.
-    pub(crate) async fn sweep_blobs(&self) -> Result<bool> {
-        let mut tx = self.db.begin_across_tenants().await?;
-        let due = store::leases::sweep_blobs(&mut tx, SWEEP_BATCH).await?;
-        tx.commit().await?;
-        Ok(due == SWEEP_BATCH)
     }
 }
 
@@ -252,31 +243,6 @@ impl Drop for Upload {
 }
 
 pub struct Download {
-    service: Arc<Artifacts>,
-    caller: Caller,
-    blob: Blob,
-    chunks: u32,
-    given: u64,
-}
-
-impl Download {
-    pub fn bytes(&self) -> u64 {
-        self.blob.bytes
-    }
-
-    pub async fn next(&mut self) -> Result<Option<Vec<u8>>> {
-        if self.given == self.blob.bytes {
-            return Ok(None);
-        }
-        let chunk = store::leases::read_chunk(
-            &mut self.service.db.read(self.caller.tenant()).await?,
-            self.blob.id,
-            self.chunks,
-        )
-        .await?
-        .ok_or_else(missing)?;
-        self.chunks += 1;
-        self.given += chunk.len() as u64;
-        Ok(Some(chunk))
-    }
+    pub bytes: u64,
+    pub chunks: BoxStream<'static, Result<Bytes>>,
 }

@@ -13,8 +13,8 @@ use fencepost_store::leases::{
 };
 use fencepost_store::{self as store, Connection, Detail, Due};
 use fencepost_wire::{
-    Attempt, AttemptId, Complete, Ended, Error, Heartbeat, Json, Outcome as Reported, Release,
-    Renewed, Result, StaleReason, Task, TenantId, limits,
+    Attempt, AttemptId, Complete, Ended, Error, Heartbeat, Json, Name, Outcome as Reported,
+    Release, Renewed, Result, StaleReason, Task, TenantId, limits,
 };
 
 use super::fences::Fences;
@@ -176,6 +176,22 @@ impl Attempts {
         let key = key.bind(caller, "complete", &(id, &request));
         self.end_one(caller, self.completion(caller, id, request)?, key)
             .await
+    }
+
+    /// Completes an attempt for a worker that has no use for the task, and returns the agent.
+    pub(super) async fn complete_briefly(
+        &self,
+        caller: &Can<Report>,
+        id: AttemptId,
+        request: Complete,
+        key: &IdempotencyKey,
+    ) -> Result<Name> {
+        let key = key.bind(caller, "complete_and_claim", &(id, &request));
+        let end = self.completion(caller, id, request)?;
+        let ended = self
+            .end(caller, vec![Ok(end)], key, Detail::Summary)
+            .await?;
+        Ok(only(ended.value)?.attempt.agent)
     }
 
     /// Completes a batch of attempts. The tasks come back without their inputs, which could make

@@ -9,7 +9,9 @@ use fencepost_domain::tasks::repositories;
 use fencepost_store::infra::idempotency::BoundKey;
 use fencepost_store::leases::{ClaimResult, GrantedLease, NewClaim};
 use fencepost_store::{self as store, Connection};
-use fencepost_wire::{Claim, Claimed, Code, Error, Name, Result, TenantId, limits};
+use fencepost_wire::{
+    AttemptId, Claim, Claimed, Code, Complete, Error, Name, Result, TenantId, limits,
+};
 use tokio::time::{Instant, sleep_until};
 
 use super::attempts::Attempts;
@@ -20,7 +22,7 @@ use crate::access::authenticator::{Authenticator, rechecks};
 use crate::access::caller::Caller;
 use crate::access::idempotency::{IdempotencyKey, Replayable};
 use crate::access::keys::Keys;
-use crate::access::permission::{Can, Work};
+use crate::access::permission::{Can, Report, Work};
 use crate::infra::Infra;
 use crate::infra::background::Background;
 use crate::infra::batcher::{BatchOperation, BatchOutcome, Batcher, ROW_WEIGHT};
@@ -71,6 +73,22 @@ impl Claims {
         })
     }
 
+    /// Records the completion that comes before a claim, and returns the agent to claim for. A
+    /// malformed claim is refused first, so that such a request changes nothing.
+    pub async fn complete_before(
+        &self,
+        caller: &Can<Report>,
+        id: AttemptId,
+        completion: Complete,
+        claim: &Claim,
+        key: &IdempotencyKey,
+    ) -> Result<Name> {
+        check_claim(claim)?;
+        self.attempts
+            .complete_briefly(caller, id, completion, key)
+            .await
+    }
+
     pub async fn claim(
         self: &Arc<Self>,
         caller: &Can<Work>,
@@ -79,18 +97,8 @@ impl Claims {
         key: IdempotencyKey,
     ) -> Result<Replayable<Claimed>> {
         caller.check_agent_scope(agent)?;
-        let max = check::range(
-            "max",
-            request.max.unwrap_or(1),
-            0..=limits::BATCH_ITEMS as u32,
-        )?;
-        let wait = check::range(
-            "wait_seconds",
-            request.wait_seconds.unwrap_or(0),
-            0..=limits::WAIT_SECONDS,
-        )?;
+        let (max, wait) = check_claim(&request)?;
         let wanted = request.repositories;
-        repositories::check_patterns("repositories", wanted.as_deref().unwrap_or_default())?;
         let key = match &wanted {
             Some(wanted) => key.bind(caller, "claim", &(agent, max, wait, wanted)),
             None => key.bind(caller, "claim", &(agent, max, wait)),
@@ -194,6 +202,25 @@ impl Claims {
         }
         Ok(Replayable::replay(Claimed { leases }))
     }
+}
+
+/// Returns how many leases the claim asks for, and how many seconds it may wait.
+fn check_claim(request: &Claim) -> Result<(u32, u32)> {
+    let max = check::range(
+        "max",
+        request.max.unwrap_or(1),
+        0..=limits::BATCH_ITEMS as u32,
+    )?;
+    let wait = check::range(
+        "wait_seconds",
+        request.wait_seconds.unwrap_or(0),
+        0..=limits::WAIT_SECONDS,
+    )?;
+    repositories::check_patterns(
+        "repositories",
+        request.repositories.as_deref().unwrap_or_default(),
+    )?;
+    Ok((max, wait))
 }
 
 pub(crate) struct PendingClaim {

@@ -7,7 +7,9 @@ use fencepost_domain::events::EventType;
 use fencepost_domain::infra::check;
 use fencepost_store::events::EventSubject;
 use fencepost_store::{self as store, Detail};
-use fencepost_wire::{Attempt, AttemptId, Conversation, Error, Result, SaveConversation, limits};
+use fencepost_wire::{
+    Attempt, AttemptId, Conversation, Error, Result, SaveConversation, TenantId, limits,
+};
 use serde_json::json;
 
 use super::fences::Fences;
@@ -44,8 +46,10 @@ impl Conversations {
         let (attempt, key) = self.lock(&mut tx, caller, id, fence).await?;
         let stored = store::leases::find_conversation(&mut tx, &attempt.agent, &key).await?;
         let history = stored.map(|encrypted| {
-            self.keys
-                .decrypt_json(&place(caller, &attempt, &key), &encrypted)
+            self.keys.decrypt_json(
+                &place(caller.tenant(), attempt.agent.as_str(), &key),
+                &encrypted,
+            )
         });
         Ok(Conversation {
             history: history.transpose()?,
@@ -65,9 +69,10 @@ impl Conversations {
         )?;
         let mut tx = self.db.begin(caller.tenant()).await?;
         let (attempt, key) = self.lock(&mut tx, caller, id, &request.fence).await?;
-        let encrypted = self
-            .keys
-            .encrypt_json(&place(caller, &attempt, &key), &request.history);
+        let encrypted = self.keys.encrypt_json(
+            &place(caller.tenant(), attempt.agent.as_str(), &key),
+            &request.history,
+        );
         let bytes =
             store::leases::save_conversation(&mut tx, &attempt.agent, &key, &encrypted).await?;
         // A tenant's storage is summed from its events.
@@ -104,6 +109,6 @@ impl Conversations {
     }
 }
 
-fn place(caller: &Caller, attempt: &Attempt, key: &str) -> String {
-    format!("{} conversation {} {key}", caller.tenant(), attempt.agent)
+pub(crate) fn place(tenant: TenantId, agent: &str, key: &str) -> String {
+    format!("{tenant} conversation {agent} {key}")
 }

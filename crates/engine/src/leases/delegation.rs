@@ -171,8 +171,15 @@ impl Delegation {
         let paging = Paging::of(query)?;
         let mut tx = self.db.begin(caller.tenant()).await?;
         read_own_task(&mut tx, caller, id).await?;
-        Ok(paging.page(
-            store::tasks::list_children(&mut tx, id.0, paging.after, paging.fetch()).await?,
+        Ok(paging.page_of_rows(
+            store::tasks::list_children(
+                &mut tx,
+                id.0,
+                paging.after,
+                paging.fetch(),
+                limits::PAGE_BYTES,
+            )
+            .await?,
             |task| task.id,
         ))
     }

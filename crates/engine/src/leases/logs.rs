@@ -3,11 +3,14 @@
 use std::sync::Arc;
 
 use fencepost_domain::leases::log;
-use fencepost_store as store;
+use fencepost_store::{self as store, Rows};
 use fencepost_wire::{
     AppendLog, Appended, AttemptId, AttemptState, LogEntry, Page, PageQuery, Result, limits,
 };
 
+use futures_util::TryStreamExt;
+
+use super::blobs::Blobs;
 use super::fences::Fences;
 use crate::access::authenticator::Authenticator;
 use crate::access::caller::Caller;
@@ -27,6 +30,7 @@ const FEED_ENTRIES: u32 = 50;
 pub struct Logs {
     background: Background,
     db: Database,
+    blobs: Blobs,
     wakeups: Arc<Wakeups>,
     fences: Arc<Fences>,
     auth: Arc<Authenticator>,
@@ -37,6 +41,7 @@ impl Logs {
         Arc::new(Self {
             background: infra.background.clone(),
             db: infra.db.clone(),
+            blobs: Blobs::new(infra),
             wakeups: infra.wakeups.clone(),
             fences: fences.clone(),
             auth: auth.clone(),
@@ -85,7 +90,7 @@ impl Logs {
         let (entries, _) = self
             .read(caller, id, paging.after.unwrap_or(0), paging.fetch())
             .await?;
-        Ok(paging.page(entries, |entry| entry.number))
+        Ok(paging.page_of_rows(entries, |entry| entry.number))
     }
 
     pub async fn follow(
@@ -95,7 +100,7 @@ impl Logs {
         after: u32,
     ) -> Result<LogFeed> {
         // Once a stream has begun, it is too late to say that there is no such attempt.
-        self.read(caller, attempt, after, 0).await?;
+        read_attempt(&mut self.db.read(caller.tenant()).await?, caller, attempt).await?;
         let signal = self.wakeups.subscribe(Topic::Log(attempt));
         Ok(LogFeed {
             service: self.clone(),
@@ -113,13 +118,31 @@ impl Logs {
         id: AttemptId,
         after: u32,
         limit: u32,
-    ) -> Result<(Vec<LogEntry>, bool)> {
+    ) -> Result<(Rows<LogEntry>, bool)> {
         let mut tx = self.db.begin(caller.tenant()).await?;
         let attempt = read_attempt(&mut tx, caller, id).await?;
-        Ok((
-            store::leases::list_log_entries(&mut tx, id, after, limit).await?,
-            attempt.state != AttemptState::Active,
-        ))
+        let has_ended = attempt.state != AttemptState::Active;
+        let entries = store::leases::list_log_entries(&mut tx, id, after, limit).await?;
+        // Segments are looked for second, so that entries which are packed meanwhile are found.
+        let is_next = |first: &LogEntry| first.number - 1 == after;
+        let segment = match entries.items.first().is_some_and(is_next) {
+            true => None,
+            false => store::leases::find_log_segment(&mut tx, id, after).await?,
+        };
+        drop(tx);
+        let Some(segment) = segment else {
+            return Ok((entries, has_ended));
+        };
+        let chunks: Vec<_> = self
+            .blobs
+            .read(caller.tenant(), segment.blob)
+            .try_collect()
+            .await?;
+        let mut items = store::leases::entries_of_segment(&chunks.concat())?;
+        items.retain(|entry| entry.number > after);
+        let is_cut = segment.has_more || items.len() > limit as usize;
+        items.truncate(limit as usize);
+        Ok((Rows { items, is_cut }, has_ended))
     }
 }
 
@@ -138,7 +161,7 @@ impl LogFeed {
         while !self.service.background.is_draining() {
             self.service.auth.reauthenticate(&self.caller).await.ok()?;
             let grown = self.signal.notify.notified();
-            let (entries, ended) = self
+            let (Rows { items: entries, .. }, ended) = self
                 .service
                 .read(&self.caller, self.attempt, self.after, FEED_ENTRIES)
                 .await

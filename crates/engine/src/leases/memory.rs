@@ -85,9 +85,10 @@ impl Memory {
             prefix,
             &after,
             paging.fetch(),
+            limits::PAGE_BYTES,
         )
         .await?;
-        Ok(paging.page(entries, |entry| {
+        Ok(paging.page_of_rows(entries, |entry| {
             data_encoding::HEXLOWER.encode(entry.key.as_bytes())
         }))
     }
@@ -196,8 +197,16 @@ pub(crate) async fn perform(
             store::leases::find_memory(tx, slot.scope, &key).await?,
         )),
         MemoryAction::List => {
-            let entries =
-                store::leases::list_memory(tx, slot.scope, &key, "", limits::PAGE_MAX + 1).await?;
+            let entries = store::leases::list_memory(
+                tx,
+                slot.scope,
+                &key,
+                "",
+                limits::PAGE_MAX + 1,
+                usize::MAX,
+            )
+            .await?
+            .items;
             check::count(
                 "the keys with this prefix",
                 entries.len(),

@@ -37,8 +37,12 @@ use crate::infra::tenant_turns::{self, Turn};
 use crate::infra::{Infra, paging};
 
 const EXPIRY_BATCH: u32 = 200;
-const REPLY: &str = "reply";
-const MESSAGE: &str = "message";
+pub(crate) const REPLY: &str = "reply";
+pub(crate) const MESSAGE: &str = "message";
+
+pub(crate) fn place(kind: &str, tenant: TenantId, task: TaskId) -> String {
+    format!("{kind} {tenant} {task}")
+}
 
 /// Carries messages between agents.
 pub struct Messages {
@@ -328,7 +332,7 @@ impl Messages {
     ) -> (Message, Vec<u8>) {
         let signed = message::sign(&self.keys.signers().evidence.current, unsigned);
         let encrypted = self.keys.root.encrypt(
-            &format!("{kind} {tenant} {task}"),
+            &place(kind, tenant, task),
             Json::of(&signed).as_str().as_bytes(),
         );
         (signed, encrypted)
@@ -344,7 +348,7 @@ impl Messages {
         let plain = self
             .keys
             .root
-            .decrypt(&format!("{kind} {tenant} {task}"), encrypted);
+            .decrypt(&place(kind, tenant, task), encrypted);
         plain
             .and_then(|plain| serde_json::from_slice(&plain).ok())
             .ok_or_else(|| store::Error::Failed(format!("the {kind} of {task} does not open")))

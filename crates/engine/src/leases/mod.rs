@@ -3,6 +3,7 @@
 pub(crate) mod artifacts;
 pub(crate) mod attempt_refs;
 pub(crate) mod attempts;
+pub(crate) mod blobs;
 pub(crate) mod bookmarks;
 pub(crate) mod checkpoints;
 pub(crate) mod claims;
@@ -18,3 +19,4 @@ pub(crate) mod pushes;
 pub(crate) mod questions;
 pub(crate) mod runners;
 pub(crate) mod steering;
+pub(crate) mod storage;

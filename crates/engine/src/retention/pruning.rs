@@ -20,7 +20,7 @@ use crate::infra::Infra;
 use crate::infra::background::{BackgroundTask, Pass};
 use crate::infra::database::Database;
 use crate::infra::tenant_turns::{self, OfTenant};
-use crate::leases::artifacts::Artifacts;
+use crate::leases::blobs::Blobs;
 use crate::leases::memory::Memory;
 use crate::workflows::receipts::RunReceipts;
 
@@ -33,7 +33,7 @@ pub struct Pruner {
     tenants: Arc<Tenants>,
     events: Arc<Events>,
     audit: Arc<Audit>,
-    artifacts: Arc<Artifacts>,
+    blobs: Blobs,
     memory: Arc<Memory>,
     run_receipts: Arc<RunReceipts>,
 }
@@ -44,7 +44,6 @@ impl Pruner {
         tenants: &Arc<Tenants>,
         events: &Arc<Events>,
         audit: &Arc<Audit>,
-        artifacts: &Arc<Artifacts>,
         memory: &Arc<Memory>,
         run_receipts: &Arc<RunReceipts>,
     ) -> Arc<Self> {
@@ -53,7 +52,7 @@ impl Pruner {
             tenants: tenants.clone(),
             events: events.clone(),
             audit: audit.clone(),
-            artifacts: artifacts.clone(),
+            blobs: Blobs::new(infra),
             memory: memory.clone(),
             run_receipts: run_receipts.clone(),
         })
@@ -167,7 +166,7 @@ impl BackgroundTask for Pruner {
             self.events.publish().await?;
         }
         let pruned = tenant_turns::serve(tenants, |tenant| self.prune(tenant)).await?;
-        let has_more_blobs = self.artifacts.sweep_blobs().await?;
+        let has_more_blobs = self.blobs.sweep().await?;
         let has_more_memory = self.memory.sweep().await?;
         Ok(Pass::behind_if(
             pruned == Pass::Behind || has_more_blobs || has_more_memory,

@@ -171,6 +171,6 @@ pub(super) fn decrypt(keys: &Keys, stored: &StoredPushConfig) -> Result<PushConf
     Ok(keys.decrypt_json(&place(stored.key), &stored.encrypted)?)
 }
 
-fn place(key: Uuid) -> String {
+pub(crate) fn place(key: Uuid) -> String {
     format!("push config {key}")
 }

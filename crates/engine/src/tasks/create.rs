@@ -92,10 +92,14 @@ impl Tasks {
                 }) => Some((task.id, outcome)),
                 _ => None,
             });
-        for (id, outcome) in Vec::from_iter(unreviewed.take(REVIEWED_AT_ONCE)) {
-            // The task exists whatever comes of this, and the background pass would review it too.
-            let _ = Box::pin(self.reviews.review_task(caller.tenant(), id)).await;
+        let mut to_review = Vec::new();
+        for (id, outcome) in unreviewed.take(REVIEWED_AT_ONCE) {
+            to_review.push(id);
             *outcome = BatchOutcome::Fresh(CreateDone::Existing(SavedTask { id, created: true }));
+        }
+        if !to_review.is_empty() {
+            // The tasks exist whatever comes of this, and the background pass would review them too.
+            let _ = Box::pin(self.reviews.review_tasks(caller.tenant(), to_review)).await;
         }
         let replayed = outcomes
             .iter()
@@ -167,12 +171,7 @@ impl BatchOperation for CreateTasks {
     }
 
     fn weight(task: &NewTask) -> usize {
-        let CreateTask {
-            input, instruction, ..
-        } = &task.fields;
-        ROW_WEIGHT
-            + input.as_ref().map_or(0, |input| input.as_str().len())
-            + instruction.as_ref().map_or(0, String::len)
+        ROW_WEIGHT + task.payload_bytes()
     }
 
     async fn apply(

@@ -19,7 +19,7 @@ use receipts::Receipts;
 
 use crate::access::authenticator::Authenticator;
 use crate::access::keys::Keys;
-use crate::approvals::reviews::Reviews;
+use crate::approvals::due_reviews::Reviews;
 use crate::events::watcher::Watcher;
 use crate::infra::Infra;
 use crate::infra::batcher::Batcher;

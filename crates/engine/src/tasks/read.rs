@@ -58,7 +58,7 @@ impl Tasks {
             paging.fetch(),
         )
         .await?;
-        Ok(paging.page(tasks, |task| Position {
+        Ok(paging.page_of_rows(tasks, |task| Position {
             at: task.created_at,
             id: task.id.0,
         }))
@@ -75,10 +75,15 @@ impl Tasks {
         store::tasks::find(&mut tx, id, caller.agent_scope(), Detail::Summary)
             .await?
             .ok_or_else(task_not_found)?;
-        let attempts =
-            store::leases::list_attempts(&mut tx, id, paging.after.unwrap_or(0), paging.fetch())
-                .await?;
-        Ok(paging.page(attempts, |attempt| attempt.number))
+        let attempts = store::leases::list_attempts(
+            &mut tx,
+            id,
+            paging.after.unwrap_or(0),
+            paging.fetch(),
+            fencepost_wire::limits::PAGE_BYTES,
+        )
+        .await?;
+        Ok(paging.page_of_rows(attempts, |attempt| attempt.number))
     }
 
     /// Returns the task once it has finished, or as it is after `wait`. Nothing can fail here,

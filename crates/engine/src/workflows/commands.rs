@@ -18,18 +18,13 @@ use super::executor::Executor;
 use super::graphs::Graphs;
 use super::reading::{RunReader, read_run};
 use super::receipts::RunReceipts;
-use super::start::{Origin, validate_start};
+use super::start_requests::{StartRequest, StartRuns, Started};
 use crate::access::caller::Caller;
 use crate::access::idempotency::{IdempotencyKey, Replayable};
 use crate::access::permission::{Can, WriteTasks};
 use crate::infra::Infra;
 use crate::infra::database::Database;
-
-pub struct Started {
-    pub run: Run,
-    /// False if the request was dropped, and this is the unfinished run that has its key.
-    pub created: bool,
-}
+use crate::infra::tenant_batcher::TenantBatcher;
 
 #[derive(Serialize)]
 pub enum RunCommand {
@@ -50,6 +45,7 @@ pub struct Runs {
     pub(super) executor: Arc<Executor>,
     pub(super) run_reader: Arc<RunReader>,
     pub(super) run_receipts: Arc<RunReceipts>,
+    starts: Arc<TenantBatcher<StartRuns>>,
 }
 
 impl Runs {
@@ -66,6 +62,11 @@ impl Runs {
             executor: executor.clone(),
             run_reader: run_reader.clone(),
             run_receipts: run_receipts.clone(),
+            starts: TenantBatcher::new(StartRuns {
+                db: infra.db.clone(),
+                executor: executor.clone(),
+                run_reader: run_reader.clone(),
+            }),
         })
     }
 
@@ -79,23 +80,13 @@ impl Runs {
         caller.check_unbound()?;
         workflows::check_start(name, &request)?;
         let key = key.bind(caller, "start_run", &(name, &request));
-        let mut tx = self.db.begin(caller.tenant()).await?;
-        if let Some((id, created)) = tx.replay(key).await? {
-            return Ok(Replayable::replay(Started {
-                run: self.run_reader.show(&mut tx, caller, id).await?,
-                created,
-            }));
-        }
-        store::access::exceeded_limit(&mut tx)
-            .await?
-            .map_or(Ok(()), Err)?;
-        let checked = validate_start(&mut tx, name, request, None, caller.author()).await??;
-        let mut session = self.executor.session(&mut tx);
-        let (id, created) = session.start(checked, Origin::default()).await?;
-        session.finish().await?;
-        let run = self.run_reader.show(&mut tx, caller, id).await?;
-        tx.commit_with_outcome(&(id, created)).await?;
-        Ok(Replayable::fresh(Started { run, created }))
+        let start = StartRequest {
+            caller: Caller::clone(caller),
+            workflow: name.clone(),
+            request,
+            key,
+        };
+        self.starts.submit(caller.tenant(), start).await
     }
 
     pub async fn command(
@@ -117,8 +108,7 @@ impl Runs {
             ));
         }
         let mut session = self.executor.session(&mut tx).on_behalf_of(caller.author());
-        session.tx.lock_tenant().await?;
-        let stored = read_run(session.tx, caller, id).await?;
+        let stored = session.lock_for(caller, id).await?;
         let run = &stored.record.run;
         match (command, run.state) {
             (RunCommand::Pause, RunState::Running) => {

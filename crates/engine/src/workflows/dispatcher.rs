@@ -1,7 +1,7 @@
 //! Advances the runs that have something to do: at once where this replica knows of it, and
 //! otherwise by their stored timers.
 
-use std::collections::{BTreeSet, HashMap, HashSet, VecDeque};
+use std::collections::{HashMap, HashSet, VecDeque};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -12,15 +12,16 @@ use tokio::task::JoinSet;
 use tracing::Instrument;
 
 use super::executor::Executor;
+use super::session::BATCH;
 use crate::infra::background::{BackgroundTask, Pass};
-use crate::infra::database::Database;
+use crate::infra::database::{Database, UnitOfWork};
 use crate::infra::wakeups::Wakeups;
 use crate::infra::{Infra, tenant_turns};
 
-/// This many tenants are served at once, and each takes a database connection.
-const TENANTS_AT_ONCE: usize = 3;
-/// This many runs share a commit.
-const BATCH: usize = 10;
+/// This many batches are under way at once, and each takes a database connection.
+const BATCHES_AT_ONCE: usize = 5;
+/// A tenant that has a batch under way gets another only while more places than this are free.
+const KEPT_FOR_OTHERS: usize = 2;
 const DUE_BATCH: u32 = 1_000;
 
 /// Decides which runs advance next.
@@ -41,46 +42,22 @@ impl Dispatcher {
 
     /// Advances runs as they are woken. Tenants take turns, a batch each.
     pub(crate) async fn run(self: Arc<Self>) {
-        let mut waiting = HashMap::<TenantId, (VecDeque<RunId>, HashSet<RunId>)>::new();
-        let mut turns = VecDeque::new();
+        let mut line = Line::default();
         let mut working = JoinSet::new();
-        let mut busy = HashMap::new();
+        let mut under_way = HashMap::new();
         loop {
             tokio::select! {
                 woken_runs = self.wakeups.woken_runs() => for (tenant, run) in woken_runs {
-                    let (queue, known) = waiting.entry(tenant).or_insert_with(|| {
-                        turns.push_back(tenant);
-                        Default::default()
-                    });
-                    queue.extend(known.insert(run).then_some(run));
+                    line.add(tenant, run);
                 },
-                Some(done) = working.join_next_with_id() => drop(busy.remove(&done.map_or_else(|panic| panic.id(), |(id, ())| id))),
+                Some(done) = working.join_next_with_id() => drop(under_way.remove(&done.map_or_else(|panic| panic.id(), |(id, ())| id))),
             }
-            while busy.len() < TENANTS_AT_ONCE
-                && let Some(place) = turns
-                    .iter()
-                    .position(|tenant| busy.values().all(|other| other != tenant))
-                && let Some(tenant) = turns.remove(place)
-                && let Some((queue, known)) = waiting.get_mut(&tenant)
-            {
-                let batch = BTreeSet::from_iter(queue.drain(..queue.len().min(BATCH)));
-                known.retain(|run| !batch.contains(run));
-                if queue.is_empty() {
-                    drop(waiting.remove(&tenant))
-                } else {
-                    turns.push_back(tenant)
-                }
+            while let Some((tenant, runs)) = line.next_batch(&Vec::from_iter(under_way.values())) {
                 let dispatcher = self.clone();
-                let span = tracing::error_span!("turn", %tenant);
-                busy.insert(
-                    working
-                        .spawn(
-                            async move { dispatcher.advance_each(tenant, Vec::from_iter(batch)).await }
-                                .instrument(span),
-                        )
-                        .id(),
-                    tenant,
-                );
+                let batch = runs.clone();
+                let turn = async move { dispatcher.advance_each(tenant, batch).await };
+                let task = working.spawn(turn.instrument(tracing::error_span!("turn", %tenant)));
+                under_way.insert(task.id(), (tenant, runs));
             }
         }
     }
@@ -105,16 +82,87 @@ impl Dispatcher {
         }
     }
 
+    /// Most advances need only their runs' locks. If one needs the tenant's while that is taken, the
+    /// batch starts again and waits for the tenant's first.
     async fn advance_together(&self, tenant: TenantId, runs: &[RunId]) -> Result<()> {
-        let mut tx = self.db.begin_in_background(tenant).await?;
-        let mut session = self.executor.session(&mut tx);
-        session.tx.lock_tenant().await?;
-        for run in runs {
-            session.take_and_advance(*run, Take::IfDue).await?;
+        match self
+            .commit_advances(self.db.begin_in_background(tenant).await?, runs)
+            .await
+        {
+            Err(error) if error.code == Code::Unavailable => {
+                let mut tx = self.db.begin_in_background(tenant).await?;
+                tx.lock_tenant().await?;
+                self.commit_advances(tx, runs).await
+            }
+            outcome => outcome,
         }
+    }
+
+    async fn commit_advances(&self, mut tx: UnitOfWork, runs: &[RunId]) -> Result<()> {
+        let mut session = self.executor.session(&mut tx);
+        session.take_and_advance(runs, Take::IfDue).await?;
         session.finish().await?;
         tx.commit().await?;
         Ok(())
+    }
+}
+
+type Batch = (TenantId, Vec<RunId>);
+
+/// The runs that have been woken, by tenant.
+#[derive(Default)]
+struct Line {
+    turns: VecDeque<(TenantId, VecDeque<RunId>)>,
+    known: HashSet<RunId>,
+}
+
+impl Line {
+    fn add(&mut self, tenant: TenantId, run: RunId) {
+        if !self.known.insert(run) {
+            return;
+        }
+        match self.turns.iter_mut().find(|(other, _)| *other == tenant) {
+            Some((_, runs)) => runs.push_back(run),
+            None => self.turns.push_back((tenant, [run].into())),
+        }
+    }
+
+    /// Takes the next batch that may start beside those under way. A tenant that has one gets
+    /// another only if that is full, since small batches cost more for each run.
+    fn next_batch(&mut self, under_way: &[&Batch]) -> Option<Batch> {
+        let free = BATCHES_AT_ONCE.saturating_sub(under_way.len());
+        let is_idle = |run: &RunId| under_way.iter().all(|(_, runs)| !runs.contains(run));
+        let place = self.turns.iter().position(|(tenant, runs)| {
+            match under_way.iter().any(|(busy, _)| busy == tenant) {
+                true => {
+                    free > KEPT_FOR_OTHERS
+                        && runs
+                            .iter()
+                            .filter(|run| is_idle(run))
+                            .nth(BATCH - 1)
+                            .is_some()
+                }
+                false => free > 0,
+            }
+        })?;
+        let (tenant, mut runs) = self.turns.remove(place)?;
+        let mut batch = Vec::new();
+        let mut place = 0;
+        while batch.len() < BATCH && place < runs.len() {
+            if is_idle(&runs[place]) {
+                batch.extend(runs.remove(place));
+            } else {
+                place += 1;
+            }
+        }
+        for run in &batch {
+            self.known.remove(run);
+        }
+        if !runs.is_empty() {
+            self.turns.push_back((tenant, runs));
+        }
+        batch.sort_unstable();
+        Some((tenant, batch))
     }
 }
 
@@ -136,5 +184,41 @@ impl BackgroundTask for Dispatcher {
                 .wake_runs(turn.items.into_iter().map(|run| (turn.tenant, run)));
         }
         Ok(Pass::CaughtUp)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use uuid::Uuid;
+
+    use super::*;
+
+    #[test]
+    fn a_busy_tenant_gets_full_batches_side_by_side_and_leaves_room_for_others() {
+        let [busy, quiet] = [1, 2].map(|n| TenantId(Uuid::from_u128(n)));
+        let run = |n: usize| RunId(Uuid::from_u128(n as u128));
+        let mut line = Line::default();
+        let mut under_way = Vec::new();
+        let mut start_all = |line: &mut Line| {
+            while let Some(batch) = line.next_batch(&Vec::from_iter(&under_way)) {
+                under_way.push(batch);
+            }
+            Vec::from_iter(
+                under_way
+                    .iter()
+                    .map(|(tenant, runs)| (*tenant, runs.len(), runs[0])),
+            )
+        };
+        line.add(busy, run(0));
+        assert_eq!(start_all(&mut line), [(busy, 1, run(0))]);
+        // The run that is under way waits for its batch to end, and does not help to fill another.
+        (0..BATCH).for_each(|n| line.add(busy, run(n)));
+        assert_eq!(start_all(&mut line).len(), 1);
+        (0..10 * BATCH).for_each(|n| line.add(busy, run(n)));
+        line.add(quiet, run(10_000));
+        assert_eq!(
+            start_all(&mut line)[1..],
+            [(busy, BATCH, run(1)), (quiet, 1, run(10_000))]
+        );
     }
 }

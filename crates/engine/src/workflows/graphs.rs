@@ -26,17 +26,18 @@ impl Graphs {
             None => {
                 self.of_spec(
                     run.workflow_digest,
-                    store::workflows::run_spec(tx, run.id).await?,
+                    &store::workflows::run_spec(tx, run.id).await?,
                 )
                 .await
             }
         }
     }
 
-    pub(super) async fn of_spec(&self, digest: Digest, spec: WorkflowSpec) -> Result<Arc<Graph>> {
+    pub(super) async fn of_spec(&self, digest: Digest, spec: &WorkflowSpec) -> Result<Arc<Graph>> {
         if let Some(graph) = self.cache.get(&digest).await {
             return Ok(graph);
         }
+        let spec = spec.clone();
         let graph = compute(|| Arc::new(Graph::new(spec))).await?;
         self.cache.insert(digest, graph.clone()).await;
         Ok(graph)

@@ -15,7 +15,7 @@ use serde_json::json;
 
 use super::callbacks::{Callback, no_callback};
 use super::commands::{Runs, finished};
-use super::reading::read_run;
+
 use super::session::{Cause, RunSession};
 use crate::access::authenticator::suspension;
 use crate::access::idempotency::{IdempotencyKey, Replayable};
@@ -44,8 +44,8 @@ impl Runs {
             return Ok(Replayable::replay(signalled));
         }
         let mut session = self.executor.session(&mut tx).on_behalf_of(caller.author());
-        session.tx.lock_tenant().await?;
-        let run = read_run(session.tx, caller, id).await?.record.run;
+
+        let run = session.lock_for(caller, id).await?.record.run;
         if run.state.is_finished() {
             return Err(finished(&run));
         } else if store::workflows::inbox_names(session.tx, id)
@@ -110,12 +110,10 @@ impl Runs {
         }
         let mut tx = self.db.begin(tenant).await?;
         let mut session = self.executor.session(&mut tx);
-        session.tx.lock_tenant().await?;
+
         let StoredRun {
             record, progress, ..
-        } = store::workflows::find_run(session.tx, id)
-            .await?
-            .ok_or_else(no_callback)?;
+        } = session.lock(id).await?.ok_or_else(no_callback)?;
         let graph = self.graphs.of_run(session.tx, &record.run).await?;
         let node = graph
             .spec
@@ -172,10 +170,10 @@ impl Runs {
             ));
         }
         let mut session = self.executor.session(&mut tx).on_behalf_of(caller.author());
-        session.tx.lock_tenant().await?;
+
         let StoredRun {
             record, progress, ..
-        } = read_run(session.tx, caller, id).await?;
+        } = session.lock_for(caller, id).await?;
         let graph = self.graphs.of_run(session.tx, &record.run).await?;
         let node = graph
             .node(&request.step)

@@ -13,4 +13,5 @@ pub(crate) mod reading;
 pub(crate) mod receipts;
 pub(crate) mod session;
 pub(crate) mod start;
+pub(crate) mod start_requests;
 pub(crate) mod triggers;

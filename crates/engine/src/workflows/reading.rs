@@ -3,8 +3,8 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use fencepost_domain::workflows::Node;
-use fencepost_store::workflows::{RunFilter, RunPayloads, StoredRun};
+use fencepost_domain::workflows::{Graph, Node};
+use fencepost_store::workflows::{LoadedRun, RunFilter, RunPayloads, StepValue, StoredRun};
 use fencepost_store::{self as store, Detail, Position, Tx};
 use fencepost_wire::{
     Error, ItemCounts, Json, Page, PageQuery, Result, Run, RunId, RunQuery, RunState, RunStep,
@@ -18,6 +18,7 @@ use crate::access::caller::Caller;
 use crate::access::permission::{Can, ReadTasks};
 use crate::events::watcher::Watcher;
 use crate::infra::Infra;
+use crate::infra::batcher::only;
 use crate::infra::database::Database;
 use crate::infra::paging::{self, Paging};
 
@@ -26,6 +27,22 @@ use crate::infra::paging::{self, Paging};
 pub(super) enum CallbackUrls {
     Shown,
     Hidden,
+}
+
+/// A run with those of its values that are small.
+pub(super) struct PartlyRead {
+    pub stored: StoredRun,
+    pub graph: Arc<Graph>,
+    payloads: Option<RunPayloads>,
+    /// An output that has yet to be read is `None`.
+    outputs: HashMap<String, Option<Json>>,
+}
+
+impl PartlyRead {
+    pub fn steps(&self) -> impl Iterator<Item = (RunId, &str)> {
+        let id = self.stored.record.run.id;
+        self.graph.nodes.iter().map(move |node| (id, &*node.id))
+    }
 }
 
 /// Shows runs to callers.
@@ -116,8 +133,15 @@ impl RunReader {
         let paging = Paging::of(query)?;
         let mut tx = self.db.begin(caller.tenant()).await?;
         read_run(&mut tx, caller, id).await?;
-        Ok(paging.page(
-            store::tasks::list_children(&mut tx, id.0, paging.after, paging.fetch()).await?,
+        Ok(paging.page_of_rows(
+            store::tasks::list_children(
+                &mut tx,
+                id.0,
+                paging.after,
+                paging.fetch(),
+                limits::PAGE_BYTES,
+            )
+            .await?,
             |task| task.id,
         ))
     }
@@ -148,20 +172,39 @@ impl RunReader {
         })
     }
 
-    /// Shows a run. A caller who may only write gets no steps or payloads of others' runs, or it
-    /// could read a run by sending it a command.
     pub(super) async fn show(&self, tx: &mut Tx, caller: &Caller, id: RunId) -> Result<Run> {
-        let stored = read_run(tx, caller, id).await?;
-        if caller.has(Scope::TasksRead) || stored.record.run.created_by == *caller.actor() {
-            let urls = if caller.has(Scope::TasksWrite) {
-                CallbackUrls::Shown
-            } else {
-                CallbackUrls::Hidden
-            };
-            self.with_steps(tx, stored, urls).await
-        } else {
-            Ok(stored.record.run)
+        only(self.show_all(tx, &[(caller, id)]).await?)
+    }
+
+    /// Shows each run to its caller. A caller who may only write gets no steps or payloads of
+    /// others' runs, or it could read a run by sending it a command.
+    pub(super) async fn show_all(
+        &self,
+        tx: &mut Tx,
+        wanted: &[(&Caller, RunId)],
+    ) -> Result<Vec<Result<Run>>> {
+        let ids = Vec::from_iter(wanted.iter().map(|(_, id)| *id));
+        let loaded = store::workflows::load_runs(tx, &ids).await?;
+        let mut loaded = self.with_outputs(tx, loaded).await?.into_iter().peekable();
+        let mut shown = Vec::new();
+        for (caller, id) in wanted {
+            let run = loaded.next_if(|run| run.stored.record.run.id == *id);
+            shown.push(match seen_by(caller, run) {
+                Ok(run)
+                    if caller.has(Scope::TasksRead)
+                        || run.stored.record.run.created_by == *caller.actor() =>
+                {
+                    let urls = if caller.has(Scope::TasksWrite) {
+                        CallbackUrls::Shown
+                    } else {
+                        CallbackUrls::Hidden
+                    };
+                    Ok(self.with_steps(tx, run, urls).await?)
+                }
+                run => run.map(|run| run.stored.record.run),
+            });
         }
+        Ok(shown)
     }
 
     /// Returns the topmost run that this run is part of.
@@ -172,30 +215,71 @@ impl RunReader {
         else {
             return Ok(None);
         };
-        let Some(stored) = store::workflows::find_run(tx, root).await? else {
-            return Ok(None);
-        };
-        self.with_steps(tx, stored, CallbackUrls::Hidden)
-            .await
-            .map(Some)
+        let loaded = store::workflows::load_runs(tx, &[root]).await?;
+        match self.with_outputs(tx, loaded).await?.pop() {
+            Some(run) => self
+                .with_steps(tx, run, CallbackUrls::Hidden)
+                .await
+                .map(Some),
+            None => Ok(None),
+        }
     }
 
+    /// Reads the small outputs of all these runs' steps at once.
+    pub(super) async fn with_outputs(
+        &self,
+        tx: &mut Tx,
+        runs: Vec<LoadedRun>,
+    ) -> Result<Vec<PartlyRead>> {
+        let mut all = Vec::new();
+        for LoadedRun { stored, payloads } in runs {
+            let graph = self.graphs.of_run(tx, &stored.record.run).await?;
+            all.push(PartlyRead {
+                stored,
+                graph,
+                payloads,
+                outputs: HashMap::new(),
+            });
+        }
+        let steps = Vec::from_iter(all.iter().flat_map(PartlyRead::steps));
+        for StepValue {
+            run_id,
+            step,
+            value,
+        } in store::workflows::small_step_outputs(tx, &steps).await?
+        {
+            for run in all
+                .iter_mut()
+                .filter(|run| run.stored.record.run.id == run_id)
+            {
+                run.outputs.insert(step.clone(), value.clone());
+            }
+        }
+        Ok(all)
+    }
+
+    /// Reads the rest of a run, and describes its steps.
     pub(super) async fn with_steps(
         &self,
         tx: &mut Tx,
-        StoredRun {
-            record, progress, ..
-        }: StoredRun,
+        run: PartlyRead,
         callback_urls: CallbackUrls,
     ) -> Result<Run> {
+        let PartlyRead {
+            stored: StoredRun {
+                record, progress, ..
+            },
+            graph,
+            payloads,
+            mut outputs,
+        } = run;
         let run = &record.run;
-        let graph = self.graphs.of_run(tx, &record.run).await?;
-        let ids = Vec::from_iter(graph.nodes.iter().map(|node| &*node.id));
-        let mut outputs: HashMap<_, _> =
-            store::workflows::step_outputs(tx, run.id, &ids, limits::BATCH_BODY_BYTES)
-                .await?
-                .into_iter()
-                .collect();
+        if outputs.values().any(Option::is_none) {
+            let ids = Vec::from_iter(graph.nodes.iter().map(|node| &*node.id));
+            outputs = HashMap::from_iter(
+                store::workflows::step_outputs(tx, run.id, &ids, limits::BATCH_BODY_BYTES).await?,
+            );
+        }
         let describe = |node: &Node| {
             let progress = progress.of(node);
             let step = RunStep {
@@ -221,7 +305,10 @@ impl RunReader {
             (node.id.clone(), step)
         };
         let steps = graph.nodes.iter().map(describe).collect();
-        let RunPayloads { input, output } = store::workflows::run_payloads(tx, run.id).await?;
+        let RunPayloads { input, output } = match payloads {
+            Some(payloads) => payloads,
+            None => store::workflows::run_payloads(tx, run.id).await?,
+        };
         Ok(Run {
             cancelled_by: record.cancelled_by,
             steps: Some(steps),
@@ -236,10 +323,12 @@ pub(super) fn run_not_found() -> Error {
     Error::not_found("run")
 }
 
-/// Reads a run. A run belongs to no single agent, so a token that is bound to an agent sees none.
-pub(crate) async fn read_run(tx: &mut Tx, caller: &Caller, id: RunId) -> Result<StoredRun> {
-    store::workflows::find_run(tx, id)
-        .await?
-        .filter(|_| caller.agent_scope().is_none())
+/// A run belongs to no single agent, so a token that is bound to an agent sees none.
+pub(super) fn seen_by<T>(caller: &Caller, run: Option<T>) -> Result<T> {
+    run.filter(|_| caller.agent_scope().is_none())
         .ok_or_else(run_not_found)
+}
+
+pub(crate) async fn read_run(tx: &mut Tx, caller: &Caller, id: RunId) -> Result<StoredRun> {
+    seen_by(caller, store::workflows::find_run(tx, id).await?)
 }

@@ -5,16 +5,18 @@ use std::time::Duration;
 
 use fencepost_domain::tasks::receipt::{self, ReceiptRef, RunRecord};
 use fencepost_domain::tasks::steering::Mailbox;
+use fencepost_domain::workflows::Node;
 use fencepost_store::approvals::ApprovalFilter;
 use fencepost_store::tasks::{DueReceipt, MemberReceipt};
-use fencepost_store::{self as store, Due, Position};
+use fencepost_store::{self as store, Due, Position, Tx};
 use fencepost_wire::{
-    ApprovalState, Code, Error, Receipt, ReceiptQuery, Result, RunId, TaskId, TenantId,
+    Approval, ApprovalState, Code, Error, Receipt, ReceiptQuery, Result, RunId, StepKind, TaskId,
+    TenantId,
 };
 use uuid::Uuid;
 
 use super::executor::Executor;
-use super::reading::{CallbackUrls, RunReader, run_not_found};
+use super::reading::{CallbackUrls, PartlyRead, RunReader, run_not_found};
 use crate::access::keys::Keys;
 use crate::access::permission::{Can, ReadTasks};
 use crate::infra::Infra;
@@ -31,7 +33,10 @@ const BATCH: u32 = 20;
 /// results.
 const DUE_BATCH: u32 = 500;
 const DUE_BATCH_BYTES: u32 = 8 << 20;
-/// A turn signs few runs, because each run's receipt takes transactions of its own.
+/// This many runs are signed together, if each has at most this many tasks and child runs.
+const RUNS_IN_A_BATCH: usize = 50;
+const MEMBERS_IN_A_BATCH: u32 = 100;
+/// A turn signs few other runs, because each of those takes transactions of its own.
 const RUNS_IN_A_TURN: usize = 50;
 
 /// Signs and reads the receipts of runs.
@@ -91,11 +96,20 @@ impl RunReceipts {
             self.receipts.sign_tasks(&mut tx, &taken).await?;
             tx.commit().await?;
         }
-        let items = runs
-            .into_iter()
-            .take(RUNS_IN_A_TURN)
-            .map(|due| RunId(due.subject))
-            .collect();
+        let mut items = Vec::new();
+        for due in runs.chunks(RUNS_IN_A_BATCH) {
+            let due = Vec::from_iter(due.iter().map(|due| RunId(due.subject)));
+            let mut tx = self.db.begin_in_background(tenant).await?;
+            let taken = store::tasks::take_unsigned_runs(&mut tx, &due, MEMBERS_IN_A_BATCH).await?;
+            // If the batch fails, its runs are signed one by one, so that one run holds up no other.
+            let is_signed =
+                self.sign_runs(&mut tx, &taken).await.is_ok() && tx.commit().await.is_ok();
+            items.extend(
+                due.into_iter()
+                    .filter(|run| !(is_signed && taken.contains(run))),
+            );
+        }
+        items.truncate(RUNS_IN_A_TURN);
         Turn {
             tenant,
             items,
@@ -232,7 +246,7 @@ impl RunReceipts {
 
     async fn sign_run(&self, tenant: TenantId, id: RunId, revision: u32) -> Result<()> {
         let mut tx = self.db.begin(tenant).await?;
-        tx.lock_tenant().await?;
+        store::workflows::lock_runs(&mut tx, &[id]).await?;
         // Another request may have been first, and may have retried it since.
         if store::tasks::find_receipt(&mut tx, id.0, revision)
             .await?
@@ -240,63 +254,84 @@ impl RunReceipts {
         {
             return Ok(());
         }
-        let stored = store::workflows::find_run(&mut tx, id)
-            .await?
-            .ok_or_else(run_not_found)?;
-        let cancelled_by = stored.record.cancelled_by.clone();
-        let run = self
-            .run_reader
-            .with_steps(&mut tx, stored, CallbackUrls::Hidden)
-            .await?;
-        let steps = Vec::from_iter(run.steps.iter().flatten().map(|(id, _)| id.as_str()));
-        let member = |MemberReceipt {
-                          is_run,
-                          id,
-                          revision,
-                          payload_digest: digest,
-                      }| ReceiptRef {
-            id: if is_run {
-                RunId(id).to_string()
-            } else {
-                TaskId(id).to_string()
-            },
-            revision,
-            digest,
-        };
-        let filter = ApprovalFilter {
-            states: ApprovalState::ALL,
-            task: None,
-            run: Some(id),
-            agent_scope: None,
-        };
-        let record = RunRecord {
-            tenant: (tenant, store::access::tenant_slug(&mut tx).await?),
-            revision,
-            outputs: store::workflows::step_output_digests(&mut tx, id, &steps)
-                .await?
-                .into_iter()
-                .collect(),
-            delivery_body: delivery_body(&mut tx, run.source.as_ref()).await?,
-            approvals: store::approvals::list(&mut tx, &filter, Position::default(), MAX_LISTED)
-                .await?
-                .into_iter()
-                .rev()
-                .collect(),
-            members: store::tasks::receipts_under(&mut tx, id.0)
-                .await?
-                .into_iter()
-                .map(member)
-                .collect(),
-            cancelled_by,
-            steering: store::tasks::list_steering(&mut tx, &Mailbox::of_all(id.0)).await?,
-            run,
-        };
-        let signers = self.keys.signers();
-        let signed =
-            compute(move || receipt::sign(&signers.evidence.current, &receipt::of_run(&record)))
-                .await?;
-        store::tasks::add_receipts(&mut tx, &[(id.0, revision, signed)]).await?;
+        self.sign_runs(&mut tx, &[id]).await?;
         Ok(tx.commit().await?)
+    }
+
+    /// Signs the receipts of finished runs that have none. The caller holds the runs' locks, and
+    /// their tasks and child runs have their receipts.
+    async fn sign_runs(&self, tx: &mut Tx, ids: &[RunId]) -> Result<()> {
+        if ids.is_empty() {
+            return Ok(());
+        }
+        let tenant = (tx.tenant(), store::access::tenant_slug(tx).await?);
+        let loaded = store::workflows::load_runs(tx, ids).await?;
+        let runs = self.run_reader.with_outputs(tx, loaded).await?;
+        let steps = Vec::from_iter(runs.iter().flat_map(PartlyRead::steps));
+        let outputs = store::workflows::step_output_digests(tx, &steps).await?;
+        let work = Vec::from_iter(ids.iter().map(|id| id.0));
+        let members = store::tasks::receipts_under(tx, &work).await?;
+        let steering = store::tasks::steering_of(tx, &work).await?;
+        let mut signed = Vec::new();
+        for run in runs {
+            let stored = &run.stored.record;
+            let id = stored.run.id;
+            let revision = stored.revision;
+            let own_outputs = outputs.iter().filter(|output| output.run_id == id);
+            let record = RunRecord {
+                tenant: tenant.clone(),
+                revision,
+                outputs: own_outputs
+                    .map(|output| (output.step.clone(), output.value))
+                    .collect(),
+                delivery_body: delivery_body(tx, stored.run.source.as_ref()).await?,
+                approvals: approvals_of(tx, &run).await?,
+                members: members
+                    .iter()
+                    .filter(|member| member.run == id.0)
+                    .map(reference_to)
+                    .collect(),
+                cancelled_by: stored.cancelled_by.clone(),
+                steering: Mailbox::of_all(id.0).own(&steering),
+                run: self
+                    .run_reader
+                    .with_steps(tx, run, CallbackUrls::Hidden)
+                    .await?,
+            };
+            let signers = self.keys.signers();
+            let sign = move || receipt::sign(&signers.evidence.current, &receipt::of_run(&record));
+            signed.push((id.0, revision, compute(sign).await?));
+        }
+        Ok(store::tasks::add_receipts(tx, &signed).await?)
+    }
+}
+
+/// Lists a run's own approvals, oldest first.
+async fn approvals_of(tx: &mut Tx, run: &PartlyRead) -> Result<Vec<Approval>> {
+    let asks = |node: &Node| matches!(node.kind, StepKind::Approval | StepKind::Ask);
+    if !run.graph.nodes.iter().any(asks) {
+        return Ok(Vec::new());
+    }
+    let filter = ApprovalFilter {
+        states: ApprovalState::ALL,
+        task: None,
+        run: Some(run.stored.record.run.id),
+        agent_scope: None,
+    };
+    let mut approvals =
+        store::approvals::list(tx, &filter, Position::default(), MAX_LISTED).await?;
+    approvals.reverse();
+    Ok(approvals)
+}
+
+fn reference_to(member: &MemberReceipt) -> ReceiptRef {
+    ReceiptRef {
+        id: match member.is_run {
+            true => RunId(member.id).to_string(),
+            false => TaskId(member.id).to_string(),
+        },
+        revision: member.revision,
+        digest: member.payload_digest,
     }
 }
 

@@ -1,25 +1,29 @@
 //! One transaction's work on runs.
 //!
-//! The tenant's lock makes all such work take turns. So runs that start, cancel and wait for one
-//! another need no order among their own locks.
+//! Each run has a lock. Only a transaction that holds the tenant's lock waits for one, so runs that
+//! start, cancel and await one another need no order among their own locks.
 
 use std::collections::{BTreeSet, VecDeque};
+use std::sync::Arc;
 
 use fencepost_domain::events::EventType;
+use fencepost_domain::workflows::Graph;
 use fencepost_domain::workflows::interpreter::RunOrder;
 use fencepost_store as store;
 use fencepost_store::events::{Author, EventSubject, NewEvent};
-use fencepost_store::workflows::{StoredRun, Take};
+use fencepost_store::workflows::{ChangedRun, LoadedRun, StoredRun, Take};
 use fencepost_wire::{ApprovalPolicy, Result, Run, RunId, RunState, TaskId, TaskState};
 use serde_json::{Value, json};
-use tracing::Instrument;
 
-use super::advance::advance_run;
+use super::advance::{advance_together, can_share_a_batch};
 use super::executor::Executor;
-use super::reading::run_not_found;
+use super::reading::{run_not_found, seen_by};
+use crate::access::caller::Caller;
 use crate::infra::database::UnitOfWork;
 
-/// The most runs that one transaction advances. The others are left to later ones.
+/// This many runs are advanced together.
+pub(super) const BATCH: usize = 50;
+/// Once a transaction has advanced this many runs, it leaves the others to later ones.
 const MAX_ADVANCES: usize = 20;
 
 pub(crate) struct RunSession<'a> {
@@ -119,24 +123,56 @@ impl<'a> RunSession<'a> {
         Ok(())
     }
 
-    pub async fn advance(&mut self, id: RunId) -> Result<()> {
+    /// Locks the tenant and the run, and reads the run.
+    pub(super) async fn lock(&mut self, id: RunId) -> Result<Option<StoredRun>> {
         self.tx.lock_tenant().await?;
-        self.take_and_advance(id, Take::Always).await
+        store::workflows::lock_runs(self.tx, &[id]).await?;
+        Ok(store::workflows::find_run(self.tx, id).await?)
     }
 
-    /// Loads a run and advances it. The caller must hold the tenant's lock, unless this transaction
-    /// made the run.
-    pub(super) async fn take_and_advance(&mut self, id: RunId, take: Take) -> Result<()> {
-        let Some(stored) = store::workflows::take_run(self.tx, id, take).await? else {
-            return Ok(());
-        };
-        let graph = self
-            .executor
-            .graphs
-            .of_run(self.tx, &stored.record.run)
-            .await?;
-        let span = tracing::error_span!("run", run = %id);
-        Box::pin(advance_run(self, stored, &graph).instrument(span)).await
+    /// Works like [`Self::lock`], for a caller who must be able to see the run.
+    pub(super) async fn lock_for(&mut self, caller: &Caller, id: RunId) -> Result<StoredRun> {
+        seen_by(caller, self.lock(id).await?)
+    }
+
+    pub async fn advance(&mut self, id: RunId) -> Result<()> {
+        self.tx.lock_tenant().await?;
+        self.take_and_advance(&[id], Take::Waiting).await.map(drop)
+    }
+
+    /// Advances the runs that it can take, and returns those.
+    pub(super) async fn take_and_advance(
+        &mut self,
+        ids: &[RunId],
+        take: Take,
+    ) -> Result<Vec<RunId>> {
+        let taken = store::workflows::take_runs(self.tx, ids, take).await?;
+        let ids = Vec::from_iter(ids.iter().copied().filter(|id| taken.contains(id)));
+        let (together, alone): (Vec<_>, Vec<_>) = (self.load(&ids).await?.into_iter())
+            .partition(|(run, graph)| ids.len() == 1 || can_share_a_batch(run, graph));
+        Box::pin(advance_together(self, together)).await?;
+        for (run, _) in alone {
+            // The runs before it may have given it an order, so it is read again.
+            let fresh = self.load(&[run.stored.record.run.id]).await?;
+            Box::pin(advance_together(self, fresh)).await?;
+        }
+        Ok(ids)
+    }
+
+    async fn load(&mut self, ids: &[RunId]) -> Result<Vec<(LoadedRun, Arc<Graph>)>> {
+        let mut loaded = Vec::new();
+        if ids.is_empty() {
+            return Ok(loaded);
+        }
+        for run in store::workflows::load_runs(self.tx, ids).await? {
+            let graph = self
+                .executor
+                .graphs
+                .of_run(self.tx, &run.stored.record.run)
+                .await?;
+            loaded.push((run, graph));
+        }
+        Ok(loaded)
     }
 
     pub(super) async fn set_state(
@@ -151,7 +187,14 @@ impl<'a> RunSession<'a> {
         run.updated_at = stored.now;
         self.announce(event, run, json!({}), Cause::Caller);
         self.schedule_advance(run.id);
-        Ok(store::workflows::save_run(self.tx, &stored, None, None).await?)
+        let changed = ChangedRun {
+            record: &stored.record,
+            progress: &stored.progress,
+            order: stored.order.as_ref(),
+            output: None,
+            timer: None,
+        };
+        Ok(store::workflows::save_runs(self.tx, &[changed]).await?)
     }
 
     pub async fn policy_of(&mut self, run: RunId, step: &str) -> Result<ApprovalPolicy> {
@@ -182,15 +225,27 @@ impl<'a> RunSession<'a> {
 
     /// Advances the runs that have something to do, and stages the events. The caller then commits.
     pub async fn finish(mut self) -> Result<()> {
-        for _ in 0..MAX_ADVANCES {
-            let Some(id) = self.to_advance.pop_front() else {
-                break;
+        let mut advanced = 0;
+        let mut left = Vec::new();
+        while advanced < MAX_ADVANCES && !self.to_advance.is_empty() {
+            let batch = Vec::from_iter(self.to_advance.drain(..self.to_advance.len().min(BATCH)));
+            let take = if self.tx.holds_tenant_lock() {
+                Take::Waiting
+            } else {
+                Take::IfFree
             };
-            self.take_and_advance(id, Take::Always).await?;
+            let taken = self.take_and_advance(&batch, take).await?;
+            advanced += batch.len();
+            left.extend(
+                batch
+                    .into_iter()
+                    .filter(|id| take == Take::IfFree && !taken.contains(id)),
+            );
         }
-        if !self.to_advance.is_empty() {
-            store::workflows::schedule_advance(self.tx, self.to_advance.make_contiguous()).await?;
-            for id in self.to_advance {
+        left.extend(self.to_advance);
+        if !left.is_empty() {
+            store::workflows::schedule_advance(self.tx, &left).await?;
+            for id in left {
                 self.tx.wake_run(id);
             }
         }

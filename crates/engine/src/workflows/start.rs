@@ -1,16 +1,18 @@
 //! Making a run, whichever way it was asked for.
 
-use chrono::TimeDelta;
+use std::sync::Arc;
+
+use chrono::{DateTime, TimeDelta, Utc};
 use fencepost_domain::events::EventType;
 use fencepost_domain::infra::canonical;
 use fencepost_domain::usage::budget::{self, Owner};
 use fencepost_domain::usage::flow::{self, ConflictAction};
 use fencepost_domain::workflows::interpreter::RunOrder;
-use fencepost_domain::workflows::{self, RunProgress};
+use fencepost_domain::workflows::{self, Graph, RunProgress};
 use fencepost_store::catalog::{Definition, Spec};
-use fencepost_store::events::{Author, EventSubject};
+use fencepost_store::events::{Author, EventSubject, NewEvent};
 use fencepost_store::usage::BudgetOwner;
-use fencepost_store::workflows::{Lineage, RunRecord, StoredRun};
+use fencepost_store::workflows::{Lineage, NewRun, RunRecord};
 use fencepost_store::{self as store, Tx};
 use fencepost_wire::{
     Actor, Budget, Digest, Drift, Error, Json, Name, Result, Run, RunId, RunState, Source,
@@ -22,13 +24,20 @@ use super::definitions;
 use super::session::RunSession;
 use crate::infra::support::{compute, new_id};
 
+/// A workflow as it is now.
+pub(super) struct CurrentWorkflow {
+    name: Name,
+    version: u32,
+    spec: WorkflowSpec,
+    digest: Digest,
+}
+
 /// A request that fits its workflow.
 pub(crate) struct ValidStart {
-    workflow: Definition<WorkflowSpec>,
+    workflow: Arc<CurrentWorkflow>,
     request: StartRun,
     source: Option<Source>,
     author: Author,
-    workflow_digest: Digest,
     input_digest: Digest,
     asked: (Option<Vec<Budget>>, Option<u32>),
 }
@@ -66,12 +75,52 @@ pub(crate) async fn validate_start(
     source: Option<Source>,
     author: &Author,
 ) -> Result<Result<ValidStart>> {
-    let Some(workflow) = store::catalog::find_definition::<WorkflowSpec>(tx, name).await? else {
+    match current_workflow(tx, name).await? {
+        Ok(workflow) => validate_against(tx, workflow, request, source, author).await,
+        Err(refusal) => Ok(Err(refusal)),
+    }
+}
+
+pub(super) async fn current_workflow(
+    tx: &mut Tx,
+    name: &Name,
+) -> Result<Result<Arc<CurrentWorkflow>>> {
+    let found = store::catalog::find_definition::<WorkflowSpec>(tx, name).await?;
+    let Some(Definition {
+        name,
+        version,
+        spec,
+        ..
+    }) = found
+    else {
         return Ok(Err(Error::not_found(WorkflowSpec::KIND)));
     };
+    compute(move || {
+        Ok(Arc::new(CurrentWorkflow {
+            digest: canonical::digest(&spec),
+            name,
+            version,
+            spec,
+        }))
+    })
+    .await
+}
+
+pub(super) async fn validate_against(
+    tx: &mut Tx,
+    workflow: Arc<CurrentWorkflow>,
+    request: StartRun,
+    source: Option<Source>,
+    author: &Author,
+) -> Result<Result<ValidStart>> {
     if request.expected_digest.is_some() {
-        let expansion =
-            definitions::expand(tx, name, workflow.spec.clone(), request.input.clone()).await?;
+        let expansion = definitions::expand(
+            tx,
+            &workflow.name,
+            workflow.spec.clone(),
+            request.input.clone(),
+        )
+        .await?;
         if let Err(refusal) = expansion.check(request.expected_digest) {
             return Ok(Err(refusal));
         }
@@ -86,19 +135,43 @@ pub(crate) async fn validate_start(
             source.as_ref(),
             &author,
         )?;
-        let workflow_digest = canonical::digest(&workflow.spec);
+
         let input_digest = canonical::digest(&request.input);
         Ok(ValidStart {
             workflow,
             request,
             source,
             author,
-            workflow_digest,
             input_digest,
             asked,
         })
     })
     .await
+}
+
+/// A new run, before it is stored.
+struct Draft {
+    record: RunRecord,
+    progress: RunProgress,
+    graph: Arc<Graph>,
+    input: Json,
+    input_bytes: usize,
+    author: Author,
+}
+
+impl Draft {
+    fn event(&self) -> NewEvent<'_> {
+        let run = &self.record.run;
+        NewEvent {
+            kind: EventType::RunCreated,
+            subject: EventSubject::Run(run.id),
+            author: &self.author,
+            data: json!({
+                "workflow": run.workflow, "version": run.workflow_version, "parent_run_id": run.parent_run_id,
+                "input_bytes": self.input_bytes,
+            }),
+        }
+    }
 }
 
 impl RunSession<'_> {
@@ -107,30 +180,62 @@ impl RunSession<'_> {
     pub async fn start(
         &mut self,
         valid_start: ValidStart,
-        Origin {
-            parent,
-            chain,
-            requester,
-        }: Origin,
+        origin: Origin,
     ) -> Result<(RunId, bool)> {
         let id = new_id();
         if let Some(holder) = self.resolve_key_conflict(id, &valid_start).await? {
             return Ok((holder, false));
         }
+        self.insert_runs(vec![(id, valid_start, origin)]).await?;
+        Ok((id, true))
+    }
+
+    /// Starts runs that have no concurrency key, or whose conflicts have been resolved.
+    pub(super) async fn insert_runs(
+        &mut self,
+        starts: Vec<(RunId, ValidStart, Origin)>,
+    ) -> Result<()> {
+        let now = self.tx.now().await?;
+        let mut drafts = Vec::new();
+        for (id, valid_start, origin) in starts {
+            drafts.push(self.draft(id, valid_start, origin, now).await?);
+            self.schedule_advance(id);
+        }
+        let tenant = self.tx.tenant();
+        let events = Vec::from_iter(drafts.iter().map(|draft| (tenant, draft.event())));
+        store::events::stage_all(self.tx, &events).await?;
+        let runs = Vec::from_iter(drafts.iter().map(|draft| NewRun {
+            record: &draft.record,
+            progress: &draft.progress,
+            spec: &draft.graph.spec,
+            input: &draft.input,
+        }));
+        Ok(store::workflows::insert_runs(self.tx, &runs).await?)
+    }
+
+    async fn draft(
+        &mut self,
+        id: RunId,
+        valid_start: ValidStart,
+        Origin {
+            parent,
+            chain,
+            requester,
+        }: Origin,
+        now: DateTime<Utc>,
+    ) -> Result<Draft> {
         let ValidStart {
             workflow,
             request,
             source,
             author,
-            workflow_digest,
             input_digest,
             asked,
         } = valid_start;
-        let now = self.tx.now().await?;
         let graph = self
             .executor
             .graphs
-            .of_spec(workflow_digest, workflow.spec)
+            .of_spec(workflow.digest, &workflow.spec)
             .await?;
         let budgets = budget::with_defaults(&request.budgets.unwrap_or_default(), Owner::Task);
         let mut lineage = match &parent {
@@ -164,9 +269,9 @@ impl RunSession<'_> {
             state: RunState::Queued,
             version: 0,
             title: request.title.unwrap_or(workflow.name.to_string()),
-            workflow: workflow.name,
+            workflow: workflow.name.clone(),
             workflow_version: workflow.version,
-            workflow_digest,
+            workflow_digest: workflow.digest,
             labels: request.labels.unwrap_or_default(),
             reference: request.reference,
             concurrency: request.concurrency,
@@ -186,13 +291,6 @@ impl RunSession<'_> {
             input: None,
             output: None,
         };
-        let data = json!({
-            "workflow": run.workflow, "version": run.workflow_version, "parent_run_id": run.parent_run_id,
-            "input_bytes": request.input.as_ref().map_or(0, |input| input.as_str().len()),
-        });
-        self.tx
-            .emit(EventType::RunCreated, EventSubject::Run(id), &author, data)
-            .await?;
         let record = RunRecord {
             run,
             revision: 1,
@@ -202,21 +300,17 @@ impl RunSession<'_> {
             lineage,
             cancelled_by: None,
         };
-        let stored = StoredRun {
+        Ok(Draft {
             record,
             progress: RunProgress::new(&graph),
-            order: None,
-            now,
-        };
-        store::workflows::insert_run(
-            self.tx,
-            &stored,
-            &graph.spec,
-            &request.input.unwrap_or_else(Json::null),
-        )
-        .await?;
-        self.schedule_advance(id);
-        Ok((id, true))
+            graph,
+            input_bytes: request
+                .input
+                .as_ref()
+                .map_or(0, |input| input.as_str().len()),
+            input: request.input.unwrap_or_else(Json::null),
+            author,
+        })
     }
 
     /// Cancels the runs that the new one replaces, or returns the one that it is dropped for.
@@ -269,7 +363,7 @@ impl RunSession<'_> {
                 (
                     "workflow",
                     rival.run.workflow_digest,
-                    valid_start.workflow_digest,
+                    valid_start.workflow.digest,
                 ),
             ];
             let changed = parts

@@ -36,6 +36,12 @@ pub struct Arguments {
     /// Send an Idempotency-Key with every create
     #[arg(long)]
     idempotency_keys: bool,
+    /// Claim in a call of its own, instead of with each completion
+    #[arg(long)]
+    separate_claims: bool,
+    /// Leave the tasks that are already queued for the benchmark's agent, as a backlog
+    #[arg(long)]
+    keep_queued: bool,
     #[command(flatten)]
     output: Output,
     #[command(flatten)]
@@ -46,6 +52,8 @@ pub struct Arguments {
 enum Kind {
     /// Create, claim and complete tasks with a 1 KB input
     Lifecycles,
+    /// Start and work runs of a workflow with three steps
+    Runs,
     /// Post signed 10 KB webhooks
     Webhooks,
     /// Time a quiet tenant while another floods past its request rate
@@ -63,6 +71,8 @@ pub async fn run(arguments: Arguments) -> Result<()> {
         batch,
         tenants,
         idempotency_keys,
+        separate_claims,
+        keep_queued,
         output,
         remote,
     } = arguments;
@@ -73,6 +83,7 @@ pub async fn run(arguments: Arguments) -> Result<()> {
     }
     let (scenario, counted) = match scenario {
         Kind::Lifecycles => (Scenario::Lifecycles, "tasks completed"),
+        Kind::Runs => (Scenario::Runs, "steps completed"),
         Kind::Webhooks => (Scenario::Webhooks, "webhooks accepted"),
         Kind::Flood => (Scenario::Flood, "requests refused"),
         Kind::IdlePolls => (Scenario::IdlePolls, "long polls open"),
@@ -85,6 +96,8 @@ pub async fn run(arguments: Arguments) -> Result<()> {
         batch: batch.into(),
         tenants: tenants.into(),
         idempotency_keys,
+        separate_claims,
+        keep_queued,
     };
     files::allow_many_open();
     let client = remote.operator()?;
@@ -138,6 +151,16 @@ fn describe(report: &Report) -> String {
             ),
             ("idle start", latency(start_latency_ms)),
         ],
+        Report::Runs {
+            steps_per_second,
+            runs,
+            seconds,
+        } => vec![(
+            "steps",
+            format!(
+                "{steps_per_second} a second ({runs} runs in {seconds} s, confirmed as stored)"
+            ),
+        )],
         Report::Webhooks {
             webhooks_per_second,
             webhooks,

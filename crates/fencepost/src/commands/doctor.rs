@@ -74,6 +74,15 @@ async fn examine_server(sources: Sources, findings: &mut Findings) -> Result<()>
     if let Some(data_dir) = &config.data_dir {
         findings.add("data_dir", own_files(data_dir));
     }
+    if let Some(bucket) = &config.bucket {
+        findings.add(
+            "bucket_url",
+            match bucket.probe().await {
+                Ok(()) => (State::Ok, "an object was written, read and deleted".into()),
+                Err(why) => (State::Failed, why),
+            },
+        );
+    }
     let mut url = config.database_url.clone();
     if let Some(private) = config.private_postgres() {
         url = private.running_url(PRIVATE_DATABASE);

@@ -70,7 +70,7 @@ pub async fn list_by_status_time(
     before: Position,
     limit: u32,
 ) -> Result<(Vec<Position>, u64)> {
-    // `version > 0` and `sheet <> ''` are always true, and select the partial indexes
+    // `version > 0` and `workflow <> ''` are always true, and select the partial indexes
     // `tasks_by_agent` and `runs_by_workflow`.
     let text = match (filter.is_workflow, filter.context) {
         (false, None) => page_of!(task_status!(),
@@ -84,7 +84,7 @@ pub async fn list_by_status_time(
                 select min(created_at) from (select * from fencepost.approvals where run_id = r.id offset 0) a", open_question!(), "
              ) end as asked_at
              from fencepost.runs r
-             where r.sheet <> '' and r.tenant_id = $1 and r.workflow = $2 and r.state = any ($3)
+             where r.workflow <> '' and r.tenant_id = $1 and r.workflow = $2 and r.state = any ($3)
                 and ($9::text is null or r.record::json -> 'run' -> 'labels' ->> $10::text = $9)"),
     };
     let select = query(text)

@@ -45,7 +45,7 @@ pub async fn put_push_config(
         "insert into fencepost.push_configs (work_id, key, tenant_id, caller, subscription, sealed) values ($1, $2, $3, $4, $5, $6)
          on conflict (work_id, key) do update set subscription = $5, sealed = $6, last_sent = null"
     )).bind(work).bind(key).bind(tx.tenant().0).bind(caller_key(caller)).bind(subscription.as_str()).bind(encrypted);
-    tx.execute(upsert).await.map(drop)
+    tx.execute(upsert).await
 }
 
 /// Records that the config's caller is being shown a question.
@@ -69,7 +69,6 @@ pub async fn mark_pushed(tx: &mut Tx, config: &StoredPushConfig, status: Digest)
             .bind(status.0),
     )
     .await
-    .map(drop)
 }
 
 pub async fn delete_push_config(tx: &mut Tx, config: &StoredPushConfig) -> Result<()> {
@@ -78,5 +77,4 @@ pub async fn delete_push_config(tx: &mut Tx, config: &StoredPushConfig) -> Resul
     ));
     tx.execute(delete.bind(config.work_id).bind(config.key))
         .await
-        .map(drop)
 }

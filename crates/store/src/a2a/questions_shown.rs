@@ -31,7 +31,7 @@ pub(super) async fn record_shown_to(
         sql!("insert into fencepost.questions_shown as shown (tenant_id, task_id, caller, approval_id) values ($1, $2, $3, $4)
          on conflict (tenant_id, task_id, caller) do update set approval_id = $4 where shown.approval_id <> $4"),
     ).bind(tx.tenant().0).bind(work).bind(caller).bind(question.0);
-    tx.execute(upsert).await.map(drop)
+    tx.execute(upsert).await
 }
 
 pub async fn question_shown(

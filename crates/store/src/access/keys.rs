@@ -1,7 +1,7 @@
 //! The installation's keys, which this crate sees only encrypted.
 
 use chrono::{DateTime, Utc};
-use fencepost_wire::KeyPurpose;
+use fencepost_wire::{Jwk, KeyPurpose};
 use sqlx::FromRow;
 use uuid::Uuid;
 
@@ -30,7 +30,6 @@ pub async fn lock_keys(tx: &mut Tx) -> Result<()> {
         "select pg_advisory_xact_lock(hashtext('fencepost'), hashtext('keys'))"
     )))
     .await
-    .map(drop)
 }
 
 /// Lists the keys that have not retired, newest first.
@@ -49,13 +48,11 @@ pub async fn insert_key(
     ));
     tx.execute(insert.bind(id).bind(purpose.as_str()).bind(encrypted))
         .await
-        .map(drop)
 }
 
 pub async fn delete_key(tx: &mut Tx, id: Uuid) -> Result<()> {
     tx.execute(query(sql!("delete from fencepost.keys where id = $1")).bind(id))
         .await
-        .map(drop)
 }
 
 /// Retires the token keys after `overlap_seconds`, or else when the last token expires. No key's
@@ -71,5 +68,12 @@ pub async fn retire_token_keys(tx: &mut Tx, overlap_seconds: Option<u32>) -> Res
     ));
     tx.execute(update.bind(overlap_seconds.map(bind::int)))
         .await
-        .map(drop)
+}
+
+/// Lists the public keys that came with those imported tenants which the transaction sees.
+pub async fn imported_keys(tx: &mut Tx) -> Result<Vec<Jwk>> {
+    tx.records(query(sql!(
+        "select distinct on (id) jwk from fencepost.imported_keys order by id"
+    )))
+    .await
 }

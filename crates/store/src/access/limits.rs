@@ -99,7 +99,7 @@ pub async fn exceeded_limit(tx: &mut Tx) -> Result<Option<Refusal>> {
 /// retention.
 pub async fn recheck_limits(tx: &mut Tx) -> Result<()> {
     let call = query(sql!("select ", routine!("judge_limits($1)"))).bind(tx.tenant().0);
-    tx.execute(call).await.map(drop)
+    tx.execute(call).await
 }
 
 /// Stores the limits, refills the token bucket, and has the queue counted again.

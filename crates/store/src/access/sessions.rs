@@ -31,7 +31,7 @@ pub async fn add_session(tx: &mut Tx, id: Digest, session: &StoredSession) -> Re
     .bind(session.expires_at)
     .bind(session.minted_token.map(|id| id.0))
     .bind(&session.encrypted);
-    tx.execute(insert).await.map(drop)
+    tx.execute(insert).await
 }
 
 /// Finds a session that has not expired.

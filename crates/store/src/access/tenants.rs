@@ -94,7 +94,7 @@ pub async fn set_suspended(tx: &mut Tx, suspended: bool) -> Result<bool> {
     ))
     .bind(tx.tenant().0)
     .bind(suspended);
-    Ok(tx.execute(update).await? > 0)
+    Ok(tx.count_returned(update).await? > 0)
 }
 
 /// Pauses or resumes the transaction's tenant, which may be the installation. Returns false if
@@ -107,7 +107,7 @@ pub async fn set_paused(tx: &mut Tx, paused: bool) -> Result<bool> {
         false => sql!("delete from fencepost.pauses where tenant_id = $1 returning true"),
     })
     .bind(tx.tenant().0);
-    Ok(tx.execute(change).await? > 0)
+    Ok(tx.count_returned(change).await? > 0)
 }
 
 #[derive(FromRow)]
@@ -137,5 +137,5 @@ pub async fn mark_tenant_deleted(tx: &mut Tx) -> Result<bool> {
     let update = query(sql!(
         "update fencepost.tenants set slug = null, deleted_at = now() where tenant_id = $1 and slug is not null returning true"
     )).bind(tx.tenant().0);
-    Ok(tx.execute(update).await? > 0)
+    Ok(tx.count_returned(update).await? > 0)
 }

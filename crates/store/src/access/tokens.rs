@@ -132,7 +132,7 @@ pub async fn record_token_use(tx: &mut Tx, id: TokenId) -> Result<()> {
         "update fencepost.tokens set last_used_at = now()
          where id = (select id from fencepost.tokens where id = $1 for no key update skip locked)"
     ));
-    tx.execute(update.bind(id.0)).await.map(drop)
+    tx.execute(update.bind(id.0)).await
 }
 
 pub async fn list_tokens(tx: &mut Tx, before: Position, limit: u32) -> Result<Vec<Token>> {
@@ -154,5 +154,5 @@ pub async fn revoke_token(tx: &mut Tx, id: TokenId) -> Result<bool> {
     let update = query(sql!(
         "update fencepost.tokens set revoked_at = now() where id = $1 and tenant_id = $2 and revoked_at is null returning true"
     )).bind(id.0).bind(tx.tenant().0);
-    Ok(tx.execute(update).await? > 0)
+    Ok(tx.count_returned(update).await? > 0)
 }

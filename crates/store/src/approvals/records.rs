@@ -12,7 +12,7 @@ use uuid::Uuid;
 use crate::infra::bind::{self, each};
 use crate::infra::rows::Parsed;
 use crate::infra::statement::{Statement, query};
-use crate::{Detail, Position, Result, Tx};
+use crate::{Detail, Position, Result, Rows, Tx};
 
 pub struct ApprovalFilter<'a> {
     pub states: &'a [ApprovalState],
@@ -108,7 +108,35 @@ pub async fn list(
     before: Position,
     limit: u32,
 ) -> Result<Vec<Approval>> {
-    // `record <> ''` is always true, and selects the partial index `approvals_listing`.
+    Ok(list_within(tx, filter, before, limit, usize::MAX)
+        .await?
+        .items)
+}
+
+/// Works like [`list`], and stops once the approvals have passed `max_bytes`.
+pub async fn list_within(
+    tx: &mut Tx,
+    filter: &ApprovalFilter<'_>,
+    before: Position,
+    limit: u32,
+    max_bytes: usize,
+) -> Result<Rows<Approval>> {
+    macro_rules! by_state {
+        ($condition:literal) => {
+            sql!(
+                "select record from unnest($5::text[]) wanted(state) cross join lateral (
+                select * from fencepost.approvals a
+                where ",
+                $condition,
+                " and tenant_id = $1 and a.state = wanted.state and (created_at, id) < ($2, $3)
+                    and $7::uuid is null and $8::uuid is null
+                order by created_at desc, id desc limit $4
+             ) newest order by created_at desc, id desc limit $4"
+            )
+        };
+    }
+    // `agent <> ''` and `record <> ''` are always true. They select the partial indexes
+    // `approvals_by_agent` and `approvals_listing`.
     let select = query(match (filter.task, filter.run) {
         (Some(_), _) => sql!("select record from (select * from fencepost.approvals where task_id = $7 offset 0) a
              where $8::uuid is null and tenant_id = $1 and state = any ($5) and (created_at, id) < ($2, $3) and ($6::text is null or agent = $6)
@@ -116,12 +144,8 @@ pub async fn list(
         (_, Some(_)) => sql!("select record from (select * from fencepost.approvals where run_id = $8 offset 0) a
              where $7::uuid is null and tenant_id = $1 and state = any ($5) and (created_at, id) < ($2, $3) and $6::text is null
              order by created_at desc, id desc limit $4"),
-        _ => sql!("select record from unnest($5::text[]) wanted(state) cross join lateral (
-                select * from fencepost.approvals a
-                where record <> '' and tenant_id = $1 and a.state = wanted.state and (created_at, id) < ($2, $3)
-                    and ($6::text is null or agent = $6) and $7::uuid is null and $8::uuid is null
-                order by created_at desc, id desc limit $4
-             ) newest order by created_at desc, id desc limit $4"),
+        _ if filter.agent_scope.is_some() => by_state!("agent <> '' and agent = $6"),
+        _ => by_state!("record <> '' and $6::text is null"),
     })
     .bind(tx.tenant().0)
     .bind(before.at)
@@ -131,7 +155,10 @@ pub async fn list(
     .bind(bind::name(filter.agent_scope))
     .bind(filter.task.map(Uuid::from))
 .bind(filter.run.map(Uuid::from));
-    read_all(tx, select).await
+    let rows = tx
+        .page::<(Parsed<ApprovalRecord>,)>(select, max_bytes)
+        .await?;
+    Ok(rows.map(|(record,)| record.0.0))
 }
 
 /// Returns the approvals among `ids` that are no longer pending.
@@ -162,27 +189,27 @@ pub async fn count_for_task(tx: &mut Tx, task: TaskId) -> Result<u64> {
     tx.count(select.bind(task.0)).await
 }
 
-/// Adds an approval, and marks its task as `watched`, so that changes to the task call for a
-/// review.
-pub async fn insert(tx: &mut Tx, approval: &Approval) -> Result<()> {
-    let record = record(approval);
+/// Adds approvals, and marks their tasks as `watched`, so that changes to those call for a review.
+pub async fn insert(tx: &mut Tx, all: &[Approval]) -> Result<()> {
+    let records = each(all, record);
     let insert = query(
-        sql!("with watch as (update fencepost.tasks set watched = true where id = $3 and not watched)
-         insert into fencepost.approvals (id, tenant_id, task_id, created_at, expires_at, state, agent, record, content, report, run_id)
-         values ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11)"),
+        sql!("with watch as (update fencepost.tasks set watched = true where id = any ($3::uuid[]) and not watched)
+         insert into fencepost.approvals (tenant_id, id, task_id, created_at, expires_at, state, agent, record, content, report, run_id)
+         select $1, unnest($2::uuid[]), unnest($3::uuid[]), unnest($4::timestamptz[]), unnest($5::timestamptz[]), unnest($6::text[]),
+            unnest($7::text[]), unnest($8::text[]), unnest($9::text[]), unnest($10::text[]), unnest($11::uuid[])"),
     )
-    .bind(approval.id.0)
     .bind(tx.tenant().0)
-    .bind(approval.task_id.map(Uuid::from))
-    .bind(approval.created_at)
-    .bind(approval.expires_at)
-    .bind(approval.state.as_str())
-    .bind(bind::name(approval.agent.as_ref()))
-    .bind(record.as_str())
-    .bind(bind::json(approval.content.as_ref()))
-    .bind(bind::json(approval.report.as_ref()))
-.bind(approval.run_id.map(Uuid::from));
-    tx.execute(insert).await.map(drop)
+    .bind(each(all, |approval| approval.id.0))
+    .bind(each(all, |approval| approval.task_id.map(Uuid::from)))
+    .bind(each(all, |approval| approval.created_at))
+    .bind(each(all, |approval| approval.expires_at))
+    .bind(each(all, |approval| approval.state.as_str()))
+    .bind(each(all, |approval| bind::name(approval.agent.as_ref())))
+    .bind(each(&records, Json::as_str))
+    .bind(each(all, |approval| bind::json(approval.content.as_ref())))
+    .bind(each(all, |approval| bind::json(approval.report.as_ref())))
+    .bind(each(all, |approval| approval.run_id.map(Uuid::from)));
+    tx.execute(insert).await
 }
 
 pub async fn update(tx: &mut Tx, approval: &Approval) -> Result<()> {
@@ -197,5 +224,4 @@ pub async fn update(tx: &mut Tx, approval: &Approval) -> Result<()> {
             .bind(record.as_str()),
     )
     .await
-    .map(drop)
 }

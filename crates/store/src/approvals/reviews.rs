@@ -18,7 +18,7 @@ pub struct ReviewNotes {
 }
 
 #[derive(FromRow)]
-struct ReviewRow {
+pub(crate) struct ReviewRow {
     review_due: bool,
     #[sqlx(try_from = "i32")]
     revision: u32,
@@ -67,17 +67,19 @@ pub async fn due_reviews(tx: &mut Tx, except: &[TenantId], limit: u32) -> Result
         .await
 }
 
-/// Stores the task's state, plan and approval as they are given.
-pub async fn end_review(tx: &mut LockedTx<'_>, task: &Task, covers: &[Cover]) -> Result<()> {
-    let plan = task.plan.as_ref().map(Json::of);
-    let covers = (!covers.is_empty()).then(|| Json::of(covers));
-    let call = query(sql!("select ", routine!("end_review($1, $2, $3, $4, $5)")))
-        .bind(task.id.0)
-        .bind(task.state.as_str())
-        .bind(bind::json(plan.as_ref()))
-        .bind(task.approval_id.map(Uuid::from))
-        .bind(bind::json(covers.as_ref()));
-    tx.execute(call).await.map(drop)
+/// Stores each task's state, plan, approval and covers as they are given.
+pub async fn end_reviews(tx: &mut LockedTx<'_>, all: &[(&Task, &[Cover])]) -> Result<()> {
+    let plans = each(all, |(task, _)| task.plan.as_ref().map(Json::of));
+    let covers = each(all, |(_, covers)| {
+        (!covers.is_empty()).then(|| Json::of(covers))
+    });
+    let call = query(sql!("select ", routine!("end_reviews($1, $2, $3, $4, $5)")))
+        .bind(each(all, |(task, _)| task.id.0))
+        .bind(each(all, |(task, _)| task.state.as_str()))
+        .bind(each(&plans, |plan| bind::json(plan.as_ref())))
+        .bind(each(all, |(task, _)| task.approval_id.map(Uuid::from)))
+        .bind(each(&covers, |covers| bind::json(covers.as_ref())));
+    tx.execute(call).await
 }
 
 pub async fn replacement_of(tx: &mut Tx, id: TaskId) -> Result<Option<TaskId>> {
@@ -116,5 +118,5 @@ pub async fn tasks_to_review_for(tx: &mut Tx, agent: &Name, all: bool) -> Result
 
 pub async fn call_for_review(tx: &mut LockedTx<'_>, ids: &[TaskId]) -> Result<()> {
     let call = query(sql!("select ", routine!("call_for_review($1)")));
-    tx.execute(call.bind(each(ids, |id| id.0))).await.map(drop)
+    tx.execute(call.bind(each(ids, |id| id.0))).await
 }

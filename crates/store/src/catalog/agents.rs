@@ -126,7 +126,7 @@ pub async fn hold_agent(tx: &mut Tx, name: &Name) -> Result<bool> {
     ))
     .bind(tx.tenant().0)
     .bind(name.as_str());
-    Ok(tx.execute(select).await? > 0)
+    Ok(tx.count_returned(select).await? > 0)
 }
 
 /// Whether the agent exists and takes work from this caller. The agent is then held, as by
@@ -169,20 +169,30 @@ pub async fn list_agents_by_readiness(
     after: Option<&Name>,
     limit: u32,
 ) -> Result<Vec<Agent>> {
-    // `version > 0` is always true, and selects the partial index `tasks_by_agent`.
-    let select = query(sql!(
-        "select ",
-        agent_columns!(),
-        " from fencepost.agents a where tenant_id = $1 and name > $2 and $4 = exists (
-            select from fencepost.tasks t where t.version > 0 and t.tenant_id = $1 and t.agent = a.name and t.state = 'ready'
-            order by t.created_at, t.id limit 1 offset 0
-         )
-         order by name limit $3"
-    ))
-    .bind(tx.tenant().0)
-    .bind(bind::name(after).unwrap_or(""))
-    .bind(bind::int(limit))
-    .bind(ready);
+    let text = if ready {
+        sql!(
+            "select ",
+            agent_columns!(),
+            " from (select a.* from ",
+            routine!("busy_agents($1, $2) busy(agent)"),
+            ", lateral (select * from fencepost.agents where tenant_id = $1 and name = busy.agent offset 0) a limit $3) a order by name"
+        )
+    } else {
+        // `version > 0` is always true, and selects the partial index `tasks_by_agent`.
+        sql!(
+            "select ",
+            agent_columns!(),
+            " from fencepost.agents a where tenant_id = $1 and name > $2 and not exists (
+                select from fencepost.tasks t where t.version > 0 and t.tenant_id = $1 and t.agent = a.name and t.state = 'ready'
+                order by t.created_at, t.id limit 1 offset 0
+             )
+             order by name limit $3"
+        )
+    };
+    let select = query(text)
+        .bind(tx.tenant().0)
+        .bind(bind::name(after).unwrap_or(""))
+        .bind(bind::int(limit));
     tx.all_as::<AgentRow, _>(select).await
 }
 
@@ -289,7 +299,7 @@ pub async fn delete_agent(tx: &mut Tx, name: &Name) -> Result<()> {
     ))
     .bind(tx.tenant().0)
     .bind(name.as_str());
-    tx.execute(forget).await.map(drop)
+    tx.execute(forget).await
 }
 
 async fn set_wakeable(tx: &mut Tx, agent: &Name, wakeable: bool) -> Result<()> {
@@ -303,5 +313,5 @@ async fn set_wakeable(tx: &mut Tx, agent: &Name, wakeable: bool) -> Result<()> {
     })
     .bind(tx.tenant().0)
     .bind(agent.as_str());
-    tx.execute(change).await.map(drop)
+    tx.execute(change).await
 }

@@ -241,7 +241,7 @@ pub async fn lock_definitions(tx: &mut Tx) -> Result<()> {
         "select pg_advisory_xact_lock(hashtext('definitions'), hashtext($1::text))"
     ))
     .bind(tx.tenant().0);
-    tx.execute(lock).await.map(drop)
+    tx.execute(lock).await
 }
 
 pub async fn find_definition<S: Spec>(tx: &mut Tx, name: &Name) -> Result<Option<Definition<S>>> {
@@ -338,5 +338,5 @@ pub async fn delete_definition<S: Spec>(tx: &mut Tx, name: &Name) -> Result<()> 
         "delete from fencepost.definitions where tenant_id = $1 and kind = $2 and name = $3"
     ));
     let delete = delete.bind(tx.tenant().0).bind(S::KIND).bind(name.as_str());
-    tx.execute(delete).await.map(drop)
+    tx.execute(delete).await
 }

@@ -104,7 +104,6 @@ pub async fn add_skill_version(
         .bind(outline.digest.0);
     tx.execute(insert.bind(texts[0].as_str()).bind(texts[1].as_str()))
         .await
-        .map(drop)
 }
 
 pub async fn delete_skill_versions(tx: &mut Tx, name: &Name) -> Result<()> {
@@ -113,5 +112,5 @@ pub async fn delete_skill_versions(tx: &mut Tx, name: &Name) -> Result<()> {
     ))
     .bind(tx.tenant().0)
     .bind(name.as_str());
-    tx.execute(delete).await.map(drop)
+    tx.execute(delete).await
 }

@@ -87,7 +87,7 @@ pub async fn add_checkpoint(tx: &mut Tx, checkpoint: &StoredCheckpoint) -> Resul
     .bind(checkpoint.hashes.as_flattened())
     .bind(&checkpoint.statement)
     .bind(checkpoint.hashes.last());
-    tx.execute(insert).await.map(drop)
+    tx.execute(insert).await
 }
 
 /// Lists the checkpoints with `after < position <= until`, stopping at the first that reaches
@@ -114,10 +114,10 @@ pub async fn list_checkpoints(
 
 /// Deletes the events and checkpoints with `after < position <= until`.
 pub async fn prune_log(tx: &mut Tx, after: i64, until: i64, start_statement: &str) -> Result<()> {
+    let events = query(sql!("select ", routine!("delete_events($1, $2, $3)"))).bind(tx.tenant().0);
+    tx.execute(events.bind(after).bind(until)).await?;
     let delete = query(sql!(
-        "with events as (
-            delete from fencepost.events where tenant_id = $1 and position > $2 and position <= $3
-         ), checkpoints as (
+        "with checkpoints as (
             delete from fencepost.checkpoints where tenant_id = $1 and position > $2 and position <= $3
          )
          update fencepost.audit_heads set pruned_position = $3, start_statement = $4 where tenant_id = $1"
@@ -126,5 +126,5 @@ pub async fn prune_log(tx: &mut Tx, after: i64, until: i64, start_statement: &st
     .bind(after)
     .bind(until)
     .bind(start_statement);
-    tx.execute(delete).await.map(drop)
+    tx.execute(delete).await
 }

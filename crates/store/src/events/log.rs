@@ -129,21 +129,26 @@ pub fn event_position(tenant: TenantId, id: EventId) -> Option<i64> {
     (event_id(tenant, position) == id).then_some(position)
 }
 
+/// Pages are expanded in order and one at a time, so that the limit ends the reading.
 macro_rules! select_events {
-    ($source:expr, $direction:literal) => {
+    ($pages:expr, $direction:literal) => {
         sql!(
-            "select ",
-            columns!("e": tenant_id position type subject_id subject_name at actor_issuer actor_subject request_id task_id agent data),
-            " from ", $source, " e
-             where tenant_id = $1 and position > $2 and position <= $3
-                and ($5::text is null or agent = $5) and ($6::text is null or type = $6)
-                and ($7::text is null or starts_with(type, $7))
-                and (not $8 or task_id is not null or split_part(type, '.', 1) in ('delivery', 'run', 'approval'))
-                and ($10::text is null or actor_subject = $10) and ($11::timestamptz is null or at < $11)
-                and ($12::text is null or $13::uuid in (task_id, subject_id) or strpos(
-                    lower(concat_ws(' ', type, actor_issuer, actor_subject, agent, subject_name, request_id, data)), lower($12)
-                ) > 0)
-             order by position ", $direction, " limit $9"
+            "select * from (
+                select e.* from (select * from ", $pages, " order by position ", $direction, " offset 0) p, lateral (
+                    select p.tenant_id, p.position - p.size + ordinality as position, type, subject_id, subject_name, at,
+                        actor_issuer, actor_subject, request_id, task_id, agent, data
+                    from unnest(p.events) with ordinality
+                    where p.position - p.size + ordinality between $2 + 1 and $3 and ($4::uuid is null or task_id = $4)
+                        and ($5::text is null or agent = $5) and ($6::text is null or type = $6)
+                        and ($7::text is null or starts_with(type, $7))
+                        and (not $8 or task_id is not null or split_part(type, '.', 1) in ('delivery', 'run', 'approval'))
+                        and ($10::text is null or actor_subject = $10) and ($11::timestamptz is null or at < $11)
+                        and ($12::text is null or $13::uuid in (task_id, subject_id) or strpos(
+                            lower(concat_ws(' ', type, actor_issuer, actor_subject, agent, subject_name, request_id, data)), lower($12)
+                        ) > 0)
+                    order by ordinality ", $direction, "
+                ) e limit $9
+             ) found order by position ", $direction
         )
     };
 }
@@ -216,7 +221,7 @@ pub async fn list(
     limit: u32,
 ) -> Result<Vec<Event>> {
     macro_rules! from {
-        ($source:literal) => {
+        ($source:expr) => {
             if filter.newest_first {
                 select_events!($source, "desc")
             } else {
@@ -225,8 +230,10 @@ pub async fn list(
         };
     }
     let text = match filter.task {
-        Some(_) => from!("(select * from fencepost.events where task_id = $4 offset 0)"),
-        None => from!("(select * from fencepost.events where $4::uuid is null)"),
+        Some(_) => from!(routine!(
+            "pages_of_task($1, $4) where position > $2::bigint and position - size < $3::bigint"
+        )),
+        None => from!(routine!("pages_between($1, $2, $3)")),
     };
     let select = query(text)
         .bind(tx.tenant().0)
@@ -289,7 +296,7 @@ pub async fn stage_all(
     .bind(each(&subjects, |(.., name)| bind::name(*name)));
     let call =
         bind_authors(call, events, |(_, event)| event.author).bind(each(&data, Json::as_str));
-    connection.execute(call).await.map(drop)
+    connection.execute(call).await
 }
 
 #[derive(FromRow)]

@@ -98,7 +98,6 @@ pub async fn put_item(
     let statement = of_hook(tx, upsert, hook).bind(key).bind(record.as_str());
     tx.execute(statement.bind(due_in.map(|pause| pause.as_secs_f64())))
         .await
-        .map(drop)
 }
 
 pub async fn delete_items(tx: &mut Tx, hook: &Name, keys: &[String]) -> Result<()> {
@@ -106,7 +105,7 @@ pub async fn delete_items(tx: &mut Tx, hook: &Name, keys: &[String]) -> Result<(
         "delete from fencepost.forge_items where tenant_id = $1 and hook = $2 and key = any ($3)"
     );
     let statement = of_hook(tx, delete, hook).bind(keys);
-    tx.execute(statement).await.map(drop)
+    tx.execute(statement).await
 }
 
 /// Counts a failed try of these items, and makes them due again after the pause.
@@ -121,9 +120,7 @@ pub async fn postpone_items(
          where tenant_id = $1 and hook = $2 and key = any ($3)"
     );
     let statement = of_hook(tx, update, hook).bind(keys);
-    tx.execute(statement.bind(pause.as_secs_f64()))
-        .await
-        .map(drop)
+    tx.execute(statement.bind(pause.as_secs_f64())).await
 }
 
 /// Makes all that a hook has yet to do due now.
@@ -132,7 +129,7 @@ pub async fn hurry_items(tx: &mut Tx, hook: &Name) -> Result<()> {
         "update fencepost.forge_items set due_at = now() where tenant_id = $1 and hook = $2 and due_at > now()"
     );
     let statement = of_hook(tx, update, hook);
-    tx.execute(statement).await.map(drop)
+    tx.execute(statement).await
 }
 
 /// Makes every tenant's sweeps due now.
@@ -142,5 +139,5 @@ pub async fn hurry_sweeps(tx: &mut Tx) -> Result<()> {
             select ctid from fencepost.forge_items where due_at > now() and key like 'sweep%' for update skip locked
          ))"
     ));
-    tx.execute(update).await.map(drop)
+    tx.execute(update).await
 }

@@ -17,7 +17,7 @@ pub async fn open_watch(tx: &mut Tx, hook: &Name) -> Result<()> {
          where not exists (select from fencepost.forge_watches where tenant_id = $1 and hook = $2)"
     );
     let statement = of_hook(tx, insert, hook);
-    tx.execute(statement).await.map(drop)
+    tx.execute(statement).await
 }
 
 pub async fn delete_watch(tx: &mut Tx, hook: &Name) -> Result<()> {
@@ -60,7 +60,7 @@ pub async fn hold_watch(tx: &mut Tx, hook: &Name, holder: Uuid, lease: Duration)
     let statement = of_hook(tx, update, hook)
         .bind(holder)
         .bind(lease.as_secs_f64());
-    Ok(tx.execute(statement).await? > 0)
+    Ok(tx.count_returned(statement).await? > 0)
 }
 
 /// Gives up the lease, and keeps every replica from the forge for a while.
@@ -70,5 +70,5 @@ pub async fn pause_watch(tx: &mut Tx, hook: &Name, pause: Duration) -> Result<()
          where tenant_id = $1 and hook = $2"
     );
     let statement = of_hook(tx, update, hook).bind(pause.as_secs_f64());
-    tx.execute(statement).await.map(drop)
+    tx.execute(statement).await
 }

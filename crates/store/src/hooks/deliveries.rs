@@ -211,7 +211,7 @@ pub async fn was_signed_before(tx: &mut Tx, id: DeliveryId) -> Result<bool> {
          ) earlier
          where own.delivery_id = $1"
     ));
-    Ok(tx.execute(select.bind(id.0)).await? > 0)
+    Ok(tx.count_returned(select.bind(id.0)).await? > 0)
 }
 
 /// Records the run that a delivery started. The delivery must have been stored in this transaction.
@@ -229,7 +229,6 @@ pub async fn set_delivery_run(
             .bind(run.0),
         )
         .await
-        .map(drop)
 }
 
 /// Logs a duplicate delivery. A mere resend conflicts on the sender's id, and stores nothing.
@@ -267,5 +266,5 @@ async fn keep_duplicate(
     .bind(first.task_id.map(|id| id.0))
     .bind(first.run_id.map(|id| id.0))
     .bind(new.signed_key);
-    connection.execute(insert).await.map(drop)
+    connection.execute(insert).await
 }

@@ -99,21 +99,19 @@ pub async fn list_deliveries(
     before: Position,
     limit: u32,
 ) -> Result<Vec<Delivery>> {
-    macro_rules! select {
-        ($condition:literal) => {
-            sql!(
-                select_deliveries!($condition),
-                " and hook = $3 and (received_at, id) < ($4, $5) and ($7::text is null or outcome = $7)
-                 order by received_at desc, id desc limit $6"
-            )
-        };
-    }
-    // Errors are rare and often asked for, so they have their own index, `deliveries_in_error`.
-    // `hook <> ''` is always true, and selects the partial index `deliveries_listing`.
-    let text = if outcome == Some(DeliveryOutcome::Error) {
-        select!("and outcome = 'error'")
+    // The newest deliveries of each outcome are merged, so that one index serves every list.
+    // `hook <> ''` is always true, and selects that partial index, `deliveries_listing`.
+    let text = sql!(
+        "select newest.* from unnest($7::text[]) wanted(outcome) cross join lateral (",
+        select_deliveries!(
+            "and hook <> '' and hook = $3 and d.outcome = wanted.outcome and (received_at, id) < ($4, $5)"
+        ),
+        " order by received_at desc, id desc limit $6) newest order by received_at desc, id desc limit $6"
+    );
+    let outcomes = if outcome.is_some() {
+        outcome.as_slice()
     } else {
-        select!("and hook <> ''")
+        DeliveryOutcome::ALL
     };
     let select = query(text)
         .bind(tx.tenant().0)
@@ -122,7 +120,7 @@ pub async fn list_deliveries(
         .bind(before.at)
         .bind(before.id)
         .bind(bind::int(limit))
-        .bind(outcome.map(DeliveryOutcome::as_str));
+        .bind(bind::each(outcomes, |outcome| outcome.as_str()));
     tx.all_as::<DeliveryRow, _>(select).await
 }
 
@@ -168,7 +166,6 @@ pub async fn add_hook_refusals(
             .bind(RECENT_REFUSALS as i32),
     )
     .await
-    .map(drop)
 }
 
 #[derive(FromRow)]
@@ -232,14 +229,20 @@ pub async fn latest_failures(
 ) -> Result<Vec<LatestFailures>> {
     let select = query(sql!(
         "select h.name as hook, e.received_at as error_at, e.detail as error_detail, r.recent[1] as refusal
-         from fencepost.definitions h
+         from (
+            select h.name from ",
+        routine!("failed_hooks($1, $2) failed(hook)"),
+        ", lateral (
+                select name from fencepost.definitions where tenant_id = $1 and kind = 'hook' and name = failed.hook offset 0
+            ) h
+            limit $3
+         ) h
          left join lateral (
             select received_at, detail from fencepost.deliveries d where d.tenant_id = $1 and d.hook = h.name and d.outcome = 'error'
             order by received_at desc, id desc limit 1
          ) e on true
          left join lateral (select recent from fencepost.hook_refusals r where r.tenant_id = $1 and r.hook = h.name offset 0) r on true
-         where h.tenant_id = $1 and h.kind = 'hook' and h.name > $2 and (e.received_at is not null or r.recent is not null)
-         order by h.name limit $3"
+         order by h.name"
     ))
     .bind(tx.tenant().0)
     .bind(bind::name(after).unwrap_or(""))
@@ -253,5 +256,5 @@ pub async fn forget_hook_refusals(tx: &mut Tx, hook: &Name) -> Result<()> {
     ))
     .bind(tx.tenant().0)
     .bind(hook.as_str());
-    tx.execute(delete).await.map(drop)
+    tx.execute(delete).await
 }

@@ -14,7 +14,7 @@ pub async fn lock_repository(tx: &mut Tx, repository: Digest) -> Result<()> {
     let lock = query(sql!(
         "select pg_advisory_xact_lock(hashtext('repository'), hashtext(encode($1, 'hex')))"
     ));
-    tx.execute(lock.bind(repository)).await.map(drop)
+    tx.execute(lock.bind(repository)).await
 }
 
 pub async fn find_pull_request(tx: &mut Tx, key: Digest) -> Result<Option<PullRequest>> {
@@ -59,7 +59,6 @@ pub async fn set_pull_request(
     ).bind(tx.tenant().0).bind(key).bind(repository);
     tx.execute(upsert.bind(&request.commit).bind(record.as_str()))
         .await
-        .map(drop)
 }
 
 /// Says which pull request's next push cancels a delivery's work, if any does.
@@ -71,9 +70,7 @@ pub async fn link_delivery(
     let update = query(sql!(
         "update fencepost.deliveries set pull_request = $2 where id = $1"
     ));
-    tx.execute(update.bind(id.0).bind(pull_request))
-        .await
-        .map(drop)
+    tx.execute(update.bind(id.0).bind(pull_request)).await
 }
 
 /// The task or the run that a delivery started.

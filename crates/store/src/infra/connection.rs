@@ -5,6 +5,7 @@
 use std::time::Duration;
 
 use fencepost_wire::TenantId;
+use futures_util::TryStreamExt;
 use sqlx::pool::PoolConnection;
 use sqlx::postgres::PgRow;
 use sqlx::{AssertSqlSafe, PgConnection, PgPool, Postgres, raw_sql};
@@ -70,11 +71,13 @@ impl Connection {
         .await
     }
 
-    pub async fn commit(mut self) -> Result<()> {
-        self.end().await
+    /// Opens a transaction that sees these tenants.
+    pub async fn begin_for(&mut self, tenants: &[TenantId]) -> Result<()> {
+        self.enter(Some(tenants), "").await
     }
 
-    async fn end(&mut self) -> Result<()> {
+    /// Commits the open transaction, if there is one.
+    pub async fn commit(&mut self) -> Result<()> {
         if self.in_transaction {
             answer(raw_sql("commit").execute(self.connection()?)).await?;
             self.in_transaction = false;
@@ -83,13 +86,31 @@ impl Connection {
     }
 
     pub(crate) async fn fetch(&mut self, statement: Statement<'_>) -> Result<Vec<PgRow>> {
+        self.fetch_some(statement, |_| true).await
+    }
+
+    /// Reads all rows, and holds on to those that `keep` accepts.
+    pub(crate) async fn fetch_some(
+        &mut self,
+        statement: Statement<'_>,
+        mut keep: impl FnMut(&PgRow) -> bool + Send,
+    ) -> Result<Vec<PgRow>> {
         let needs_transaction = self.behind_pooler && !self.in_transaction;
         if needs_transaction {
             self.begin("").await?;
         }
-        let rows = answer(statement.fetch_all(self.connection()?)).await?;
+        let mut rows = Vec::new();
+        let mut stream = statement.fetch(self.connection()?);
+        answer(async {
+            while let Some(row) = stream.try_next().await? {
+                rows.extend(keep(&row).then_some(row));
+            }
+            Ok(())
+        })
+        .await?;
+        drop(stream);
         if needs_transaction {
-            self.end().await?;
+            self.commit().await?;
         }
         Ok(rows)
     }

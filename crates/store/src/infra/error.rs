@@ -14,6 +14,9 @@ pub enum Error {
     /// The transaction lost a race and was rolled back.
     #[error("the database gave up on a contended transaction: {0}")]
     Contended(String),
+    /// The transaction could not wait for its tenant's lock, which was taken. It was rolled back.
+    #[error("the tenant's lock was taken")]
+    TenantLocked,
     /// The database cannot be used until someone changes it or the settings.
     #[error("{0}")]
     Unsuitable(String),
@@ -29,6 +32,7 @@ impl From<sqlx::Error> for Error {
                 let code = error.code().unwrap_or_default();
                 let message = format!("{} ({code})", error.message());
                 match (code.get(..2).unwrap_or_default(), &*code) {
+                    (_, "FP001") => Self::TenantLocked,
                     ("40", _) | (_, "55P03") => Self::Contended(message),
                     // These are failures of the connection, login or resources, a shutdown, a
                     // timeout, or a database that is read-only after a failover.
@@ -48,15 +52,17 @@ impl From<sqlx::Error> for Error {
 /// The cause goes to the log, under the request's id, and not to the caller.
 impl From<Error> for fencepost_wire::Error {
     fn from(error: Error) -> Self {
-        if matches!(error, Error::Unavailable(_) | Error::Contended(_)) {
-            tracing::warn!(%error);
-            Self::new(
-                Code::Unavailable,
-                "the database is unreachable or overloaded; try again",
-            )
-        } else {
-            tracing::error!(%error);
-            Self::new(Code::Internal, "the server failed; its log has the cause")
+        match error {
+            Error::TenantLocked => tracing::debug!(%error),
+            Error::Unavailable(_) | Error::Contended(_) => tracing::warn!(%error),
+            Error::Unsuitable(_) | Error::Failed(_) => {
+                tracing::error!(%error);
+                return Self::new(Code::Internal, "the server failed; its log has the cause");
+            }
         }
+        Self::new(
+            Code::Unavailable,
+            "the database is unreachable or overloaded; try again",
+        )
     }
 }

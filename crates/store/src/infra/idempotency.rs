@@ -58,7 +58,7 @@ pub async fn save(connection: &mut Connection, entries: &[(BoundKey, Json)]) -> 
         .bind(each(entries, |(key, _)| key.id))
         .bind(each(entries, |(key, _)| key.fingerprint))
         .bind(each(entries, |(_, outcome)| outcome.as_str()));
-    connection.execute(call).await.map(drop)
+    connection.execute(call).await
 }
 
 /// Forgets a key whose reply reached nobody. Returns false if a replay has given that reply out
@@ -76,5 +76,5 @@ pub async fn delete_old(tx: &mut Tx, limit: u32) -> Result<u64> {
             order by created_at limit $1 for update skip locked))
          returning true"
     ));
-    tx.execute(delete.bind(bind::int(limit))).await
+    tx.count_returned(delete.bind(bind::int(limit))).await
 }

@@ -52,6 +52,10 @@ pub const MIGRATIONS: &[Migration] = &[
         text: include_str!("../../../../migrations/0008_agent_runtime.sql"),
         needs: 1,
     },
+    Migration {
+        text: include_str!("../../../../migrations/0009_event_pages_and_buckets.sql"),
+        needs: 9,
+    },
 ];
 pub const SCHEMA_VERSION: usize = MIGRATIONS.len();
 

@@ -40,6 +40,5 @@ impl Store {
             .await?
             .execute(notify.bind(CHANNEL).bind(notices))
             .await
-            .map(drop)
     }
 }

@@ -87,11 +87,6 @@ impl Store {
         self.autocommit(&self.reserved).await
     }
 
-    /// Lends a reserved connection on which calls for these tenants commit together.
-    pub async fn reserved_transaction(&self, tenants: &[TenantId]) -> Result<Connection> {
-        self.transaction(&self.reserved, Some(tenants)).await
-    }
-
     /// Begins a transaction that sees one tenant.
     pub async fn begin(&self, tenant: TenantId) -> Result<Tx> {
         self.begin_as(tenant, Some(&[tenant]), LONG_LOCK_TIMEOUT)

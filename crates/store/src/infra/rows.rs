@@ -29,6 +29,28 @@ impl Connection {
         rows.into_iter().map(|row| Ok(T::from_row(&row)?)).collect()
     }
 
+    /// Reads rows until they have passed `max_bytes`, and leaves out the rest.
+    pub(crate) async fn page<T: Record>(
+        &mut self,
+        statement: Statement<'_>,
+        max_bytes: usize,
+    ) -> Result<Rows<T>> {
+        let mut bytes = 0;
+        let mut is_cut = false;
+        let keep = |row: &PgRow| {
+            is_cut = bytes > max_bytes;
+            let values = (0..row.len()).filter_map(|column| row.try_get_raw(column).ok());
+            bytes += values
+                .filter_map(|value| value.as_bytes().ok())
+                .map(<[u8]>::len)
+                .sum::<usize>();
+            !is_cut
+        };
+        let rows = self.fetch_some(statement, keep).await?;
+        let items = rows.iter().map(T::from_row).collect::<sqlx::Result<_>>()?;
+        Ok(Rows { items, is_cut })
+    }
+
     /// Reads each row as an `R`, and converts it.
     pub(crate) async fn all_as<R: Record + Into<T>, T>(
         &mut self,
@@ -98,9 +120,29 @@ impl Connection {
         Ok(self.value::<i64>(statement).await?.cast_unsigned())
     }
 
-    /// Returns how many rows came back.
-    pub(crate) async fn execute(&mut self, statement: Statement<'_>) -> Result<u64> {
+    pub(crate) async fn execute(&mut self, statement: Statement<'_>) -> Result<()> {
+        self.fetch(statement).await.map(drop)
+    }
+
+    /// Counts the rows that come back, so a statement that writes needs `returning`.
+    pub(crate) async fn count_returned(&mut self, statement: Statement<'_>) -> Result<u64> {
         Ok(self.fetch(statement).await?.len() as u64)
+    }
+}
+
+/// The first rows of a list.
+pub struct Rows<T> {
+    pub items: Vec<T>,
+    /// More rows follow, which were left out for their size.
+    pub is_cut: bool,
+}
+
+impl<T> Rows<T> {
+    pub(crate) fn map<U>(self, convert: impl FnMut(T) -> U) -> Rows<U> {
+        Rows {
+            items: self.items.into_iter().map(convert).collect(),
+            is_cut: self.is_cut,
+        }
     }
 }
 

@@ -28,7 +28,7 @@ impl Tx {
         self.tenant
     }
 
-    pub async fn commit(self) -> Result<()> {
+    pub async fn commit(mut self) -> Result<()> {
         self.connection.commit().await
     }
 
@@ -41,6 +41,18 @@ impl Tx {
     /// Reads the database's clock, which is the only clock for leases and schedules.
     pub async fn now(&mut self) -> Result<DateTime<Utc>> {
         self.value(query(sql!("select clock_timestamp()"))).await
+    }
+
+    pub fn holds_tenant_lock(&self) -> bool {
+        self.holds_tenant_lock
+    }
+
+    /// From here on, asking for the tenant's lock while another has it fails the transaction.
+    pub async fn never_wait_for_tenant(&mut self) -> Result<()> {
+        self.execute(query(sql!(
+            "select set_config('fencepost.never_wait', 'on', true)"
+        )))
+        .await
     }
 
     /// Takes the tenant's lock until the transaction ends. Asking again costs nothing.

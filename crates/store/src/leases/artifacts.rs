@@ -1,21 +1,14 @@
-//! Artifacts, and the blobs that hold their content.
+//! Artifacts, whose content is in blobs.
 
 use chrono::{DateTime, Utc};
 use fencepost_domain::leases::artifact;
 use fencepost_wire::{Actor, Artifact, Attempt, Digest, Name};
 use sqlx::FromRow;
-use uuid::Uuid;
 
+use super::Blob;
 use crate::infra::bind::{self, each};
 use crate::infra::statement::query;
 use crate::{Result, Tx};
-
-#[derive(FromRow, Clone, Copy)]
-pub struct Blob {
-    pub id: Uuid,
-    #[sqlx(try_from = "i64")]
-    pub bytes: u64,
-}
 
 /// Whose tasks' artifacts a caller may read.
 #[derive(Clone, Copy)]
@@ -55,43 +48,7 @@ pub async fn protect_blobs(tx: &mut Tx, digests: &[Digest]) -> Result<()> {
     ))
     .bind(tx.tenant().0)
     .bind(each(digests, |digest| digest.0));
-    tx.execute(update).await.map(drop)
-}
-
-pub async fn add_chunk(tx: &mut Tx, blob: Uuid, number: u32, content: &[u8]) -> Result<()> {
-    let insert = query(sql!(
-        "with blob as (
-            insert into fencepost.blobs (tenant_id, id, sweep_at) values ($1, $2, ",
-        routine!("reprieve()"),
-        ") on conflict (tenant_id, id) do update set sweep_at = excluded.sweep_at
-         )
-         insert into fencepost.blob_chunks (tenant_id, blob_id, number, content) values ($1, $2, $3, $4)"
-    ))
-    .bind(tx.tenant().0)
-    .bind(blob)
-    .bind(bind::int(number))
-    .bind(content);
-    tx.execute(insert).await.map(drop)
-}
-
-pub async fn read_chunk(tx: &mut Tx, blob: Uuid, number: u32) -> Result<Option<Vec<u8>>> {
-    let select = query(sql!(
-        "select content from fencepost.blob_chunks where tenant_id = $1 and blob_id = $2 and number = $3"
-    ))
-    .bind(tx.tenant().0)
-    .bind(blob)
-    .bind(bind::int(number));
-    tx.optional_value(select).await
-}
-
-/// Has an upload swept soon, rather than once it has long been idle.
-pub async fn abandon_blob(tx: &mut Tx, blob: Uuid) -> Result<()> {
-    let update = query(sql!(
-        "update fencepost.blobs set sweep_at = now() where tenant_id = $1 and id = $2"
-    ))
-    .bind(tx.tenant().0)
-    .bind(blob);
-    tx.execute(update).await.map(drop)
+    tx.execute(update).await
 }
 
 /// Makes a complete upload an artifact of an attempt whose task is locked.
@@ -162,13 +119,4 @@ pub async fn list_artifacts(tx: &mut Tx, of: &Attempt) -> Result<Vec<Artifact>> 
          from fencepost.artifacts a where tenant_id = $1 and task_id = $2 and attempt_id = $3 order by created_at, name"),
     ).bind(tx.tenant().0).bind(of.task_id.0).bind(of.id.0);
     tx.all_as::<ArtifactRow, _>(select).await
-}
-
-/// Sweeps up to `limit` blobs that are due, and returns how many were due.
-pub async fn sweep_blobs(tx: &mut Tx, limit: u32) -> Result<u32> {
-    let call = query(sql!("select ", routine!("sweep_blobs($1)")));
-    Ok(tx
-        .value::<i32>(call.bind(bind::int(limit)))
-        .await?
-        .cast_unsigned())
 }

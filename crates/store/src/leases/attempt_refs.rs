@@ -35,7 +35,7 @@ pub async fn add_attempt_refs(tx: &mut Tx, all: &[(&str, &Attempt)], holder: &Ac
     .bind(each(all, |(_, attempt)| attempt.task_id.0))
     .bind(each(all, |(_, attempt)| attempt.id.0))
     .bind(each(all, |(_, attempt)| bind::int(attempt.generation)));
-    tx.execute(insert).await.map(drop)
+    tx.execute(insert).await
 }
 
 pub async fn find_attempt_ref(tx: &mut Tx, name: &str) -> Result<Option<AttemptRef>> {

@@ -17,7 +17,7 @@ use crate::infra::rows::{item_index, no_row};
 use crate::infra::statement::{Statement, query};
 use crate::tasks::{AttemptRow, TaskRow};
 use crate::usage::BudgetLeftRow;
-use crate::{Connection, Detail, Error, LockedTx, Result, Tx};
+use crate::{Connection, Detail, Error, LockedTx, Result, Rows, Tx};
 
 /// Limits the input that is returned with an ended task, since an ending cannot be put off as a
 /// lease can.
@@ -392,7 +392,6 @@ pub async fn amend_attempt(
     ));
     tx.execute(update.bind(id.0).bind(bind::json(observed)))
         .await
-        .map(drop)
 }
 
 #[derive(FromRow)]
@@ -423,27 +422,26 @@ pub async fn list_attempts(
     task: TaskId,
     after_number: u32,
     limit: u32,
-) -> Result<Vec<Attempt>> {
+    max_bytes: usize,
+) -> Result<Rows<Attempt>> {
     // `number > 0` is always true, and selects the partial index `attempts_by_task`.
     let select = query(sql!(
         "select ",
         attempt_columns!(),
         ", (r.attempt).result from (
-            select a as attempt from fencepost.attempts a
-            where task_id = $1 and number > 0 and number > $2 order by number limit $3
-         ) r order by (r.attempt).number"
+            select a as attempt,
+                sum(octet_length(result)) over (order by number rows between unbounded preceding and 2 preceding) as earlier_bytes
+            from fencepost.attempts a where task_id = $1 and number > 0 and number > $2 order by number limit $3
+         ) r where coalesce(earlier_bytes, 0) <= $4 order by (r.attempt).number"
     ))
     .bind(task.0)
     .bind(bind::int(after_number))
-    .bind(bind::int(limit));
-    let rows = tx.all::<AttemptWithResultRow>(select).await?;
-    Ok(rows
-        .into_iter()
-        .map(|row| Attempt {
-            result: row.result,
-            ..row.attempt.into()
-        })
-        .collect())
+    .bind(bind::int(limit)).bind(bind::bigint(max_bytes as u64));
+    let rows = tx.page::<AttemptWithResultRow>(select, max_bytes).await?;
+    Ok(rows.map(|row| Attempt {
+        result: row.result,
+        ..row.attempt.into()
+    }))
 }
 
 /// Starts an attempt on a locked task.
@@ -459,7 +457,6 @@ pub async fn start_attempt(tx: &mut LockedTx<'_>, task: TaskId, worker: &Author)
             .bind(worker.request_id.as_deref()),
     )
     .await
-    .map(drop)
 }
 
 /// Moves a locked task's attempt to its next generation, and returns the generation.

@@ -6,7 +6,7 @@ use sqlx::FromRow;
 
 use crate::infra::bind;
 use crate::infra::statement::{Sql, Statement, query};
-use crate::{Result, Tx};
+use crate::{Result, Rows, Tx};
 
 macro_rules! select_live {
     ($columns:literal, $rest:literal) => {
@@ -53,7 +53,7 @@ pub async fn lock_memory(tx: &mut Tx, scope: &MemoryScope) -> Result<()> {
         sql!("select pg_advisory_xact_lock(hashtext('memory'), hashtext($1::text || $2))"),
         scope,
     );
-    tx.execute(lock).await.map(drop)
+    tx.execute(lock).await
 }
 
 pub async fn find_memory(
@@ -81,7 +81,8 @@ pub async fn list_memory(
     prefix: &str,
     after: &str,
     limit: u32,
-) -> Result<Vec<MemoryEntry>> {
+    max_bytes: usize,
+) -> Result<Rows<MemoryEntry>> {
     let text = sql!(select_live!(
         "key, value, version, expires_at, updated_at",
         "and key >= $3 and starts_with(key, $3) and key > $4 order by key limit $5"
@@ -90,7 +91,10 @@ pub async fn list_memory(
         .bind(prefix)
         .bind(after)
         .bind(bind::int(limit));
-    tx.all_as::<MemoryRow, _>(statement).await
+    Ok(tx
+        .page::<MemoryRow>(statement, max_bytes)
+        .await?
+        .map(Into::into))
 }
 
 pub async fn count_memory(tx: &mut Tx, scope: &MemoryScope) -> Result<u64> {
@@ -125,7 +129,7 @@ pub async fn delete_memory(tx: &mut Tx, scope: &MemoryScope, key: &str) -> Resul
         sql!("delete from fencepost.memory where tenant_id = $1 and agent = $2 and key = $3"),
         scope,
     );
-    tx.execute(delete.bind(key)).await.map(drop)
+    tx.execute(delete.bind(key)).await
 }
 
 /// Deletes expired values of all tenants, and returns how many.
@@ -135,5 +139,5 @@ pub async fn sweep_memory(tx: &mut Tx, limit: u32) -> Result<u64> {
             select ctid from fencepost.memory where expires_at < now() order by expires_at limit $1 for update skip locked
          )) returning true"),
     );
-    tx.execute(delete.bind(bind::int(limit))).await
+    tx.count_returned(delete.bind(bind::int(limit))).await
 }

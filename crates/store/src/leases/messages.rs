@@ -33,7 +33,7 @@ pub async fn add_message(
     .bind(task.0)
     .bind(expires_at)
     .bind(encrypted);
-    tx.execute(insert).await.map(drop)
+    tx.execute(insert).await
 }
 
 pub async fn find_message(tx: &mut Tx, task: TaskId) -> Result<Option<EncryptedMessage>> {
@@ -57,9 +57,7 @@ pub async fn set_reply(tx: &mut Tx, task: TaskId, encrypted: &[u8]) -> Result<()
     let update = query(sql!(
         "update fencepost.messages set sealed_reply = $2 where task_id = $1"
     ));
-    tx.execute(update.bind(task.0).bind(encrypted))
-        .await
-        .map(drop)
+    tx.execute(update.bind(task.0).bind(encrypted)).await
 }
 
 pub async fn expired_messages(
@@ -80,5 +78,4 @@ pub async fn mark_expired(tx: &mut Tx, tasks: &[TaskId]) -> Result<()> {
     ));
     tx.execute(update.bind(bind::each(tasks, |task| task.0)))
         .await
-        .map(drop)
 }

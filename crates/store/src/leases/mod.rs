@@ -3,6 +3,7 @@
 mod artifacts;
 mod attempt_refs;
 mod attempts;
+mod blobs;
 mod checkpoints;
 mod claims;
 mod conversations;
@@ -14,6 +15,7 @@ mod runners;
 pub use artifacts::*;
 pub use attempt_refs::*;
 pub use attempts::*;
+pub use blobs::*;
 pub use checkpoints::*;
 pub use claims::*;
 pub use conversations::*;

@@ -130,7 +130,7 @@ pub async fn put_runner(
     .bind(sole_agent)
     .bind(inventory.as_str())
     .bind(takes);
-    tx.execute(upsert).await.map(drop)
+    tx.execute(upsert).await
 }
 
 pub async fn delete_runner(tx: &mut Tx, name: &Name) -> Result<()> {
@@ -139,7 +139,7 @@ pub async fn delete_runner(tx: &mut Tx, name: &Name) -> Result<()> {
     ))
     .bind(tx.tenant().0)
     .bind(name.as_str());
-    tx.execute(delete).await.map(drop)
+    tx.execute(delete).await
 }
 
 /// Deletes the runners of all tenants that have been silent for this long.
@@ -147,7 +147,7 @@ pub async fn forget_silent_runners(tx: &mut Tx, seconds: u32) -> Result<()> {
     let delete = query(sql!(
         "delete from fencepost.runners where last_contact_at < now() - make_interval(secs => $1)"
     ));
-    tx.execute(delete.bind(bind::int(seconds))).await.map(drop)
+    tx.execute(delete.bind(bind::int(seconds))).await
 }
 
 #[derive(FromRow)]

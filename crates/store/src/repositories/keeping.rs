@@ -100,5 +100,5 @@ pub async fn save(
     .bind(bind::int(figures.approved))
     .bind(bind::int(figures.rejected))
     .bind(figures.green_ms.map(bind::bigint));
-    tx.execute(upsert).await.map(drop)
+    tx.execute(upsert).await
 }

@@ -126,7 +126,7 @@ pub async fn prune_tokens(tx: &mut Tx, seconds: u32, limit: u32) -> Result<u64> 
     .bind(tx.tenant().0)
     .bind(bind::int(seconds))
     .bind(bind::int(limit));
-    tx.execute(delete).await
+    tx.count_returned(delete).await
 }
 
 /// Deletes up to `limit` receipts that were signed this long ago and whose tasks or runs are gone,
@@ -146,7 +146,7 @@ pub async fn prune_receipts(tx: &mut Tx, seconds: u32, limit: u32) -> Result<u64
     .bind(tx.tenant().0)
     .bind(bind::int(seconds))
     .bind(bind::int(limit));
-    tx.execute(delete).await
+    tx.count_returned(delete).await
 }
 
 /// Deletes a batch of a deleted tenant's rows, and returns whether more are left.

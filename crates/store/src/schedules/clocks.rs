@@ -79,7 +79,7 @@ pub async fn set_clock(
     .bind(schedule.as_str())
     .bind(anchor)
     .bind(next_at);
-    tx.execute(upsert).await.map(drop)
+    tx.execute(upsert).await
 }
 
 /// Deletes a schedule's clock and its ticks. The caller must hold the clock's lock.
@@ -90,7 +90,7 @@ pub async fn delete_clock(tx: &mut Tx, schedule: &Name) -> Result<()> {
     ))
     .bind(tx.tenant().0)
     .bind(schedule.as_str());
-    tx.execute(delete).await.map(drop)
+    tx.execute(delete).await
 }
 
 pub async fn add_tick(tx: &mut Tx, schedule: &Name, tick: &Tick) -> Result<()> {
@@ -103,7 +103,7 @@ pub async fn add_tick(tx: &mut Tx, schedule: &Name, tick: &Tick) -> Result<()> {
          )
          insert into fencepost.ticks (tenant_id, schedule, number, tick) select $1, $2, ticks, $3 from counted"),
     ).bind(tx.tenant().0).bind(schedule.as_str()).bind(tick.as_str()).bind(TICKS_KEPT);
-    tx.execute(insert).await.map(drop)
+    tx.execute(insert).await
 }
 
 /// Lists a schedule's ticks with their numbers, newest first.
@@ -142,5 +142,5 @@ pub async fn save_reading(tx: &mut Tx, schedule: &Name, reading: &Reading) -> Re
     .bind(tx.tenant().0)
     .bind(schedule.as_str())
     .bind(reading.as_str());
-    tx.execute(update).await.map(drop)
+    tx.execute(update).await
 }

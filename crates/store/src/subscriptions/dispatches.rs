@@ -104,7 +104,6 @@ pub async fn add_dispatches(
             .bind(each(&events, Json::as_str)),
     )
     .await
-    .map(drop)
 }
 
 /// Counts the pending dispatches, up to `limit`. With `only_due`, those that wait for a retry are left out.
@@ -166,7 +165,7 @@ pub async fn record_try(tx: &mut Tx, id: SubscriptionDeliveryId, tried: &TryResu
     .bind(tried.status.map(i32::from))
     .bind(&tried.detail)
     .bind(tried.retry_in.map(|pause| pause.as_secs_f64()));
-    tx.execute(update).await.map(drop)
+    tx.execute(update).await
 }
 
 /// Makes the dispatch `id` pending again, or without an id all failed dispatches. Returns how many.

@@ -78,7 +78,7 @@ pub async fn open_outbox(tx: &mut Tx, name: &Name, work_only: bool) -> Result<()
         "update fencepost.dispatches set next_try_at = now() where tenant_id = $1 and subscription = $2 and next_try_at > now()"
     );
     let statement = of_subscription(tx, hurry, name);
-    tx.execute(statement).await.map(drop)
+    tx.execute(statement).await
 }
 
 /// Ends a pause that was made for the receiver's sake.
@@ -87,7 +87,7 @@ pub async fn resume_outbox(tx: &mut Tx, name: &Name) -> Result<()> {
         "update fencepost.outboxes set paused_until = null where tenant_id = $1 and subscription = $2 and paused_until is not null"
     );
     let statement = of_subscription(tx, update, name);
-    tx.execute(statement).await.map(drop)
+    tx.execute(statement).await
 }
 
 pub async fn delete_outbox(tx: &mut Tx, name: &Name) -> Result<()> {
@@ -140,7 +140,6 @@ pub async fn update_outbox(tx: &mut Tx, name: &Name, outbox: &Outbox) -> Result<
             .bind(outbox.paused_until),
     )
     .await
-    .map(drop)
 }
 
 pub async fn find_report<T: DeserializeOwned>(
@@ -179,7 +178,5 @@ pub async fn save_report(
          on conflict (tenant_id, subscription, place) do update set posting = $4, updated_at = now()"),
         name,
     );
-    tx.execute(upsert.bind(place).bind(posting.as_str()))
-        .await
-        .map(drop)
+    tx.execute(upsert.bind(place).bind(posting.as_str())).await
 }

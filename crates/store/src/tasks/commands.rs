@@ -138,7 +138,7 @@ pub async fn stop(
     .bind(each(ids, |_| &*by.issuer))
     .bind(each(ids, |_| &*by.subject))
     .bind(each(ids, |_| by.request_id.as_deref()));
-    tx.execute(call).await.map(drop)
+    tx.execute(call).await
 }
 
 /// Makes locked tasks ready again, and stages their events.
@@ -151,7 +151,6 @@ pub async fn reopen(tx: &mut LockedTx<'_>, ids: &[TaskId], by: &Author) -> Resul
             .bind(by.request_id.as_deref()),
     )
     .await
-    .map(drop)
 }
 
 pub async fn change(tx: &mut LockedTx<'_>, id: TaskId, change: TaskChange<'_>) -> Result<()> {
@@ -161,5 +160,5 @@ pub async fn change(tx: &mut LockedTx<'_>, id: TaskId, change: TaskChange<'_>) -
         .bind(bind::name(change.agent))
         .bind(bind::json(change.result))
         .bind(change.reason);
-    tx.execute(call).await.map(drop)
+    tx.execute(call).await
 }

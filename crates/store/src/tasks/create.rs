@@ -60,6 +60,14 @@ pub enum CreateResult {
 }
 
 impl NewTask {
+    pub fn payload_bytes(&self) -> usize {
+        let CreateTask {
+            input, instruction, ..
+        } = &self.fields;
+        input.as_ref().map_or(0, |input| input.as_str().len())
+            + instruction.as_ref().map_or(0, String::len)
+    }
+
     /// Truncates `run_at` to the microseconds that Postgres keeps.
     fn run_at(&self) -> Option<DateTime<Utc>> {
         self.fields.run_at.map(|at| at.trunc_subsecs(6))

@@ -9,6 +9,7 @@ mod fallbacks;
 mod read;
 mod receipts;
 mod steering;
+mod to_review;
 mod workers_seen;
 
 pub use commands::*;
@@ -18,4 +19,5 @@ pub use read::*;
 pub use receipts::*;
 pub(crate) use row::*;
 pub use steering::*;
+pub use to_review::*;
 pub use workers_seen::*;

@@ -1,13 +1,13 @@
 //! Reading and listing tasks.
 
-use fencepost_wire::{BlockedBy, Name, Task, TaskId, TaskState};
+use fencepost_wire::{BlockedBy, Name, Task, TaskId, TaskState, limits};
 use sqlx::FromRow;
 use uuid::Uuid;
 
 use super::row::{TaskRow, TaskSummaryRow};
 use crate::infra::bind::{self, each};
 use crate::infra::statement::{Sql, Statement, query};
-use crate::{Detail, Position, Result, Tx};
+use crate::{Detail, Position, Result, Rows, Tx};
 
 pub struct TaskFilter<'a> {
     pub states: &'a [TaskState],
@@ -31,37 +31,20 @@ pub struct Family {
 /// A query of a page of tasks, whose `id` and `created_at` come between `$before` and `$after`.
 macro_rules! select_page {
     ($filter:expr, $before:expr, $after:expr) => {
-        match ($filter.labels, $filter.agent) {
-            ([], None) => select_page!(@by_state "and $6::text is null", $before, $after),
-            ([], Some(_)) => select_page!(@by_state "and t.agent = $6", $before, $after),
+        match $filter.labels {
+            [] => sql!(
+                $before,
+                "select * from ",
+                routine!("newest_tasks($1, $2, $3, $4, $5, $6)"),
+                $after
+            ),
             _ => sql!(
                 $before,
-                "select l.task_id as id, l.created_at from fencepost.task_labels l
-                 where l.tenant_id = $1 and l.name = ($7::text[])[1] and l.value = ($8::text[])[1]
-                    and (l.created_at, l.task_id) < ($2, $3)
-                    and exists (
-                        select from fencepost.tasks t
-                        where t.id = l.task_id and t.state = any ($5) and ($6::text is null or t.agent = $6)
-                            and t.labels::jsonb @> all (array(select jsonb_build_object(n, v) from unnest($7, $8) u(n, v)))
-                        offset 0)
-                 order by created_at desc, id desc limit $4",
+                "select * from ",
+                routine!("newest_labelled_tasks($1, $2, $3, $4, $5, $6, $7, $8)"),
                 $after
             ),
         }
-    };
-    // The newest tasks of each state are merged, so that one index serves lists with and without
-    // `state`. `version > 0` is always true, and selects the partial index `tasks_by_state` or
-    // `tasks_by_agent`.
-    (@by_state $and_agent:literal, $before:expr, $after:expr) => {
-        sql!(
-                $before,
-            "select newest.* from unnest($5::text[]) wanted(state) cross join lateral (
-                select t.id, t.created_at from fencepost.tasks t
-                where t.version > 0 and t.tenant_id = $1 and t.state = wanted.state and (t.created_at, t.id) < ($2, $3) ",
-            $and_agent,
-            " order by t.created_at desc, t.id desc limit $4) newest order by created_at desc, id desc limit $4",
-            $after
-        )
     };
 }
 
@@ -94,7 +77,7 @@ pub async fn list(
     filter: &TaskFilter<'_>,
     before: Position,
     limit: u32,
-) -> Result<Vec<Task>> {
+) -> Result<Rows<Task>> {
     let text = select_page!(
         filter,
         concat!("select ", task_summary_columns!(), " from ("),
@@ -105,7 +88,10 @@ pub async fn list(
         )
     );
     let select = bind_page(tx, text, filter, before, limit);
-    tx.all_as::<TaskSummaryRow, _>(select).await
+    Ok(tx
+        .page::<TaskSummaryRow>(select, limits::PAGE_BYTES)
+        .await?
+        .map(Into::into))
 }
 
 /// Lists the tasks that a run or a task made, oldest first, with their results and without their
@@ -115,19 +101,20 @@ pub async fn list_children(
     parent: Uuid,
     after: Option<TaskId>,
     limit: u32,
-) -> Result<Vec<Task>> {
+    max_bytes: usize,
+) -> Result<Rows<Task>> {
     let select = query(sql!(
         "select ",
         task_columns!(),
-        " from (select id from fencepost.tasks where parent_id = $1 and id > $2 order by parent_id, id limit $3) page, ",
-        routine!("read_task(page.id, null) r"),
-        " order by page.id"
-    )).bind(parent).bind(after.map(Uuid::from).unwrap_or_default()).bind(bind::int(limit));
-    let rows = tx.all::<TaskRow>(select).await?;
-    Ok(rows
-        .into_iter()
-        .map(|row| row.into_task(Detail::Summary))
-        .collect())
+        " from (
+            select id, sum(octet_length(result)) over (order by id rows between unbounded preceding and 2 preceding) as earlier_bytes
+            from (select id, result from fencepost.tasks where parent_id = $1 and id > $2 order by parent_id, id limit $3) t
+         ) page, lateral (select * from ",
+        routine!("read_task(page.id, null)"),
+        " where coalesce(earlier_bytes, 0) <= $4 offset 0) r order by page.id"
+    )).bind(parent).bind(after.map(Uuid::from).unwrap_or_default()).bind(bind::int(limit)).bind(bind::bigint(max_bytes as u64));
+    let rows = tx.page::<TaskRow>(select, max_bytes).await?;
+    Ok(rows.map(|row| row.into_task(Detail::Summary)))
 }
 
 /// Returns why none of the agent's tasks can start now, if that is so.

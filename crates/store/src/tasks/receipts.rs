@@ -2,7 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use fencepost_wire::{Attempt, AttemptId, Digest, Json, Plan, Receipt, Task, TaskId, TenantId};
+use fencepost_wire::{
+    Attempt, AttemptId, Digest, Json, Plan, Receipt, RunId, Task, TaskId, TenantId,
+};
 use sqlx::FromRow;
 use uuid::Uuid;
 
@@ -74,21 +76,21 @@ pub async fn has_unsigned_members(tx: &mut Tx, run: Uuid) -> Result<bool> {
             select id from fencepost.tasks where parent_id = $1 union all select id from fencepost.runs where parent_id = $1
          ) member, lateral (select from fencepost.receipts_due where subject_id = member.id offset 0) due limit 1"),
     );
-    Ok(tx.execute(select.bind(run)).await? > 0)
+    Ok(tx.count_returned(select.bind(run)).await? > 0)
 }
 
 pub async fn postpone_receipt(tx: &mut Tx, subject: Uuid) -> Result<()> {
     let update = query(sql!(
         "update fencepost.receipts_due set due_at = now() + interval '2 seconds' where subject_id = $1"
     ));
-    tx.execute(update.bind(subject)).await.map(drop)
+    tx.execute(update.bind(subject)).await
 }
 
 pub async fn forget_due_receipt(tx: &mut Tx, subject: Uuid) -> Result<()> {
     let delete = query(sql!(
         "delete from fencepost.receipts_due where subject_id = $1"
     ));
-    tx.execute(delete.bind(subject)).await.map(drop)
+    tx.execute(delete.bind(subject)).await
 }
 
 pub async fn find_receipt(tx: &mut Tx, subject: Uuid, revision: u32) -> Result<Option<Receipt>> {
@@ -119,6 +121,7 @@ pub async fn unsigned_tasks(
 /// The latest receipt of one of a run's tasks or child runs.
 #[derive(FromRow)]
 pub struct MemberReceipt {
+    pub run: Uuid,
     pub is_run: bool,
     pub id: Uuid,
     #[sqlx(try_from = "i32")]
@@ -126,18 +129,35 @@ pub struct MemberReceipt {
     pub payload_digest: Digest,
 }
 
-/// Lists the run's tasks first, and then its child runs.
-pub async fn receipts_under(tx: &mut Tx, run: Uuid) -> Result<Vec<MemberReceipt>> {
+/// Lists each run's tasks first, and then its child runs.
+pub async fn receipts_under(tx: &mut Tx, runs: &[Uuid]) -> Result<Vec<MemberReceipt>> {
     let select = query(
-        sql!("select is_run, id, revision, sha256(decode(envelope::json ->> 'payload', 'base64')) as payload_digest
-         from (
-            select false as is_run, id from fencepost.tasks where parent_id = $2
-            union all select true, id from fencepost.runs where parent_id = $2
+        sql!("select run, is_run, id, revision, sha256(decode(envelope::json ->> 'payload', 'base64')) as payload_digest
+         from unnest($2::uuid[]) run, lateral (
+            select false as is_run, id from fencepost.tasks where parent_id = run
+            union all select true, id from fencepost.runs where parent_id = run offset 0
          ) made, lateral (
             select * from fencepost.receipts r where r.tenant_id = $1 and r.subject_id = made.id order by revision desc limit 1
          ) latest order by is_run, id"),
-    ).bind(tx.tenant().0).bind(run);
+    ).bind(tx.tenant().0).bind(runs);
     tx.all(select).await
+}
+
+/// Locks and returns the runs that can be signed together. The caller signs them in this
+/// transaction.
+pub async fn take_unsigned_runs(
+    tx: &mut Tx,
+    runs: &[RunId],
+    max_members: u32,
+) -> Result<Vec<RunId>> {
+    let call = query(sql!(
+        "select unnest(",
+        routine!("take_unsigned_runs($1, $2, $3))")
+    ))
+    .bind(tx.tenant().0)
+    .bind(each(runs, |id| id.0))
+    .bind(bind::int(max_members));
+    tx.values(call).await
 }
 
 /// Stores receipts, each given with its subject and its revision.
@@ -151,7 +171,7 @@ pub async fn add_receipts(tx: &mut Tx, all: &[(Uuid, u32, Receipt)]) -> Result<(
     .bind(each(all, |(subject, ..)| *subject))
     .bind(each(all, |(_, revision, _)| bind::int(*revision)))
     .bind(each(&envelopes, Json::as_str));
-    tx.execute(insert).await.map(drop)
+    tx.execute(insert).await
 }
 
 #[derive(FromRow)]

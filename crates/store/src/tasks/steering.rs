@@ -89,5 +89,4 @@ pub async fn mark_steering_read(tx: &mut Tx, mailbox: &Mailbox, up_to: u32) -> R
             .bind(bind::int(up_to)),
     )
     .await
-    .map(drop)
 }

@@ -17,7 +17,7 @@ pub async fn record_workers_seen(tx: &mut Tx, seen: &[(TenantId, Name)]) -> Resu
     let upsert = upsert
         .bind(each(seen, |(tenant, _)| tenant.0))
         .bind(each(seen, |(_, agent)| agent.as_str()));
-    tx.execute(upsert).await.map(drop)
+    tx.execute(upsert).await
 }
 
 pub async fn worker_seen_at(tx: &mut Tx, agent: &Name) -> Result<Option<DateTime<Utc>>> {

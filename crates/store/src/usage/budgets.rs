@@ -113,7 +113,7 @@ pub async fn set_budgets(tx: &mut Tx, owner: BudgetOwner<'_>, budgets: &[Budget]
         .bind(tx.tenant().0)
         .bind(owner.key())
         .bind(Json::of(&budgets).as_str());
-    tx.execute(call).await.map(drop)
+    tx.execute(call).await
 }
 
 /// Resets what an owner's budgets have counted, for a retry.
@@ -121,7 +121,7 @@ pub async fn refill_budgets(tx: &mut Tx, owner: BudgetOwner<'_>) -> Result<()> {
     let update = query(sql!(
         "update fencepost.budgets set tokens = 0, cost_micros = 0, attempts = 0, running_ms = 0 where tenant_id = $1 and owner = $2"
     )).bind(tx.tenant().0).bind(owner.key());
-    tx.execute(update).await.map(drop)
+    tx.execute(update).await
 }
 
 /// Lists an owner's budgets, shortest window first.

@@ -10,7 +10,7 @@ pub async fn add_to_inbox(tx: &mut Tx, run: RunId, name: &str, payload: &Json) -
         sql!("insert into fencepost.run_inbox (tenant_id, run_id, name, number, payload)
          select $1, $2, $3, coalesce(max(number), 0) + 1, $4 from fencepost.run_inbox where run_id = $2 and name = $3"),
     ).bind(tx.tenant().0).bind(run.0).bind(name).bind(payload.as_str());
-    tx.execute(insert).await.map(drop)
+    tx.execute(insert).await
 }
 
 /// Lists the name of each payload that waits.
@@ -26,7 +26,7 @@ pub async fn was_received(tx: &mut Tx, run: RunId, name: &str) -> Result<bool> {
     let select = query(sql!(
         "select from fencepost.run_inbox where run_id = $1 and name = $2 limit 1"
     ));
-    Ok(tx.execute(select.bind(run.0).bind(name)).await? > 0)
+    Ok(tx.count_returned(select.bind(run.0).bind(name)).await? > 0)
 }
 
 /// Takes the oldest payload with this name. With `leave_trace`, an empty row stays behind.

@@ -1,5 +1,6 @@
 //! Runs of workflows, with their values, inboxes and triggers.
 
+mod endings;
 mod inbox;
 mod record;
 mod remote_tasks;
@@ -8,6 +9,7 @@ mod tool_pins;
 mod triggers;
 mod values;
 
+pub use endings::*;
 pub use inbox::*;
 pub use record::*;
 pub use remote_tasks::*;
@@ -15,3 +17,7 @@ pub use runs::*;
 pub use tool_pins::*;
 pub use triggers::*;
 pub use values::*;
+
+/// Values up to this size are read for a whole batch of runs at once. A run reads its larger values
+/// by itself.
+const SMALL_VALUE_BYTES: i32 = 16 << 10;

@@ -29,7 +29,7 @@ pub async fn add_remote_task(
         "insert into fencepost.remote_tasks (run_id, effect_key, task, tenant_id, address) values ($1, $2, $3, $4, $5)
          on conflict do nothing"
     )).bind(run.0).bind(effect_key).bind(task).bind(tx.tenant().0).bind(address.as_str());
-    tx.execute(insert).await.map(drop)
+    tx.execute(insert).await
 }
 
 pub async fn delete_remote_task(
@@ -43,7 +43,6 @@ pub async fn delete_remote_task(
     ));
     tx.execute(delete.bind(run.0).bind(effect_key).bind(task))
         .await
-        .map(drop)
 }
 
 /// Has a run's remote tasks cancelled, apart from those with these effect keys.
@@ -51,7 +50,7 @@ pub async fn abandon_remote_tasks(tx: &mut Tx, run: RunId, awaited: &[String]) -
     let update = query(sql!(
         "update fencepost.remote_tasks set cancel_at = now() where run_id = $1 and cancel_at is null and effect_key <> all ($2)"
     ));
-    tx.execute(update.bind(run.0).bind(awaited)).await.map(drop)
+    tx.execute(update.bind(run.0).bind(awaited)).await
 }
 
 /// Takes the cancels of all tenants that are due, and sets the time of each one's next try.

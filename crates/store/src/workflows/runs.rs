@@ -1,14 +1,13 @@
-//! Runs of workflows. Whoever changes a run holds the tenant's lock, unless the run is new.
+//! Runs of workflows. Whoever changes a run holds its row's lock.
 
 use chrono::{DateTime, Utc};
 use fencepost_domain::workflows::RunProgress;
-use fencepost_domain::workflows::interpreter::{Ending, RunOrder};
-use fencepost_wire::{
-    Digest, Json, Name, Run, RunId, RunState, TaskId, TaskState, TenantId, WorkflowSpec,
-};
+use fencepost_domain::workflows::interpreter::RunOrder;
+use fencepost_wire::{Digest, Json, Name, Run, RunId, RunState, TaskId, TenantId, WorkflowSpec};
 use sqlx::FromRow;
 use uuid::Uuid;
 
+use super::SMALL_VALUE_BYTES;
 use super::record::RunRecord;
 use crate::infra::bind::{self, each};
 use crate::infra::rows::Parsed;
@@ -22,27 +21,6 @@ pub struct StoredRun {
     pub order: Option<RunOrder>,
     /// The database's time.
     pub now: DateTime<Utc>,
-}
-
-#[derive(FromRow)]
-struct EndingRow<Id, State> {
-    id: Id,
-    state: State,
-    reason: Option<String>,
-    output: Option<Json>,
-    is_lost: bool,
-}
-
-impl<Id, State> From<EndingRow<Id, State>> for Ending<Id, State> {
-    fn from(row: EndingRow<Id, State>) -> Self {
-        Self {
-            id: row.id,
-            state: row.state,
-            reason: row.reason,
-            output: row.output,
-            is_lost: row.is_lost,
-        }
-    }
 }
 
 pub struct RunFilter<'a> {
@@ -88,36 +66,78 @@ macro_rules! select_runs {
     };
 }
 
-pub async fn insert_run(
-    tx: &mut Tx,
-    StoredRun {
-        record, progress, ..
-    }: &StoredRun,
-    spec: &WorkflowSpec,
-    input: &Json,
-) -> Result<()> {
-    let run = &record.run;
-    let texts = [Json::of(record), Json::of(progress), Json::of(spec)];
+pub struct NewRun<'a> {
+    pub record: &'a RunRecord,
+    pub progress: &'a RunProgress,
+    pub spec: &'a WorkflowSpec,
+    pub input: &'a Json,
+}
+
+pub async fn insert_runs(tx: &mut Tx, all: &[NewRun<'_>]) -> Result<()> {
+    let records = each(all, |new| Json::of(new.record));
+    let sheets = each(all, |new| Json::of(new.progress));
+    let specs = each(all, |new| Json::of(new.spec));
+    let runs = each(all, |new| &new.record.run);
     let insert = query(
-        sql!("insert into fencepost.runs (id, tenant_id, parent_id, root_id, created_at, state, workflow, concurrency_key, input, record, sheet, spec)
-         values ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12)"),
+        sql!("insert into fencepost.runs (tenant_id, id, parent_id, root_id, created_at, state, workflow, concurrency_key, input, record, sheet, spec)
+         select $1, unnest($2::uuid[]), unnest($3::uuid[]), unnest($4::uuid[]), unnest($5::timestamptz[]), unnest($6::text[]),
+            unnest($7::text[]), unnest($8::text[]), unnest($9::text[]), unnest($10::text[]), unnest($11::text[]), unnest($12::text[])"),
     )
-    .bind(run.id.0)
     .bind(tx.tenant().0)
-    .bind(run.parent_run_id.map(Uuid::from))
-    .bind(record.lineage.root.0)
-    .bind(run.created_at)
-    .bind(run.state.as_str())
-    .bind(run.workflow.as_str())
-    .bind(run.concurrency.as_ref().map(|concurrency| concurrency.key.as_str()))
-    .bind(input.as_str());
-    tx.execute(
-        texts
-            .iter()
-            .fold(insert, |insert, text| insert.bind(text.as_str())),
-    )
-    .await
-    .map(drop)
+    .bind(each(&runs, |run| run.id.0))
+    .bind(each(&runs, |run| run.parent_run_id.map(Uuid::from)))
+    .bind(each(all, |new| new.record.lineage.root.0))
+    .bind(each(&runs, |run| run.created_at))
+    .bind(each(&runs, |run| run.state.as_str()))
+    .bind(each(&runs, |run| run.workflow.as_str()))
+    .bind(each(&runs, |run| run.concurrency.as_ref().map(|concurrency| concurrency.key.as_str())))
+    .bind(each(all, |new| new.input.as_str()))
+    .bind(each(&records, Json::as_str))
+    .bind(each(&sheets, Json::as_str))
+    .bind(each(&specs, Json::as_str));
+    tx.execute(insert).await
+}
+
+/// A run that was read together with others.
+pub struct LoadedRun {
+    pub stored: StoredRun,
+    /// Large payloads are left out, so that the size of a batch stays bounded.
+    pub payloads: Option<RunPayloads>,
+}
+
+#[derive(FromRow)]
+struct LoadedRunRow {
+    #[sqlx(flatten)]
+    run: RunRow,
+    input: Option<Json>,
+    output: Option<Json>,
+}
+
+/// Reads those of the runs that exist, in the order given.
+pub async fn load_runs(tx: &mut Tx, ids: &[RunId]) -> Result<Vec<LoadedRun>> {
+    let select = query(sql!(
+        "select record, sheet, next_order, clock_timestamp() as now,
+            case when is_small then input end as input, case when is_small then output end as output
+         from unnest($1::uuid[]) with ordinality wanted(id, n), lateral (
+            select record, sheet, next_order, input, output, octet_length(input) + coalesce(octet_length(output), 0) <= $2 as is_small
+            from fencepost.runs where id = wanted.id offset 0
+         ) r order by n"
+    ));
+    let select = select.bind(each(ids, |id| id.0)).bind(SMALL_VALUE_BYTES);
+    let load = |LoadedRunRow { run, input, output }| LoadedRun {
+        stored: run.into(),
+        payloads: input.map(|input| RunPayloads { input, output }),
+    };
+    Ok(tx.all(select).await?.into_iter().map(load).collect())
+}
+
+/// Waits for the runs' locks. The caller holds the tenant's lock, or wants one run and will not ask
+/// for the tenant.
+pub async fn lock_runs(tx: &mut Tx, ids: &[RunId]) -> Result<()> {
+    let lock = query(sql!(
+        "select from fencepost.runs where id = any ($1) for no key update"
+    ));
+    tx.execute(lock.bind(each(ids, |id| id.0))).await
 }
 
 pub async fn find_run(tx: &mut Tx, id: RunId) -> Result<Option<StoredRun>> {
@@ -148,57 +168,64 @@ pub async fn tenant_of_run(tx: &mut Tx, id: RunId) -> Result<Option<RunOwner>> {
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Take {
-    Always,
-    /// Leaves a run alone whose timers are not due, as when another replica was first.
+    /// Waits for the runs' locks. The caller holds the tenant's.
+    Waiting,
+    /// Leaves out the runs that another transaction has.
+    IfFree,
+    /// Also leaves out the runs whose timers are not due, as when another replica was first. From
+    /// then on, the transaction fails rather than wait for the tenant's lock.
     IfDue,
 }
 
-/// Loads a run for advancing. This clears the run's timers, so the caller must go on to
-/// [`save_run`].
-pub async fn take_run(tx: &mut Tx, id: RunId, take: Take) -> Result<Option<StoredRun>> {
-    let call = query(sql!(
-        "select record, sheet, next_order, now from ",
-        routine!("take_run($1, $2, $3)")
-    ))
-    .bind(tx.tenant().0)
-    .bind(id.0)
-    .bind(take == Take::IfDue);
-    Ok(tx.optional::<RunRow>(call).await?.map(Into::into))
+/// Locks runs for advancing, and returns those that it got. This clears their timers, so the caller
+/// must go on to [`save_runs`].
+pub async fn take_runs(tx: &mut Tx, ids: &[RunId], take: Take) -> Result<Vec<RunId>> {
+    let call = query(sql!("select unnest(", routine!("take_runs($1, $2, $3))")))
+        .bind(tx.tenant().0)
+        .bind(each(ids, |id| id.0))
+        .bind(match take {
+            Take::Waiting => "waiting",
+            Take::IfFree => "if_free",
+            Take::IfDue => "if_due",
+        });
+    tx.values(call).await
 }
 
-/// Saves a run. An unfinished run has no output, and a finished one keeps its own unless `output`
-/// is given. An order that has yet to be carried out stays.
-pub async fn save_run(
-    tx: &mut Tx,
-    StoredRun {
-        record,
-        progress,
-        order,
-        ..
-    }: &StoredRun,
-    output: Option<&Json>,
-    timer: Option<DateTime<Utc>>,
-) -> Result<()> {
-    let run = &record.run;
-    let record = Json::of(record);
-    let progress = Json::of(progress);
+pub struct ChangedRun<'a> {
+    pub record: &'a RunRecord,
+    pub progress: &'a RunProgress,
+    /// An order that has yet to be carried out stays.
+    pub order: Option<&'a RunOrder>,
+    /// An unfinished run has no output, and a finished one keeps its own unless this is given.
+    pub output: Option<&'a Json>,
+    pub timer: Option<DateTime<Utc>>,
+}
+
+pub async fn save_runs(tx: &mut Tx, all: &[ChangedRun<'_>]) -> Result<()> {
+    let records = each(all, |changed| Json::of(changed.record));
+    let sheets = each(all, |changed| Json::of(changed.progress));
+    let orders = each(all, |changed| changed.order.map(Json::of));
     let update = query(sql!(
-        "with alarm as (insert into fencepost.run_alarms select $2, $1, $8 where $8::timestamptz is not null)
-         update fencepost.runs set
-            state = $3, finished_at = $4, record = $5, sheet = $6, next_order = $9,
-            output = case when $4::timestamptz is not null then coalesce($7, output) end
-         where id = $1"
+        "with alarm as (
+            insert into fencepost.run_alarms select $2, id, at from unnest($1::uuid[], $8::timestamptz[]) timer(id, at) where at is not null
+         )
+         update fencepost.runs r set (state, finished_at, record, sheet, next_order, output) = (
+            select ($3::text[])[n], ($4::timestamptz[])[n], ($5::text[])[n], ($6::text[])[n], ($9::text[])[n],
+                case when $4[n] is not null then coalesce(($7::text[])[n], r.output) end
+            from (select array_position($1, r.id) as n offset 0) place
+         )
+         where id = any ($1)"
     ))
-    .bind(run.id.0)
+    .bind(each(all, |changed| changed.record.run.id.0))
     .bind(tx.tenant().0)
-    .bind(run.state.as_str())
-    .bind(run.finished_at)
-    .bind(record.as_str())
-    .bind(progress.as_str())
-    .bind(bind::json(output))
-    .bind(timer)
-    .bind(order.as_ref().map(|order| Json::of(order).as_str().to_owned()));
-    tx.execute(update).await.map(drop)
+    .bind(each(all, |changed| changed.record.run.state.as_str()))
+    .bind(each(all, |changed| changed.record.run.finished_at))
+    .bind(each(&records, Json::as_str))
+    .bind(each(&sheets, Json::as_str))
+    .bind(each(all, |changed| bind::json(changed.output)))
+    .bind(each(all, |changed| changed.timer))
+    .bind(each(&orders, |order| bind::json(order.as_ref())));
+    tx.execute(update).await
 }
 
 /// Sets the runs' timers to now.
@@ -217,7 +244,7 @@ async fn set_timers(tx: &mut Tx, ids: &[RunId], order: Option<&RunOrder>) -> Res
         sql!("with ordered as (update fencepost.runs set next_order = $3 where id = any ($2) and $3::text is not null)
          insert into fencepost.run_alarms select $1, unnest($2), now()"),
     ).bind(tx.tenant().0).bind(each(ids, |id| id.0)).bind(bind::json(order.as_ref()));
-    tx.execute(update).await.map(drop)
+    tx.execute(update).await
 }
 
 /// Lists the unfinished tasks that were delegated, without being detached, by the run's finished
@@ -245,7 +272,7 @@ pub async fn postpone_run(tx: &mut Tx, id: RunId) -> Result<()> {
     let update = query(sql!(
         "update fencepost.run_alarms set at = greatest(at, now() + interval '5 seconds') where run_id = $1"
     ));
-    tx.execute(update.bind(id.0)).await.map(drop)
+    tx.execute(update.bind(id.0)).await
 }
 
 /// Lists the runs whose timers are due, in all tenants apart from `except`. A run may be listed
@@ -284,11 +311,11 @@ pub async fn list_runs(
     before: Position,
     limit: u32,
 ) -> Result<Vec<Run>> {
-    // `sheet <> ''` and `record <> ''` are always true. They select the partial indexes
+    // `workflow <> ''` and `created_at > '-infinity'` are always true. They select the partial indexes
     // `runs_by_workflow` and `runs_by_state`.
     let select = query(match filter.workflow {
-        Some(_) => select_runs!("sheet <> '' and workflow = $6"),
-        None => select_runs!("record <> '' and $6::text is null"),
+        Some(_) => select_runs!("workflow <> '' and workflow = $6"),
+        None => select_runs!("created_at > '-infinity' and $6::text is null"),
     })
     .bind(tx.tenant().0)
     .bind(before.at)
@@ -375,40 +402,7 @@ pub async fn is_key_held(tx: &mut Tx, workflow: &Name, key: &str) -> Result<bool
             select state from fencepost.runs where finished_at is null and tenant_id = $1 and workflow = $2 and concurrency_key = $3 offset 0
          ) rivals where state <> 'queued' limit 1"),
     ).bind(tx.tenant().0).bind(workflow.as_str()).bind(key);
-    Ok(tx.execute(select).await? > 0)
-}
-
-/// Returns up to `limit` finished tasks among `ids`, and all uncertain ones.
-pub async fn task_endings(
-    tx: &mut Tx,
-    ids: &[TaskId],
-    limit: u32,
-) -> Result<Vec<Ending<TaskId, TaskState>>> {
-    let select = query(
-        sql!("with own as materialized (select id, state, reason, result, latest_attempt_id, finished_at from fencepost.tasks where id = any ($1))
-         select id, state, reason, result as output,
-             exists (select from fencepost.attempts a where a.id = t.latest_attempt_id and a.state = 'expired' offset 0) as is_lost
-         from (
-            (select * from own where finished_at is not null order by finished_at limit $2)
-            union all select * from own where state = 'uncertain'
-         ) t"),
-    );
-    tx.all_as::<EndingRow<_, _>, _>(select.bind(each(ids, |id| id.0)).bind(bind::int(limit)))
-        .await
-}
-
-pub async fn run_endings(
-    tx: &mut Tx,
-    ids: &[RunId],
-    limit: u32,
-) -> Result<Vec<Ending<RunId, RunState>>> {
-    let select = query(sql!(
-        "select id, state, record::json -> 'run' ->> 'reason' as reason, output, false as is_lost
-         from (select * from fencepost.runs where id = any ($1) offset 0) r
-         where finished_at is not null and next_order is null order by finished_at limit $2"
-    ));
-    tx.all_as::<EndingRow<_, _>, _>(select.bind(each(ids, |id| id.0)).bind(bind::int(limit)))
-        .await
+    Ok(tx.count_returned(select).await? > 0)
 }
 
 pub async fn run_has_artifact(tx: &mut Tx, root: RunId, digest: Digest) -> Result<bool> {

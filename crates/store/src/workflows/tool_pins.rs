@@ -44,5 +44,5 @@ pub async fn delete_tool_pins(tx: &mut Tx, workflow: &Name) -> Result<()> {
     ))
     .bind(tx.tenant().0)
     .bind(workflow.as_str());
-    tx.execute(delete).await.map(drop)
+    tx.execute(delete).await
 }

@@ -39,5 +39,5 @@ pub async fn set_trigger(tx: &mut Tx, workflow: &Name, position: Option<i64>) ->
             "delete from fencepost.triggers where tenant_id = $1 and workflow = $2 and $3::bigint is null"
         ),
     }).bind(tx.tenant().0).bind(workflow.as_str()).bind(position);
-    tx.execute(change).await.map(drop)
+    tx.execute(change).await
 }

@@ -1,11 +1,12 @@
 //! Steps' outputs, and the items of a `for_each`.
 
-use fencepost_wire::{Digest, Json, RunId};
+use fencepost_wire::{Digest, Json, RunId, limits};
 use sqlx::FromRow;
 
+use super::SMALL_VALUE_BYTES;
 use crate::infra::bind::{self, each};
 use crate::infra::rows::Column;
-use crate::infra::statement::{Statement, query};
+use crate::infra::statement::{Sql, Statement, query};
 use crate::{Result, Tx};
 
 /// A value that is stored for a step or for an item, such as its output.
@@ -44,17 +45,59 @@ pub async fn step_outputs(
     .await
 }
 
+/// Something that is stored for one step of one run.
+#[derive(FromRow)]
+pub struct StepValue<V> {
+    pub run_id: RunId,
+    pub step: String,
+    pub value: V,
+}
+
+/// Selects `$value` for each wanted step that has an output.
+macro_rules! select_outputs {
+    ($value:literal) => {
+        sql!(
+            "select run_id, step, ", $value, " as value from unnest($1::uuid[], $2::text[]) wanted(run_id, step), lateral (
+                select output from fencepost.run_values v
+                where v.run_id = wanted.run_id and v.step = wanted.step and item = -1 and output is not null offset 0
+             ) found"
+        )
+    };
+}
+
+fn bind_steps(text: Sql, steps: &[(RunId, &str)]) -> Statement<'static> {
+    query(text)
+        .bind(each(steps, |(run, _)| run.0))
+        .bind(each(steps, |(_, step)| *step))
+}
+
+/// Reads the outputs of steps of many runs. An output has no value if it is large, or if the
+/// outputs before it fill a page.
+pub async fn small_step_outputs(
+    tx: &mut Tx,
+    steps: &[(RunId, &str)],
+) -> Result<Vec<StepValue<Option<Json>>>> {
+    let text = select_outputs!(
+        "case when octet_length(output) <= $3 and sum(least(octet_length(output), $3)) over (rows unbounded preceding) <= $4 then output end"
+    );
+    tx.all(
+        bind_steps(text, steps)
+            .bind(SMALL_VALUE_BYTES)
+            .bind(limits::PAGE_BYTES as i64),
+    )
+    .await
+}
+
 /// Returns the digests of these steps' outputs, taken of the text as it is stored.
 pub async fn step_output_digests(
     tx: &mut Tx,
-    run: RunId,
-    steps: &[&str],
-) -> Result<Vec<(String, Digest)>> {
-    let select = query(sql!(
-        "select step as key, sha256(convert_to(output, 'UTF8')) as value from fencepost.run_values
-         where run_id = $1 and step = any ($2) and item = -1 and output is not null"
-    ));
-    read_pairs(tx, select.bind(run.0).bind(steps)).await
+    steps: &[(RunId, &str)],
+) -> Result<Vec<StepValue<Digest>>> {
+    tx.all(bind_steps(
+        select_outputs!("sha256(convert_to(output, 'UTF8'))"),
+        steps,
+    ))
+    .await
 }
 
 /// Returns what the last round left of each of these steps.
@@ -65,21 +108,21 @@ pub async fn last_rounds(tx: &mut Tx, run: RunId, steps: &[&str]) -> Result<Vec<
     read_pairs(tx, select.bind(run.0).bind(steps)).await
 }
 
-pub async fn set_step_output(
-    tx: &mut Tx,
-    run: RunId,
-    step: &str,
-    output: Option<&Json>,
-) -> Result<()> {
+/// Sets the outputs of steps, each of which may be named only once.
+pub async fn set_step_outputs(tx: &mut Tx, all: &[StepValue<Option<Json>>]) -> Result<()> {
+    if all.is_empty() {
+        return Ok(());
+    }
     let upsert = query(sql!(
-        "insert into fencepost.run_values (tenant_id, run_id, step, item, output) values ($1, $2, $3, -1, $4)
-         on conflict (run_id, step, item) do update set output = $4"
+        "insert into fencepost.run_values (tenant_id, run_id, step, item, output)
+         select $1, unnest($2::uuid[]), unnest($3::text[]), -1, unnest($4::text[])
+         on conflict (run_id, step, item) do update set output = excluded.output"
     ))
     .bind(tx.tenant().0)
-    .bind(run.0)
-    .bind(step)
-    .bind(bind::json(output));
-    tx.execute(upsert).await.map(drop)
+    .bind(each(all, |output| output.run_id.0))
+    .bind(each(all, |output| output.step.as_str()))
+    .bind(each(all, |output| bind::json(output.value.as_ref())));
+    tx.execute(upsert).await
 }
 
 /// Clears a step's items and output. `last_round` is what the next round sees of it.
@@ -94,7 +137,7 @@ pub async fn clear_step(
          insert into fencepost.run_values as old (tenant_id, run_id, step, item, value) values ($1, $2, $3, -1, $4)
          on conflict (run_id, step, item) do update set output = null, value = coalesce($4, old.value)"),
     ).bind(tx.tenant().0).bind(run.0).bind(step).bind(bind::json(last_round));
-    tx.execute(upsert).await.map(drop)
+    tx.execute(upsert).await
 }
 
 pub async fn add_items(tx: &mut Tx, run: RunId, step: &str, items: &[Json]) -> Result<()> {
@@ -106,7 +149,7 @@ pub async fn add_items(tx: &mut Tx, run: RunId, step: &str, items: &[Json]) -> R
     .bind(run.0)
     .bind(step)
     .bind(each(items, Json::as_str));
-    tx.execute(insert).await.map(drop)
+    tx.execute(insert).await
 }
 
 /// Lists the items from `first` on that have no output.
@@ -139,7 +182,6 @@ pub async fn set_item_outputs(
     )).bind(run.0).bind(step).bind(each(outputs, |(item, _)| bind::int(*item)));
     tx.execute(update.bind(each(outputs, |(_, output)| output.as_str())))
         .await
-        .map(drop)
 }
 
 /// Returns the items' outputs as a JSON list, with null for an item that has none.

@@ -984,6 +984,11 @@ class Complete(TypedDict):
     usage: NotRequired[Usage | None]
 
 
+class CompleteAndClaim(TypedDict):
+    claim: NotRequired[Claim]
+    complete: Complete
+
+
 class Item(TypedDict):
     attempt_id: AttemptId
     fence: str

@@ -64,6 +64,17 @@ impl Caller {
     }
 
     pub async fn insist(&mut self, request: RequestBuilder) -> (u16, Value) {
+        let (status, text) = self.insist_for_text(request).await;
+        let body: Value = serde_json::from_str(&text).unwrap_or_default();
+        assert!(
+            status < 300 || body["code"] == "attempt_stale",
+            "{status}: {body}"
+        );
+        self.history().replays += u64::from(body["outcome"] == "duplicate");
+        (status, body)
+    }
+
+    pub async fn insist_for_text(&mut self, request: RequestBuilder) -> (u16, String) {
         let began = Instant::now();
         if self.one_in(40) {
             self.hang_up_in_the_body(&request).await;
@@ -77,17 +88,12 @@ impl Caller {
             let exchange = async {
                 let reply = request.try_clone().unwrap().send().await?;
                 let replayed = reply.headers().contains_key("idempotent-replayed");
-                reqwest::Result::Ok((reply.status().as_u16(), replayed, reply.bytes().await?))
+                reqwest::Result::Ok((reply.status().as_u16(), replayed, reply.text().await?))
             };
             match timeout(patience, exchange).await {
                 // HAProxy answers 502 for a replica that died in mid-request.
                 Ok(Ok((status, replayed, body))) if !matches!(status, 502 | 503) => {
-                    let body: Value = serde_json::from_slice(&body).unwrap_or_default();
-                    assert!(
-                        status < 300 || body["code"] == "attempt_stale",
-                        "{status}: {body}"
-                    );
-                    self.history().replays += u64::from(replayed || body["outcome"] == "duplicate");
+                    self.history().replays += u64::from(replayed);
                     return (status, body);
                 }
                 Ok(Ok(_)) => self.history().failures += 1,

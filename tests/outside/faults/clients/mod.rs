@@ -10,7 +10,7 @@ use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
 use std::time::Instant;
 
-use caller::Caller;
+pub use caller::Caller;
 use fastrand::Rng;
 use futures_util::{StreamExt, stream};
 use tokio::task::JoinSet;

@@ -163,12 +163,10 @@ async fn deliver(
         parts.headers,
         body,
     );
-    if let Some(bytes) = incoming.max_inflated_bytes() {
-        app.bodies
-            .inflated
-            .reserve(bytes, app.settings.client_timeout)
-            .await?;
-    }
+    app.bodies
+        .work
+        .reserve(incoming.max_bytes(), app.settings.client_timeout)
+        .await?;
     let is_from_person = inbox.is_shown_to_a_person(&incoming);
     let mut accepted = app.engine.deliveries.deliver(&inbox, incoming).await?;
     if is_from_person && accepted.challenge.is_none() {

@@ -6,8 +6,7 @@ use axum::extract::State;
 use axum::http::{HeaderMap, header};
 use axum::response::IntoResponse;
 use fencepost_engine::permission::{ReadOwnWork, ReadTasks, Work};
-use fencepost_wire::{Artifact, AttemptId, Digest, Error, Page, PageQuery, UploadQuery, limits};
-use futures_util::stream;
+use fencepost_wire::{Artifact, AttemptId, Digest, Page, PageQuery, UploadQuery, limits};
 use utoipa_axum::routes;
 
 use crate::App;
@@ -93,11 +92,8 @@ async fn download_artifact(
             header::CONTENT_DISPOSITION,
             format!("attachment; filename=\"{}\"", digest.hex()),
         ),
-        (header::CONTENT_LENGTH, download.bytes().to_string()),
+        (header::CONTENT_LENGTH, download.bytes.to_string()),
         (header::ETAG, format!("\"{digest}\"")),
     ];
-    let chunks = stream::try_unfold(download, async |mut download| {
-        Ok::<_, Error>(download.next().await?.map(|chunk| (chunk, download)))
-    });
-    Ok((headers, Body::from_stream(chunks)).into_response())
+    Ok((headers, Body::from_stream(download.chunks)).into_response())
 }

@@ -1,15 +1,17 @@
 //! The routes for claiming tasks, and for renewing and ending attempts.
 
+use fencepost_engine::Caller;
 use fencepost_engine::permission::{Report, Work};
 use fencepost_wire::{
-    AnnouncePush, AnnouncedPush, AttemptId, Claim, Claimed, Complete, Ended, Heartbeat, Lease,
-    Name, NoFields, Release, Renewed, TaskId,
+    AnnouncePush, AnnouncedPush, AttemptId, Claim, Claimed, Complete, CompleteAndClaim, Ended,
+    Heartbeat, Lease, Name, NoFields, Release, Renewed, TaskId,
 };
 use utoipa_axum::routes;
 
 use crate::http::body::Body;
 use crate::http::extract::{Auth, Key, Target};
 use crate::http::reply::{self, Reply};
+use crate::http::requests;
 use crate::rest::Routes;
 
 pub(crate) fn routes() -> Routes {
@@ -19,6 +21,7 @@ pub(crate) fn routes() -> Routes {
         .routes(routes!(start_task))
         .routes(routes!(heartbeat))
         .routes(routes!(complete_task))
+        .routes(routes!(complete_and_claim))
         .routes(routes!(release_task))
         .routes(routes!(abandon_attempt))
         .routes(routes!(take_over_attempt))
@@ -86,6 +89,30 @@ async fn complete_task(
     Body(request): Body<Complete>,
 ) -> Reply {
     reply::ok(engine.attempts.complete(&caller, id, request, key).await?)
+}
+
+/// Report an outcome, and claim the agent's next tasks
+///
+/// The outcome is committed first, whatever becomes of the claim. If the outcome is refused, nothing is claimed.
+#[utoipa::path(post, path = "/api/v1/attempts/{id}/complete-and-claim", tag = "work", security(("bearer" = ["tasks:work"])),
+    params(("id" = AttemptId, Path)), request_body = CompleteAndClaim, responses(
+    (status = 200, description = "The outcome is recorded. These are the next leases, perhaps none.", body = Claimed),
+    (status = 409, description = "The fence no longer holds."),
+))]
+async fn complete_and_claim(
+    Auth(engine, caller): Auth<Report>,
+    Target(id): Target<AttemptId>,
+    Key(key): Key,
+    Body(CompleteAndClaim { complete, claim }): Body<CompleteAndClaim>,
+) -> Reply {
+    let agent = engine
+        .claims
+        .complete_before(&caller, id, complete, &claim, &key)
+        .await?;
+    requests::hold_memory(None);
+    // Only the claim counts against the request rate, so a 429 loses no outcome.
+    let caller = engine.auth.permit::<Work>(Caller::clone(&caller)).await?;
+    reply::ok(engine.claims.claim(&caller, &agent, claim, key).await?)
 }
 
 /// Give a task back

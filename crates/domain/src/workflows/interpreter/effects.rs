@@ -110,6 +110,8 @@ pub struct InFlight {
     /// before the read, and cannot end unseen after it.
     pub tasks_to_lock: Vec<TaskId>,
     pub runs: Vec<RunId>,
+    /// These runs may be stopped next, and are locked for the same reason.
+    pub runs_to_lock: Vec<RunId>,
     pub approvals: Vec<ApprovalId>,
     /// These approvals have run out, and are to be expired if they are still pending.
     pub overdue_approvals: Vec<ApprovalId>,

@@ -26,7 +26,7 @@ use stopping::Halt;
 use super::{Graph, Node, RunProgress, StepItem, Wait};
 use crate::infra::check;
 
-/// The most steps and items that one advance starts, so that the tenant's lock is soon free again.
+/// The most steps and items that one advance starts, so that its locks are soon free again.
 const MAX_STARTS: u32 = 200;
 /// The most endings of tasks, and of child runs, that one read returns.
 pub const MAX_ENDINGS: u32 = 100;
@@ -253,14 +253,16 @@ impl<'g> Interpreter<'g> {
             ..InFlight::default()
         };
         for item in self.progress.items() {
+            let may_be_stopped = self.halt.is_some() || self.is_overdue(item);
             match item.wait {
                 Wait::Task { id, .. } => {
                     in_flight.tasks.push(id);
-                    if self.halt.is_some() || self.is_overdue(item) {
-                        in_flight.tasks_to_lock.push(id);
-                    }
+                    in_flight.tasks_to_lock.extend(may_be_stopped.then_some(id));
                 }
-                Wait::Run(id) => in_flight.runs.push(id),
+                Wait::Run(id) => {
+                    in_flight.runs.push(id);
+                    in_flight.runs_to_lock.extend(may_be_stopped.then_some(id));
+                }
                 Wait::Approval { id, expires_at } => {
                     in_flight.approvals.push(id);
                     if expires_at <= self.now {

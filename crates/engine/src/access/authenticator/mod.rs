@@ -206,7 +206,11 @@ impl Authenticator {
 
     /// Finds out whose the token is, checks its scopes, and counts the request.
     pub async fn authorize<P: Permission>(&self, credentials: Credentials<'_>) -> Result<Can<P>> {
-        let caller = self.authenticate(credentials).await?;
+        self.permit(self.authenticate(credentials).await?).await
+    }
+
+    /// Checks a known caller's scopes, and counts the request if the permission says so.
+    pub async fn permit<P: Permission>(&self, caller: Caller) -> Result<Can<P>> {
         if !P::SCOPES.iter().any(|&scope| caller.has(scope)) {
             return Err(scopes::missing(P::SCOPES));
         }

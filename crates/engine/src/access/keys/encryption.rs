@@ -16,7 +16,7 @@ impl MasterKey {
         Self(random_key())
     }
 
-    pub(in crate::access) fn cipher(&self) -> Cipher {
+    pub(crate) fn cipher(&self) -> Cipher {
         Cipher::new(&self.0)
     }
 

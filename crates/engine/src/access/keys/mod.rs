@@ -14,7 +14,7 @@ use fencepost_domain::infra::jose::SigningKey;
 use fencepost_domain::leases::fence::FenceKey;
 use fencepost_store::access::{EncryptedKey, Inspection};
 use fencepost_store::{self as store, INSTALLATION, Store, Tx};
-use fencepost_wire::{Jwks, KeyPurpose, Result};
+use fencepost_wire::{Jwk, Jwks, KeyPurpose, Result};
 use secrecy::ExposeSecret;
 use tokio::time::{Instant, sleep_until, timeout};
 
@@ -61,6 +61,8 @@ pub struct Keys {
 pub(crate) struct Signers {
     pub token: KeyHistory,
     pub evidence: KeyHistory,
+    /// The keys that signed imported tenants' evidence elsewhere.
+    imported: Vec<Jwk>,
 }
 
 /// The keys of one purpose.
@@ -99,10 +101,15 @@ impl KeyHistory {
 }
 
 impl Signers {
-    fn open(root: &Cipher, stored: &[EncryptedKey]) -> store::Result<Arc<Self>> {
+    fn open(
+        root: &Cipher,
+        stored: &[EncryptedKey],
+        imported: Vec<Jwk>,
+    ) -> store::Result<Arc<Self>> {
         Ok(Arc::new(Self {
             token: KeyHistory::open(root, stored, KeyPurpose::Token)?,
             evidence: KeyHistory::open(root, stored, KeyPurpose::Evidence)?,
+            imported,
         }))
     }
 }
@@ -156,7 +163,7 @@ impl Keys {
                     .ok_or_else(|| damaged(KeyPurpose::Fence))?
                     .expose_secret(),
             ),
-            signers: Mutex::new(Signers::open(&root, &stored)?),
+            signers: Mutex::new(Signers::open(&root, &stored, Vec::new())?),
             reloaded: tokio::sync::Mutex::new(Instant::now() - RELOAD_PAUSE),
             root,
         })
@@ -175,9 +182,10 @@ impl Keys {
             if *reloaded < asked {
                 sleep_until(*reloaded + RELOAD_PAUSE).await;
                 let began = Instant::now();
-                let stored =
-                    store::access::list_keys(&mut self.db.read_token_lookup().await?).await?;
-                *lock(&self.signers) = Signers::open(&self.root, &stored)?;
+                let mut tx = self.db.read_token_lookup().await?;
+                let stored = store::access::list_keys(&mut tx).await?;
+                let imported = store::access::imported_keys(&mut tx).await?;
+                *lock(&self.signers) = Signers::open(&self.root, &stored, imported)?;
                 *reloaded = began;
             }
             Ok(self.signers())
@@ -198,14 +206,15 @@ impl Keys {
             .fresh_signers()
             .await
             .unwrap_or_else(|_| self.signers());
-        Jwks {
-            keys: signers
-                .token
-                .all()
-                .chain(signers.evidence.all())
-                .map(SigningKey::jwk)
-                .collect(),
+        let own = signers.token.all().chain(signers.evidence.all());
+        let mut keys = Vec::from_iter(own.map(SigningKey::jwk));
+        for imported in &signers.imported {
+            // A tenant that has come back brings this installation's own keys along.
+            if keys.iter().all(|key| key.kid != imported.kid) {
+                keys.push(imported.clone());
+            }
         }
+        Jwks { keys }
     }
 }
 

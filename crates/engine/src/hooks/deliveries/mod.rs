@@ -100,9 +100,9 @@ impl Incoming {
         }
     }
 
-    /// Returns how large a compressed body can turn out.
-    pub fn max_inflated_bytes(&self) -> Option<usize> {
-        hooks::max_inflated_bytes(self.request())
+    /// Returns the body's size, or how large a compressed body can turn out.
+    pub fn max_bytes(&self) -> usize {
+        hooks::max_inflated_bytes(self.request()).unwrap_or(self.body.len())
     }
 
     fn request(&self) -> Request<'_> {
@@ -115,7 +115,7 @@ impl Incoming {
     }
 
     fn is_small(&self) -> bool {
-        self.max_inflated_bytes().unwrap_or(self.body.len()) <= INLINE_BYTES
+        self.max_bytes() <= INLINE_BYTES
     }
 
     /// Runs work whose cost follows the size of the body.

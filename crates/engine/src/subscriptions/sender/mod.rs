@@ -36,6 +36,7 @@ use crate::infra::background::Background;
 use crate::infra::database::Database;
 use crate::infra::egress::{Call, Egress, Failure, Reply};
 use crate::infra::links::Links;
+use crate::leases::blobs::Blobs;
 use crate::tasks::receipts::Receipts;
 use crate::workflows::reading::RunReader;
 use crate::workflows::receipts::RunReceipts;
@@ -165,6 +166,7 @@ pub struct Sender {
     links: Links,
     keys: Arc<Keys>,
     db: Database,
+    blobs: Blobs,
     background: Background,
     egress: Arc<Egress>,
     secrets: Arc<Secrets>,
@@ -192,6 +194,7 @@ impl Sender {
             links: infra.links.clone(),
             keys: keys.clone(),
             db: infra.db.clone(),
+            blobs: Blobs::new(infra),
             background: infra.background.clone(),
             egress: infra.egress.clone(),
             secrets: secrets.clone(),

@@ -9,11 +9,13 @@ use fencepost_domain::subscriptions::report::{
 use fencepost_domain::subscriptions::subscription;
 use fencepost_domain::tasks::receipt;
 use fencepost_store::approvals::ApprovalFilter;
-use fencepost_store::leases::ArtifactReader;
+use fencepost_store::leases::{ArtifactReader, Blob};
 use fencepost_store::{self as store, Detail, Position, Tx};
 use fencepost_wire::{
     ApprovalId, ApprovalState, Event, Receipt, Result, Run, StepState, SubscriptionSpec, limits,
 };
+
+use futures_util::TryStreamExt;
 
 use super::worker::SubscriptionWorker;
 
@@ -58,8 +60,16 @@ impl SubscriptionWorker {
             Some(_) => coding_report(&mut tx, &run).await?,
             None => None,
         };
+        drop(tx);
         let mut report = StatusReport::of_run(run, &tasks);
-        report.coding = coding;
+        if let Some((mut coding, diff)) = coding {
+            if let Some(diff) = diff {
+                // A chunk is larger than what a comment shows.
+                let first = self.sender.blobs.read(self.tenant, diff).try_next().await?;
+                coding.diff_text = first.unwrap_or_default().into();
+            }
+            report.coding = Some(coding);
+        }
         Ok(Some(report))
     }
 
@@ -113,17 +123,21 @@ impl SubscriptionWorker {
     }
 }
 
-/// Reads what a run has done to a repository. A run with very many tasks is no single change, and
-/// gets the plain report.
-async fn coding_report(tx: &mut Tx, run: &Run) -> Result<Option<CodingReport>> {
-    let tasks = store::tasks::list_children(tx, run.id.0, None, CODING_TASKS + 1).await?;
+/// Reads what a run has done to a repository, and finds its diff. A run with very many tasks is no
+/// single change, and gets the plain report.
+async fn coding_report(tx: &mut Tx, run: &Run) -> Result<Option<(CodingReport, Option<Blob>)>> {
+    let tasks = store::tasks::list_children(tx, run.id.0, None, CODING_TASKS + 1, usize::MAX)
+        .await?
+        .items;
     if tasks.len() > CODING_TASKS as usize {
         return Ok(None);
     }
     let mut attempts = Vec::new();
     for task in &tasks {
         attempts.extend(
-            store::leases::list_attempts(tx, task.id, 0, limits::BATCH_ITEMS as u32).await?,
+            store::leases::list_attempts(tx, task.id, 0, limits::BATCH_ITEMS as u32, usize::MAX)
+                .await?
+                .items,
         );
     }
     let filter = ApprovalFilter {
@@ -135,20 +149,16 @@ async fn coding_report(tx: &mut Tx, run: &Run) -> Result<Option<CodingReport>> {
     let approval = store::approvals::list(tx, &filter, Position::default(), 1)
         .await?
         .pop();
-    let Some(mut coding) = CodingReport::of(run, &tasks, &attempts, approval) else {
+    let Some(coding) = CodingReport::of(run, &tasks, &attempts, approval) else {
         return Ok(None);
     };
     let anyone = ArtifactReader {
         agent_scope: None,
         worker: None,
     };
-    if let Some((digest, _)) = coding.diff
-        && let Some(blob) = store::leases::readable_blob(tx, digest, anyone).await?
-    {
-        // A chunk is larger than what a comment shows.
-        coding.diff_text = store::leases::read_chunk(tx, blob.id, 0)
-            .await?
-            .unwrap_or_default();
-    }
-    Ok(Some(coding))
+    let diff = match coding.diff {
+        Some((digest, _)) => store::leases::readable_blob(tx, digest, anyone).await?,
+        None => None,
+    };
+    Ok(Some((coding, diff)))
 }

@@ -1,24 +1,28 @@
-//! Advances one run: loads it, calls the interpreter, applies its effects, and saves it.
+//! Applies the interpreter's effects to one run. `batch` takes several runs through that together.
 //!
 //! Nothing is decided here. `fencepost_domain::workflows::interpreter` does that.
 
+mod batch;
 mod run_events;
 mod start_items;
 mod values;
 
 use std::collections::HashMap;
 
+pub(super) use batch::{advance_together, can_share_a_batch};
 use chrono::{DateTime, Utc};
 use fencepost_domain::infra::template::Context;
 use fencepost_domain::workflows::interpreter::{
-    Change, Effect, Endings, Event, InFlight, Interpreter, MAX_ENDINGS, RunOrder, RunStatus,
-    awaited_remote_work,
+    Change, Effect, Ending, Endings, Event, InFlight, MAX_ENDINGS, RunOrder,
 };
 use fencepost_domain::workflows::{Graph, RunProgress, Wait};
 use fencepost_store::events::Author;
-use fencepost_store::workflows::{RunRecord, StoredRun};
+use fencepost_store::workflows::{RunRecord, StepValue};
 use fencepost_store::{self as store, Detail};
-use fencepost_wire::{Actor, Approval, ApprovalId, ApprovalState, Drift, Json, Result, StepKind};
+use fencepost_wire::{
+    Actor, Approval, ApprovalId, ApprovalState, Drift, Json, Result, StepKind, TaskId, TaskState,
+};
+use start_items::Launched;
 
 use super::session::RunSession;
 use crate::approvals::ledger;
@@ -26,16 +30,29 @@ use crate::approvals::ledger;
 struct Advance<'a, 's> {
     session: &'a mut RunSession<'s>,
     graph: &'a Graph,
-    record: RunRecord,
+    record: &'a mut RunRecord,
     now: DateTime<Utc>,
-    /// The run's input, once a template has needed it.
+    held: &'a mut Held,
+}
+
+/// What an advance has read, and what it has yet to write.
+#[derive(Default)]
+struct Held {
+    /// The run's input, if it came with the run or a template has needed it.
     input: Option<Context>,
     /// The outputs that have been loaded for templates, by step.
     outputs: HashMap<String, Context>,
+    /// The endings of the run's tasks, if they were read with the batch's.
+    endings: Option<Vec<Ending<TaskId, TaskState>>>,
     /// The values of the items that were last listed, which start next.
     listed: Option<ListedItems>,
+    /// The items that are starting, until the batch has made their tasks.
+    launched: Option<Vec<Launched>>,
+    unsaved_outputs: Vec<StepValue<Option<Json>>>,
     /// The run's own output, once it has one.
     output: Option<Json>,
+    /// About how much memory all of this has taken.
+    bytes: usize,
 }
 
 struct ListedItems {
@@ -43,100 +60,9 @@ struct ListedItems {
     values: HashMap<u32, Json>,
 }
 
-pub(super) async fn advance_run(
-    session: &mut RunSession<'_>,
-    stored: StoredRun,
-    graph: &Graph,
-) -> Result<()> {
-    let StoredRun {
-        mut record,
-        progress,
-        order,
-        now,
-    } = stored;
-    match (&order, record.run.state.is_finished()) {
-        (Some(RunOrder::Cancel { by, .. }), false) => record.cancelled_by.clone_from(by),
-        (Some(RunOrder::Retry { .. }), true) => record.cancelled_by = None,
-        _ => {}
-    }
-    let before = status_of(&record);
-    let mut interpreter = Interpreter::new(graph, before.clone(), progress.clone(), order, now);
-    let mut advance = Advance {
-        session,
-        graph,
-        record,
-        now,
-        input: None,
-        outputs: HashMap::new(),
-        listed: None,
-        output: None,
-    };
-    let mut answer = None;
-    loop {
-        let effects = interpreter.advance(answer.take());
-        set_status(&mut advance.record, interpreter.status());
-        if effects.is_empty() {
-            break;
-        }
-        for effect in effects {
-            answer = advance.apply(effect, interpreter.progress()).await?;
-        }
-    }
-
-    let Advance {
-        session,
-        mut record,
-        output,
-        ..
-    } = advance;
-    let run = &mut record.run;
-    let has_changed = run.state != before.state
-        || record.revision != before.revision
-        || *interpreter.progress() != progress;
-    if has_changed || run.version == 0 {
-        run.version += 1;
-        run.updated_at = now;
-    }
-    if let Some(awaited) = awaited_remote_work(run.id, graph, interpreter.progress()) {
-        store::workflows::abandon_remote_tasks(session.tx, run.id, &awaited).await?;
-    }
-    let timer = interpreter.next_timer();
-    if timer.is_some_and(|at| at <= now) {
-        session.tx.wake_run(run.id);
-    }
-    let stored = StoredRun {
-        record,
-        progress: interpreter.progress().clone(),
-        order: None,
-        now,
-    };
-    Ok(store::workflows::save_run(session.tx, &stored, output.as_ref(), timer).await?)
-}
-
-fn status_of(record: &RunRecord) -> RunStatus {
-    let run = &record.run;
-    RunStatus {
-        state: run.state,
-        reason: run.reason.clone(),
-        revision: record.revision,
-        has_concurrency_key: run.concurrency.is_some(),
-        run_at: run.run_at,
-        timeout_seconds: record.timeout_seconds,
-        timeout_at: run.timeout_at,
-        finished_at: run.finished_at,
-    }
-}
-
-fn set_status(record: &mut RunRecord, status: &RunStatus) {
-    record.revision = status.revision;
-    record.run.state = status.state;
-    record.run.reason = status.reason.clone();
-    record.run.timeout_at = status.timeout_at;
-    record.run.finished_at = status.finished_at;
-}
-
 impl Advance<'_, '_> {
-    /// Applies an effect, and returns the answer if the effect is a question.
+    /// Applies an effect, and returns the answer if the effect is a question. The answer to starting
+    /// items comes later, from the batch.
     async fn apply(&mut self, effect: Effect<'_>, progress: &RunProgress) -> Result<Option<Event>> {
         let run = self.record.run.id;
         let answer = match effect {
@@ -157,14 +83,19 @@ impl Advance<'_, '_> {
                     store::workflows::open_items(self.session.tx, run, &node.id, first, limit)
                         .await?;
                 let indexes = items.iter().map(|(index, _)| *index).collect();
-                self.listed = Some(ListedItems {
+                self.held.bytes += items
+                    .iter()
+                    .map(|(_, value)| value.as_str().len())
+                    .sum::<usize>();
+                self.held.listed = Some(ListedItems {
                     step: node.id.clone(),
                     values: items.into_iter().collect(),
                 });
                 Event::ItemsListed(indexes)
             }
             Effect::StartItems { node, items } => {
-                Event::ItemsStarted(self.start_items(node, &items, progress).await?)
+                self.held.launched = Some(self.start_items(node, &items, progress).await?);
+                return Ok(None);
             }
             Effect::CheckRepeat(node) => {
                 let scope = self.step_scope(node, &node.end_reads, progress).await?;
@@ -173,11 +104,10 @@ impl Advance<'_, '_> {
             }
             Effect::RenderOutput => {
                 let scope = self.scope(&self.graph.output_reads, &[], progress).await?;
-                Event::OutputRendered(
-                    scope
-                        .output(self.graph)
-                        .map(|output| self.output = Some(output)),
-                )
+                Event::OutputRendered(scope.output(self.graph).map(|output| {
+                    self.held.bytes += output.as_str().len();
+                    self.held.output = Some(output)
+                }))
             }
             Effect::Do(action) => return self.perform(action).await.map(|()| None),
         };
@@ -197,6 +127,7 @@ impl Advance<'_, '_> {
             Change::SaveStepOutput { node, output } => self.save_step_output(node, output).await,
             Change::ClearStep(node) => self.clear_step(node, None).await,
             Change::KeepRound { node, progress } => {
+                self.save_outputs().await?;
                 let stored = store::workflows::step_outputs(self.session.tx, run, &[&node.id], 1)
                     .await?
                     .pop();
@@ -238,6 +169,10 @@ impl Advance<'_, '_> {
     async fn read_endings(&mut self, in_flight: InFlight) -> Result<Endings> {
         let tx = &mut *self.session.tx;
         let mut endings = Endings::default();
+        if !in_flight.runs_to_lock.is_empty() {
+            tx.lock_tenant().await?;
+            store::workflows::lock_runs(tx, &in_flight.runs_to_lock).await?;
+        }
         if !in_flight.tasks_to_lock.is_empty() {
             store::tasks::lock_all(&mut tx.lock_tenant().await?, &in_flight.tasks_to_lock, None)
                 .await?;
@@ -250,9 +185,19 @@ impl Advance<'_, '_> {
                 ledger::expire(tx, &mut approval).await?;
             }
         }
-        if !in_flight.tasks.is_empty() {
-            endings.tasks =
-                store::workflows::task_endings(tx, &in_flight.tasks, MAX_ENDINGS).await?;
+        // What was read ahead is too old for tasks that have only now been locked.
+        match self
+            .held
+            .endings
+            .take()
+            .filter(|_| in_flight.tasks_to_lock.is_empty())
+        {
+            Some(read_ahead) => endings.tasks = read_ahead,
+            None if in_flight.tasks.is_empty() => {}
+            None => {
+                endings.tasks =
+                    store::workflows::task_endings(tx, &in_flight.tasks, MAX_ENDINGS).await?
+            }
         }
         if !in_flight.runs.is_empty() {
             endings.runs = store::workflows::run_endings(tx, &in_flight.runs, MAX_ENDINGS).await?;
@@ -263,6 +208,13 @@ impl Advance<'_, '_> {
         if in_flight.uses_inbox {
             endings.inbox = store::workflows::inbox_names(tx, self.record.run.id).await?;
         }
+        let results = endings.tasks.iter().map(|ending| &ending.output);
+        let outputs = endings.runs.iter().map(|ending| &ending.output);
+        self.held.bytes += results
+            .chain(outputs)
+            .flatten()
+            .map(|value| value.as_str().len())
+            .sum::<usize>();
         Ok(endings)
     }
 

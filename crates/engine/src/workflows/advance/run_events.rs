@@ -77,6 +77,8 @@ impl Advance<'_, '_> {
     pub(super) async fn is_key_free(&mut self) -> Result<bool> {
         let run = &self.record.run;
         let id = run.id;
+        // Keys are taken and handed on under the tenant's lock.
+        self.session.tx.lock_tenant().await?;
         if let Some(concurrency) = &run.concurrency
             && store::workflows::is_key_held(self.session.tx, &run.workflow, &concurrency.key)
                 .await?
@@ -91,6 +93,7 @@ impl Advance<'_, '_> {
         let Some(concurrency) = &run.concurrency else {
             return Ok(None);
         };
+        self.session.tx.lock_tenant().await?;
         Ok(store::workflows::next_in_line(self.session.tx, run, &concurrency.key).await?)
     }
 
@@ -155,7 +158,7 @@ impl Advance<'_, '_> {
             }),
             ..StartRun::default()
         };
-        let request = workflows::for_repeat(&repeat, run.state, input, self.output.as_ref())
+        let request = workflows::for_repeat(&repeat, run.state, input, self.held.output.as_ref())
             .map(|input| input.map(request));
         let source = Source {
             kind: SourceKind::Run,

@@ -1,8 +1,6 @@
 //! Renders a step's items and starts them. A new kind of step gets its arm in
 //! [`Advance::start_item`].
 
-use std::collections::BTreeSet;
-
 use chrono::TimeDelta;
 use fencepost_domain::approvals::plan;
 use fencepost_domain::infra::digest;
@@ -44,10 +42,19 @@ struct Launch<'a> {
     call_slot: Option<Share>,
 }
 
-/// A step's tasks are made together, in one call.
-enum Launched {
+/// The tasks of a whole batch of runs are made together, in one call.
+pub(super) enum Launched {
     Task(Box<NewTask>),
     Other(Start),
+}
+
+impl Launched {
+    pub(super) fn task(&self) -> Option<&NewTask> {
+        match self {
+            Self::Task(task) => Some(task),
+            Self::Other(_) => None,
+        }
+    }
 }
 
 fn failed(error: StepError) -> Start {
@@ -60,11 +67,15 @@ impl Advance<'_, '_> {
         node: &Node,
         items: &[StepItem],
         progress: &RunProgress,
-    ) -> Result<Vec<Start>> {
+    ) -> Result<Vec<Launched>> {
         let run = self.record.run.id;
         let has_list = progress.of(node).total.is_some();
         // A step may list items and start none, so the last list may be another step's.
-        let listed = self.listed.take().filter(|listed| listed.step == node.id);
+        let listed = self
+            .held
+            .listed
+            .take()
+            .filter(|listed| listed.step == node.id);
         let mut values = listed.map(|listed| listed.values).unwrap_or_default();
         let still_at_work = self.keys_still_at_work(node, items).await?;
         let scope = self.step_scope(node, &node.item_reads, progress).await?;
@@ -124,7 +135,9 @@ impl Advance<'_, '_> {
                 .await?,
             );
         }
-        self.create_tasks(launched).await
+        let tasks = launched.iter().filter_map(Launched::task);
+        self.held.bytes += tasks.map(NewTask::payload_bytes).sum::<usize>();
+        Ok(launched)
     }
 
     /// Lists the effect keys whose last worker may still be at work, so that two tries do not
@@ -228,20 +241,12 @@ impl Advance<'_, '_> {
         }
     }
 
-    async fn create_tasks(&mut self, launched: Vec<Launched>) -> Result<Vec<Start>> {
-        let tasks = Vec::from_iter(launched.iter().filter_map(|one| match one {
-            Launched::Task(task) => Some(&**task),
-            Launched::Other(_) => None,
-        }));
-        let results = if tasks.is_empty() {
-            Vec::new()
-        } else {
-            store::tasks::create(self.session.tx, &tasks).await?
-        };
-        for agent in BTreeSet::from_iter(tasks.iter().map(|task| task.fields.agent.as_ref())) {
-            self.session.tx.wake_workers(agent);
-        }
-        let mut results = results.into_iter();
+    /// Says how each item has started. `results` has an outcome for each of their tasks, in order.
+    pub(super) async fn starts_of(
+        &mut self,
+        launched: Vec<Launched>,
+        results: &mut impl Iterator<Item = Result<CreateResult>>,
+    ) -> Result<Vec<Start>> {
         let mut starts = Vec::new();
         for one in launched {
             starts.push(match one {
@@ -358,7 +363,7 @@ impl Advance<'_, '_> {
         let step = launch.progress.of(launch.node);
         // A retry resumes the child run that did not succeed, so that its finished steps are kept.
         if let Some(&child) = step.unfinished.get(&launch.item.index)
-            && let Some(stored) = store::workflows::find_run(self.session.tx, child).await?
+            && let Some(stored) = self.session.lock(child).await?
             && stored.record.run.state != RunState::Succeeded
         {
             self.session

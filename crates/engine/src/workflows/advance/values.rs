@@ -6,9 +6,11 @@ use fencepost_domain::infra::template::{self, Context};
 use fencepost_domain::workflows::interpreter::{Beginning, StepOutput};
 use fencepost_domain::workflows::{Node, Reads, RunProgress, Scope, StepView};
 use fencepost_store as store;
+use fencepost_store::workflows::StepValue;
 use fencepost_wire::{Json, Result, StepKind, limits};
 
-use super::Advance;
+use super::batch::MAX_HELD_BYTES;
+use super::{Advance, Held};
 
 /// Outputs beyond this total are not loaded, which fails the template that reads them.
 const MAX_LOADED_BYTES: usize = 64 << 20;
@@ -18,6 +20,18 @@ fn too_much() -> Context {
         "it reads over {} of steps' outputs",
         limits::describe(MAX_LOADED_BYTES)
     ))
+}
+
+impl Held {
+    pub(super) fn keep_input(&mut self, input: &Json) {
+        self.bytes += input.as_str().len();
+        self.input = Some(template::value_of(input));
+    }
+
+    pub(super) fn keep_output(&mut self, step: &str, output: &Json) {
+        self.bytes += output.as_str().len();
+        self.outputs.insert(step.into(), template::value_of(output));
+    }
 }
 
 impl Advance<'_, '_> {
@@ -60,12 +74,26 @@ impl Advance<'_, '_> {
                 Some(store::workflows::item_outputs(self.session.tx, run, &node.id).await?)
             }
         };
-        store::workflows::set_step_output(self.session.tx, run, &node.id, output.as_ref()).await?;
-        self.outputs.insert(
-            node.id.clone(),
-            template::value_of(&output.unwrap_or_else(Json::null)),
-        );
+        self.held
+            .keep_output(&node.id, output.as_ref().unwrap_or(&Json::null()));
+        self.held
+            .unsaved_outputs
+            .retain(|unsaved| unsaved.step != node.id);
+        self.held.unsaved_outputs.push(StepValue {
+            run_id: run,
+            step: node.id.clone(),
+            value: output,
+        });
+        if self.held.bytes > MAX_HELD_BYTES {
+            self.save_outputs().await?;
+        }
         Ok(())
+    }
+
+    /// Writes the steps' outputs now, instead of with the batch's.
+    pub(super) async fn save_outputs(&mut self) -> Result<()> {
+        let unsaved = std::mem::take(&mut self.held.unsaved_outputs);
+        Ok(store::workflows::set_step_outputs(self.session.tx, &unsaved).await?)
     }
 
     pub(super) async fn clear_step(
@@ -73,7 +101,10 @@ impl Advance<'_, '_> {
         node: &Node,
         last_round: Option<&Json>,
     ) -> Result<()> {
-        self.outputs.remove(&node.id);
+        self.held.outputs.remove(&node.id);
+        self.held
+            .unsaved_outputs
+            .retain(|unsaved| unsaved.step != node.id);
         Ok(
             store::workflows::clear_step(self.session.tx, self.record.run.id, &node.id, last_round)
                 .await?,
@@ -112,16 +143,16 @@ impl Advance<'_, '_> {
         progress: &RunProgress,
     ) -> Result<Scope> {
         let run = self.record.run.id;
-        if reads.input && self.input.is_none() {
-            self.input = Some(template::value_of(
+        if reads.input && self.held.input.is_none() {
+            self.held.keep_input(
                 &store::workflows::run_payloads(self.session.tx, run)
                     .await?
                     .input,
-            ));
+            );
         }
         let nodes = Vec::from_iter(reads.steps.iter().filter_map(|id| self.graph.node(id)));
         let unloaded = nodes.iter().filter(|node| {
-            progress.of(node).state.is_finished() && !self.outputs.contains_key(&node.id)
+            progress.of(node).state.is_finished() && !self.held.outputs.contains_key(&node.id)
         });
         let unloaded = Vec::from_iter(unloaded.map(|node| &*node.id));
         if !unloaded.is_empty() {
@@ -129,16 +160,21 @@ impl Advance<'_, '_> {
                 store::workflows::step_outputs(self.session.tx, run, &unloaded, MAX_LOADED_BYTES)
                     .await?
             {
-                self.outputs.insert(
-                    step,
-                    output.as_ref().map_or_else(too_much, template::value_of),
-                );
+                match output {
+                    Some(output) => self.held.keep_output(&step, &output),
+                    None => drop(self.held.outputs.insert(step, too_much())),
+                }
             }
         }
         let callbacks = &self.session.executor.callbacks;
         let steps = nodes.into_iter().map(|node| {
             let progress = progress.of(node);
-            let output = self.outputs.get(&node.id).cloned().unwrap_or(().into());
+            let output = self
+                .held
+                .outputs
+                .get(&node.id)
+                .cloned()
+                .unwrap_or(().into());
             let url = (node.kind == StepKind::Callback)
                 .then(|| callbacks.url(run, self.graph, node, progress));
             (
@@ -152,7 +188,7 @@ impl Advance<'_, '_> {
         });
         Ok(Scope::new(
             &self.record.run,
-            self.input.clone().unwrap_or_default(),
+            self.held.input.clone().unwrap_or_default(),
             steps.collect(),
             previous,
         ))
