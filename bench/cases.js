@@ -1,12 +1,13 @@
 // What is measured. Each case makes one run on a new database, and returns its figures.
-import { readFile } from "node:fs/promises";
 import { setTimeout as sleep } from "node:timers/promises";
 import { fileURLToPath } from "node:url";
 
 import pg from "pg";
 
+import { filled, retention, stored } from "./growth.js";
+import { largeBatches, largeLog, largeWebhooks } from "./memory.js";
 import { median, report, sql } from "./rig.js";
-import { forEach, sleepers, steps } from "./workflows.js";
+import { fanOut, forEach, sleepers, steps } from "./workflows.js";
 
 /** @typedef {(postgres: import("./rig.js").Postgres, seconds: string) => Promise<Record<string, number>>} Case */
 
@@ -56,32 +57,28 @@ const snapshot = (postgres) =>
     }
   });
 
-/**
- * @param {number} count
- * @returns {Case}
- */
-const filled = (count) => (postgres, seconds) =>
-  postgres.withServer(async (server, url) => {
-    await server.bench(["--seconds", "1"], "default");
-    const fill = await readFile(new URL("fill.sql", import.meta.url), "utf8");
-    await sql(url, fill.replaceAll("$COUNT", String(count)));
-    await sql(url, "vacuum analyze");
-    await sql(url, "checkpoint");
+/** @type {Case} */
+const dbos = (postgres, seconds) =>
+  postgres.withDatabase(async (url) => {
+    const script = fileURLToPath(new URL("peer_dbos.py", import.meta.url));
+    return { rate: (await report("python3", [script, url.replace("postgres:", "postgresql:"), seconds])).steps_per_second };
+  });
 
-    const headers = { authorization: `Bearer ${await server.token("default")}` };
-    const times = [];
-    for (let round = 0; round < 100; round += 1) {
-      const began = performance.now();
-      for (const filter of ["", "state=ready", "state=succeeded", "agent=fencepost-bench"]) {
-        const page = await (await fetch(`${server.url}/api/v1/tasks?${filter}`, { headers })).text();
-        if (JSON.parse(page).items?.length !== 50) throw new Error(`a list is not full: ${page.slice(0, 300)}`);
-      }
-      times.push((performance.now() - began) / 4);
-    }
-    const run = await server.bench(["--seconds", seconds], "default");
-    const [{ queued }] = await sql(url, "select count(*)::integer as queued from fencepost.queue");
-    if (queued < count) throw new Error(`only ${queued} tasks stayed queued`);
-    return { rate: run.lifecycles_per_second, list_ms: median(times) };
+/**
+ * Tasks that need approval, from 64 producers. A create answers once its approval is open.
+ * @type {Case}
+ */
+const approvals = (postgres, seconds) =>
+  postgres.withServer(async (server, url) => {
+    const call = await server.as("default");
+    await call("PUT", "/agents/worker", { requires_approval: true });
+    const began = performance.now();
+    const produce = async () => {
+      while (performance.now() < began + 1000 * Number(seconds)) await call("POST", "/tasks", { title: "t", agent: "worker" });
+    };
+    await Promise.all(Array.from({ length: 64 }, produce));
+    const [{ count }] = await sql(url, "select count(*) from fencepost.approvals");
+    return { rate: count / ((performance.now() - began) / 1000) };
   });
 
 /** @type {Case} */
@@ -106,6 +103,7 @@ export const CASES = {
   default: lifecycles(),
   "pg-boss": peer("pg-boss"),
   "graphile-worker": peer("graphile-worker"),
+  separate: lifecycles("--separate-claims"),
   tenants: lifecycles("--tenants", "50"),
   keys: lifecycles("--idempotency-keys"),
   batch: lifecycles("--batch", "32"),
@@ -124,8 +122,21 @@ export const CASES = {
     }),
   polls,
   snapshot,
-  tenth: filled(100_000),
-  million: filled(1_000_000),
+  tenth: filled(20_000),
+  grown: filled(200_000),
+  retention,
+  "task-bytes": stored("lifecycles"),
+  "run-bytes": stored("runs"),
+  "large-webhooks": largeWebhooks,
+  "large-batches": largeBatches,
+  "large-log": largeLog,
+  runs: (postgres, seconds) =>
+    postgres.withServer(async (server) => ({
+      rate: (await server.bench(["--scenario", "runs", "--seconds", seconds])).steps_per_second,
+    })),
+  dbos,
+  approvals,
+  "fan-out": fanOut,
   steps,
   "each-1000": forEach(1_000),
   "each-10000": forEach(10_000),

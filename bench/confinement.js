@@ -42,13 +42,7 @@ const folder = await mkdtemp(join(tmpdir(), "fencepost-bench-"));
 const runners = [];
 try {
   const token = await server.token("default");
-  /** @type {(method: string, path: string, body?: unknown) => Promise<any>} */
-  const call = async (method, path, body) => {
-    const headers = { authorization: `Bearer ${token}`, "content-type": "application/json" };
-    const reply = await fetch(`${server.url}/api/v1${path}`, { method, headers, body: JSON.stringify(body) });
-    if (!reply.ok) throw new Error(`${method} ${path}: ${await reply.text()}`);
-    return reply.json();
-  };
+  const call = server.withToken(token);
   const commit = await makeRepository(join(folder, "shop"));
   for (const sandbox of SANDBOXES) {
     await call("PUT", `/agents/bare-${sandbox}`, {});

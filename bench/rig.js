@@ -61,13 +61,16 @@ export class Server {
     this.url = url;
   }
 
-  /** @param {string} [database] without it, the server runs a private Postgres */
-  static async start(database) {
+  /**
+   * @param {string} [database] without it, the server runs a private Postgres
+   * @param {string[]} [settings]
+   */
+  static async start(database, settings = []) {
     const directory = await mkdtemp(join(tmpdir(), "fencepost-bench-"));
     await chmod(directory, 0o711);
     const flags = ["--listen", "127.0.0.1:0", "--data-dir", directory, ...(database ? ["--database-url", database] : [])];
     const log = openSync(join(directory, "log"), "w");
-    const child = spawn(BINARY, ["serve", ...flags], { env: ENVIRONMENT, stdio: ["ignore", "pipe", log] });
+    const child = spawn(BINARY, ["serve", ...flags, ...settings], { env: ENVIRONMENT, stdio: ["ignore", "pipe", log] });
     closeSync(log);
     for await (const line of createInterface(/** @type {import("node:stream").Readable} */ (child.stdout))) {
       return new Server(child, directory, line.slice(line.indexOf("http")));
@@ -78,6 +81,24 @@ export class Server {
   /** @param {string} name */
   async token(name) {
     return (await readFile(join(this.directory, `${name}.token`), "utf8")).trim();
+  }
+
+  /** @param {string} name of a token */
+  async as(name) {
+    return this.withToken(await this.token(name));
+  }
+
+  /**
+   * @param {string} token
+   * @returns {(method: string, path: string, body?: unknown) => Promise<any>}
+   */
+  withToken(token) {
+    const headers = { authorization: `Bearer ${token}`, "content-type": "application/json" };
+    return async (method, path, body) => {
+      const reply = await fetch(`${this.url}/api/v1${path}`, { method, headers, body: JSON.stringify(body) });
+      if (!reply.ok) throw new Error(`${method} ${path}: ${await reply.text()}`);
+      return reply.json();
+    };
   }
 
   /**
@@ -144,10 +165,11 @@ export class Postgres {
   /**
    * @template T
    * @param {(server: Server, url: string) => Promise<T>} use
+   * @param {string[]} [settings]
    */
-  async withServer(use) {
+  async withServer(use, settings) {
     return this.withDatabase(async (url) => {
-      const server = await Server.start(url);
+      const server = await Server.start(url, settings);
       try {
         return await use(server, url);
       } finally {

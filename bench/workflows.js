@@ -1,5 +1,7 @@
 // The cases for workflows. Their load is small enough for this one process to make.
+import { once } from "node:events";
 import { setTimeout as sleep } from "node:timers/promises";
+import { Worker } from "node:worker_threads";
 
 import { median, sql } from "./rig.js";
 
@@ -13,13 +15,7 @@ import { median, sql } from "./rig.js";
  * @returns {Promise<Call>}
  */
 async function connect(server, steps) {
-  const headers = { authorization: `Bearer ${await server.token("default")}`, "content-type": "application/json" };
-  /** @type {Call} */
-  const call = async (method, path, body) => {
-    const reply = await fetch(`${server.url}/api/v1${path}`, { method, headers, body: JSON.stringify(body) });
-    if (!reply.ok) throw new Error(`${method} ${path}: ${await reply.text()}`);
-    return reply.json();
-  };
+  const call = await server.as("default");
   await call("PUT", "/agents/worker", {});
   await call("PUT", "/workflows/flow", { steps });
   return call;
@@ -112,3 +108,57 @@ export const sleepers = (postgres, seconds) =>
     const [rows, cpu_ms] = await idle();
     return { rate, rows_before, rows, cpu_ms_before, cpu_ms };
   });
+
+/**
+ * A quiet tenant's creates, claims and completions, first alone and then while another tenant's run makes 10,000 calls.
+ * @type {Case}
+ */
+export const fanOut = (postgres, seconds) =>
+  postgres.withServer(
+    async (server) => {
+      const listener = new Worker(new URL("listener.js", import.meta.url));
+      const [{ port }] = await once(listener, "message");
+      listener.unref();
+      const each = { kind: "http", url: `http://127.0.0.1:${port}/`, for_each: "input", max_parallel: 100 };
+      const [loud, operator] = [await connect(server, { each }), await server.as("operator")];
+      await operator("POST", "/tenants", { slug: "quiet" });
+      const quiet = server.withToken((await operator("POST", "/tenants/quiet/tokens", { subject: "bench", scopes: ["admin"] })).token);
+      await quiet("PUT", "/agents/worker", {});
+
+      /** @param {() => boolean} goesOn */
+      const p99 = async (goesOn) => {
+        /** @type {number[]} */
+        const times = [];
+        /** @type {(path: string, body: unknown) => Promise<any>} */
+        const timed = async (path, body) => {
+          const began = performance.now();
+          const reply = await quiet("POST", path, body);
+          times.push(performance.now() - began);
+          return reply;
+        };
+        while (goesOn()) {
+          await timed("/tasks", { title: "t", agent: "worker" });
+          const [lease] = (await timed("/agents/worker/claim", {})).leases;
+          await timed(`/attempts/${lease.attempt.id}/complete`, success(lease));
+          await sleep(10);
+        }
+        return times.sort((a, b) => a - b)[Math.floor(0.99 * times.length)];
+      };
+      /** @param {number} ms */
+      const during = (ms) => {
+        const until = performance.now() + ms;
+        return () => performance.now() < until;
+      };
+      await p99(during(1000));
+      const idle_p99_ms = await p99(during(1000 * Number(seconds)));
+      const began = performance.now();
+      let run = await loud("POST", "/workflows/flow/runs", { input: [...Array(10_000).keys()] });
+      const watch = async () => {
+        while (!run.finished_at) run = await loud("GET", `/runs/${run.id}?wait_seconds=60`);
+      };
+      const [busy_p99_ms] = await Promise.all([p99(() => !run.finished_at), watch()]);
+      if (run.state !== "succeeded") throw new Error(`the fan-out failed: ${run.reason}`);
+      return { idle_p99_ms, busy_p99_ms, seconds: (performance.now() - began) / 1000 };
+    },
+    ["--egress-allow", "127.0.0.1"],
+  );
